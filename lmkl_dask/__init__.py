@@ -1,0 +1,1 @@
+"""Bayesian localized multiple kernel learning on Dask."""

@@ -1,0 +1,1 @@
+"""Regions of the data: k-means, spectral and soft clusters."""

@@ -1,0 +1,1 @@
+"""The Dataset, its readers, checks and scaling."""

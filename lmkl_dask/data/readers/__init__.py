@@ -1,0 +1,5 @@
+"""Files to the Dataset."""
+
+from lmkl_dask.data.readers.read import ReadOptions, read
+
+__all__ = ["ReadOptions", "read"]

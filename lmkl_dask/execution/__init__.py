@@ -1,0 +1,1 @@
+"""Schedulers, threads and progress."""

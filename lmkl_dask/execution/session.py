@@ -1,0 +1,119 @@
+"""Where graphs run: on threads in this process, or on the active `distributed.Client`."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask.local
+import dask.threaded
+from dask.system import CPU_COUNT
+
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.progress import Advance, Progress
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Totals over all workers. Threads in one process count as one worker."""
+
+    workers: int
+    cores: int
+    memory: int
+    remote: bool
+
+
+class Session(ABC):
+    """Runs graphs. What it shares or keeps is freed when the last ref to it goes."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.progress = progress or Progress()
+
+    @abstractmethod
+    def resources(self) -> Resources: ...
+
+    @abstractmethod
+    def share(self, values: Sequence[Any]) -> list[Ref]:
+        """Hand values to the workers once, outside any graph."""
+
+    @abstractmethod
+    def fetch(self, refs: Sequence[Ref]) -> list[Any]:
+        """Bring what is shared or kept to the driver."""
+
+    @abstractmethod
+    def require_access(self, path: Path) -> None:
+        """Fail unless every worker sees this existing, absolute path."""
+
+    @abstractmethod
+    def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]: ...
+
+    def keep(self, graph: Graph, refs: Sequence[Ref], stage: str | None = None) -> list[Ref]:
+        """Compute `refs` and leave the results on the workers, for use in later graphs."""
+        keys = list(dict.fromkeys(ref.key for ref in refs if graph.owns(ref)))
+        if not keys:
+            return list(refs)
+        if stage is None:
+            results = self._run(graph, keys, None)
+        else:
+            with self.progress.stage(stage, len(keys)) as advance:
+                results = self._run(graph, keys, advance)
+        by_key = dict(zip(keys, results, strict=True))
+        return [by_key[ref.key] if graph.owns(ref) else ref for ref in refs]
+
+    def compute(self, graph: Graph, refs: Sequence[Ref], stage: str | None = None) -> list[Any]:
+        """Compute `refs` and bring the results to the driver."""
+        return self.fetch(self.keep(graph, refs, stage))
+
+
+class ThreadSession(Session):
+    def __init__(self, progress: Progress | None = None, cores: int | None = None) -> None:
+        super().__init__(progress)
+        self._cores = cores or dask.config.get("num_workers", None) or CPU_COUNT
+
+    def resources(self) -> Resources:
+        from distributed.system import MEMORY_LIMIT  # knows of container limits
+
+        return Resources(workers=1, cores=self._cores, memory=MEMORY_LIMIT, remote=False)
+
+    def share(self, values: Sequence[Any]) -> list[Ref]:
+        return list(values)
+
+    def fetch(self, refs: Sequence[Ref]) -> list[Any]:
+        return list(refs)
+
+    def require_access(self, path: Path) -> None:
+        """Threads see what the driver sees."""
+
+    def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]:
+        wanted = set(keys)
+
+        def count(key: Any, *_: Any) -> None:
+            if advance and key in wanted:
+                advance()
+
+        callbacks = [(None, None, None, count, None)]
+        if self._cores == 1:
+            return list(dask.local.get_sync(graph.tasks, keys, callbacks=callbacks))
+        return list(
+            dask.threaded.get(graph.tasks, keys, num_workers=self._cores, callbacks=callbacks)
+        )
+
+
+def current_session(verbose: bool | str = False) -> Session:
+    """The active client if there is one, else threads. Inside a worker's task, that one thread."""
+    progress = Progress(verbose)
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return ThreadSession(progress)
+    if getattr(distributed.worker.thread_state, "key", None):
+        return ThreadSession(progress, cores=1)
+    try:
+        client = distributed.default_client()
+    except ValueError:
+        return ThreadSession(progress)
+    from lmkl_dask.execution.cluster import ClusterSession
+
+    return ClusterSession(client, progress)

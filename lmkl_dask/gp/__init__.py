@@ -1,0 +1,1 @@
+"""The localized Gaussian process: weights, objectives, plan, solvers, posterior."""

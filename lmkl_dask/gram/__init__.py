@@ -1,0 +1,1 @@
+"""The Gram tensor and its store."""

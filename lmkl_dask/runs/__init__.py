@@ -1,0 +1,1 @@
+"""Job files, run folders and comparisons."""

@@ -1,0 +1,1 @@
+"""Format numbers, commits and locks."""
