@@ -68,7 +68,7 @@ def as_rows(name: str, values: Any) -> Any:
         if sparse.issparse(values):
             values = sparse.csr_array(values)
         elif np.ma.isMaskedArray(values):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         elif not isinstance(values, da.Array):
             values = np.asarray(values)
         if values.dtype.kind == "O":

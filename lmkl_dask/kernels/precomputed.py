@@ -32,7 +32,7 @@ class Precomputed(Kernel):
         square = np.where(observed, square, 0.0)
         if np.abs(square - square.T)[observed].max() > _TOLERANCE * np.abs(square[observed]).max():
             raise InputError(f"Precomputed kernel {name!r} is not symmetric.")
-        self.observed_ = observed
+        self.observed_: Array = np.asarray(observed)
         rows = np.column_stack([square, np.diag(square), np.arange(len(square))])
         rows[~observed] = np.nan
         return rows
