@@ -1,0 +1,93 @@
+"""What all estimators share: the three forms of input, scoring on a Dataset, and saving."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from lmkl_dask.data.dataset import per_sample
+from lmkl_dask.data.samples import Samples
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.inputs import InputLayout, is_pairwise, to_dataset
+from lmkl_dask.estimators.saving import save_model
+from lmkl_dask.kernels import Kernel
+from lmkl_dask.kernels.names import assign_kernels
+from lmkl_dask.storage.state import Stored
+
+
+class MultiViewEstimator(Stored, BaseEstimator):
+    """Subclasses have the parameters `views` and `kernels`.
+
+    All attributes are saved, so each must be something that `storage.state` can encode. Labelled
+    results are therefore properties.
+    """
+
+    views: Any
+    kernels: Any
+
+    def _training_samples(
+        self, X: Any, y: Any, groups: Any = None
+    ) -> tuple[Samples, dict[str, tuple[str, Kernel]]]:
+        """The samples, and each layer's name with its view and unfitted kernel.
+
+        Cells are not yet checked: that is a pass on the cluster (`data.checks`).
+        """
+        dataset = to_dataset(self, X, reset=True)
+        samples = Samples.from_dataset(dataset)
+        if y is not None:
+            samples = replace(samples, labels=per_sample(y, "label", len(samples)))
+        if groups is not None:
+            samples = replace(samples, groups=per_sample(groups, "group", len(samples)))
+        if samples.labels is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None, and "
+                "the data has no labels."
+            )
+        defaults = {view: samples.attributes[view].get("kernel") for view in samples.views}
+        kernels = assign_kernels(self.kernels, defaults)
+        self.layout_ = InputLayout(dataset, samples, kernels)
+        self.view_attributes_ = samples.attributes
+        if self.views is None or isinstance(X, xr.Dataset | dict):
+            self.n_features_in_ = sum(self.layout_.widths.values())
+        if is_pairwise(self):
+            self.n_features_in_ = len(samples)
+        return self.layout_.training(samples), kernels
+
+    def _test_samples(self, X: Any, allow_absent: bool = False, variances: bool = False) -> Samples:
+        check_is_fitted(self)
+        dataset = to_dataset(self, X, reset=False)
+        samples = Samples.from_dataset(dataset)
+        return self.layout_.matching(dataset, samples, allow_absent, variances)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that prediction needs to a Zarr store, which `load` reads."""
+        check_is_fitted(self)
+        save_model(self, path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = is_pairwise(self)
+        return tags
+
+
+def _labels_of(X: Any, y: Any) -> Any:
+    if y is None and "label" not in getattr(X, "coords", {}):
+        raise InputError("Scoring needs y, or a Dataset with labels.")
+    return X["label"].to_numpy() if y is None else y
+
+
+class MultiViewClassifier(ClassifierMixin, MultiViewEstimator):
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy. A Dataset brings its own labels."""
+        return super().score(X, _labels_of(X, y), sample_weight)
+
+
+class MultiViewRegressor(RegressorMixin, MultiViewEstimator):
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R². A Dataset brings its own targets."""
+        return super().score(X, _labels_of(X, y), sample_weight)

@@ -1,0 +1,104 @@
+"""A layer of the Gram tensor is one kernel on one view, with the scaling that comes before it."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lmkl_dask.arrays import Array, Rows, dense, stack_rows
+from lmkl_dask.data.checks import MISSING, row_states
+from lmkl_dask.data.scaling import WIDE, Scaling
+from lmkl_dask.errors import InputError
+from lmkl_dask.kernels import ExponentialKernel, Kernel
+from lmkl_dask.storage.state import Stored
+
+_PROBE = 200
+"""Rows on which a kernel's spread is measured."""
+
+
+class Layer(Stored):
+    """Fitted on `reference`, a bounded sample of the raw rows of the view at `position`.
+
+    With `normalize`, a kernel that is not exponential is divided by its variance in feature
+    space, the mean diagonal less the mean entry, so that its units do not decide its weight.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        position: int,
+        kernel: Kernel,
+        reference: Rows,
+        scaling: str = "none",
+        normalize: bool = False,
+    ) -> None:
+        self.name, self.position = name, position
+        self.sparse = sparse.issparse(reference) and reference.shape[1] > WIDE
+        rows = self._as_trained(reference)
+        rows = rows[row_states(reference) < MISSING]
+        self.stand_in = rows[:1].copy()
+        self.scaling = Scaling(scaling, rows)
+        scaled = self._for_kernel(kernel, self.scaling.apply(rows))
+        try:
+            self.kernel = deepcopy(kernel).fit(scaled)
+            probe = self.kernel.prepare(scaled[:_PROBE])
+        except InputError as error:
+            raise InputError(f"Kernel {name!r}: {error}") from None
+        tile = self.kernel.tile(probe, probe)
+        if not np.isfinite(tile).all():
+            raise InputError(f"Kernel {name!r} gives values that are not finite.")
+        self.diagonal_mean = float(np.diagonal(tile).mean())
+        self.variance = self.diagonal_mean - float(tile.mean())
+        usable = self.variance > 1e-9 * self.diagonal_mean
+        self.factor = 1 / self.variance if normalize and usable and not self.exponential else 1.0
+
+    @property
+    def exponential(self) -> bool:
+        return isinstance(self.kernel, ExponentialKernel)
+
+    def prepare(self, raw: Rows, present: Array, dtype: Any = np.float64) -> Rows:
+        """Missing rows become a stand-in, which the caller must give no weight."""
+        rows = self._as_trained(raw)
+        if not present.all():
+            rows = stack_rows([self.stand_in, rows[present]])
+        try:
+            rows = self.kernel.prepare(self._for_kernel(self.kernel, self.scaling.apply(rows)))
+        except InputError as error:
+            raise InputError(f"Kernel {self.name!r}: {error}") from None
+        rows = rows.astype(dtype, copy=False)
+        return rows if present.all() else rows[np.cumsum(present) * present]
+
+    def tile(self, rows: Rows, cols: Rows, log: bool = False) -> Array:
+        """With `log`, an exponential kernel gives its logarithm."""
+        if log and isinstance(self.kernel, ExponentialKernel):
+            return self.kernel.log_tile(rows, cols)
+        tile = self.kernel.tile(rows, cols)
+        return tile if self.factor == 1 else np.multiply(tile, self.factor, out=tile)
+
+    def diagonal(self, rows: Rows) -> Array:
+        return self.kernel.diagonal(rows) * self.factor
+
+    def _as_trained(self, raw: Rows) -> Rows:
+        rows = sparse.csr_array(raw) if self.sparse else dense(raw)
+        return rows.astype(np.float64, copy=False)
+
+    @staticmethod
+    def _for_kernel(kernel: Kernel, rows: Rows) -> Rows:
+        return rows if kernel.accepts_sparse else dense(rows)
+
+
+class Prepared(NamedTuple):
+    """A block of samples, ready for the kernels. `present` is (sample, layer)."""
+
+    features: list[Rows]
+    present: Array
+
+
+def prepare(views: Sequence[Rows], layers: Sequence[Layer], dtype: Any = np.float64) -> Prepared:
+    seen = {at: row_states(views[at]) < MISSING for at in {layer.position for layer in layers}}
+    return Prepared(
+        [layer.prepare(views[layer.position], seen[layer.position], dtype) for layer in layers],
+        np.column_stack([seen[layer.position] for layer in layers]),
+    )
