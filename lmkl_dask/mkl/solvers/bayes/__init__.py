@@ -1,0 +1,1 @@
+"""Relevance vector machines: sparsity from a learned prior precision per coefficient."""

@@ -1,0 +1,1 @@
+"""Four ways to minimise the SVM objective over kernel weights on the simplex."""
