@@ -28,6 +28,7 @@ class Duals:
     intercept: Array
     linear: float
     objective: float
+    converged: bool
 
     def expansion(self, scales: Array) -> KernelExpansion:
         """`scales` is (kernel, 1) for plain weights, or (kernel, sample)."""
@@ -47,21 +48,29 @@ class SvmProblem:
     epsilon: float | None = None
     tol: float = 1e-6
 
+    @property
+    def unit(self) -> float:
+        """That of J: for regression, the variance of the target."""
+        return 1.0 if self.epsilon is None else float(self.targets.var()) or 1.0
+
     def solve(self, gram: Array) -> Duals:
         values = np.zeros(self.targets.shape)
         intercept = np.zeros(self.targets.shape[1])
+        converged = True
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for output, target in enumerate(self.targets.T):
-                machine = self._machine(target).fit(gram, target, sample_weight=self.costs)
+                machine = self._machine().fit(gram, target, sample_weight=self.costs)
                 values[machine.support_, output] = machine.dual_coef_[0]
                 intercept[output] = machine.intercept_[0]
+                converged &= machine.fit_status_ == 0
         linear = np.vdot(self.targets, values) - (self.epsilon or 0.0) * np.abs(values).sum()
-        return Duals(values, intercept, linear, linear - np.vdot(values, gram @ values) / 2)
+        objective = linear - np.vdot(values, gram @ values) / 2
+        return Duals(values, intercept, linear, objective, converged)
 
-    def _machine(self, target: Array) -> SVC | SVR:
+    def _machine(self) -> SVC | SVR:
         if self.epsilon is None:
             return SVC(kernel="precomputed", tol=self.tol, max_iter=MAX_SMO_STEPS)
-        tol = self.tol * (target.std() or 1.0)
+        tol = self.tol * np.sqrt(self.unit)
         return SVR(kernel="precomputed", tol=tol, max_iter=MAX_SMO_STEPS, epsilon=self.epsilon)
 
     def take(self, rows: Array) -> "SvmProblem":
@@ -84,4 +93,4 @@ def solve_margin_system(gram: Array, free: Array, right: Array) -> Array:
 
 def fit_fixed(grams: Array, problem: SvmProblem, weights: Array) -> Solution:
     duals = problem.solve(combine(grams, weights))
-    return Solution(duals.expansion(weights[:, None]), weights, [duals.objective], converged=True)
+    return Solution(duals.expansion(weights[:, None]), weights, [duals.objective], duals.converged)

@@ -54,4 +54,5 @@ class Point:
     ) -> ConvexSolution:
         gap = float(self.gap(lower_bound))
         expansion = self.duals.expansion(self.weights[:, None])
-        return ConvexSolution(expansion, self.weights, history, gap <= tol, gap)
+        converged = gap <= tol and self.duals.converged
+        return ConvexSolution(expansion, self.weights, history, converged, gap)
