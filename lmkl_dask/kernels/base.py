@@ -1,11 +1,13 @@
 """What a kernel is: one method for a block of similarities, and defaults for the rest."""
 
-from typing import ClassVar, Self
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from lmkl_dask.arrays import Array, Rows, spans
+from lmkl_dask.arrays import Array, Rows, dense, spans
 from lmkl_dask.storage.state import Stored
 
 
@@ -16,11 +18,15 @@ class Kernel(Stored, BaseEstimator):
     text, arrays and other kernels.
     """
 
-    euclidean: ClassVar[bool] = False
-    """Whether features may be rescaled, centred and compared by their distance."""
+    @property
+    def euclidean(self) -> bool:
+        """Whether features may be rescaled, centred and compared by their distance."""
+        return False
 
-    accepts_sparse: ClassVar[bool] = False
-    """Otherwise sparse rows are made dense, a block at a time, before they reach the kernel."""
+    @property
+    def accepts_sparse(self) -> bool:
+        """Otherwise sparse rows are made dense, a block at a time, before they reach the kernel."""
+        return False
 
     def fit(self, reference: Rows) -> Self:
         """Settle whatever depends on the data, from a bounded sample of training rows."""
@@ -32,12 +38,43 @@ class Kernel(Stored, BaseEstimator):
 
     def tile(self, rows: Rows, cols: Rows) -> Array:
         """A new array with the similarity of each of `rows` to each of `cols`, in their dtype."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method tile(rows, cols).")
 
     def diagonal(self, rows: Rows) -> Array:
         """Each row's similarity to itself."""
         parts = [np.diag(self.tile(rows[span], rows[span])) for span in spans(rows.shape[0], 64)]
-        return np.concatenate(parts)
+        return np.concatenate([np.empty(0, rows.dtype), *parts])
+
+    def __call__(self, rows: Any, cols: Any = None) -> Array:
+        """The Gram matrix of a fitted kernel, in memory."""
+        left = self.prepare(accepted(self, rows))
+        return self.tile(left, left if cols is None else self.prepare(accepted(self, cols)))
+
+    # The algebra builds on this class, so the operators import it late.
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        from lmkl_dask.kernels.algebra import PolynomialOf, Sum
+
+        if isinstance(other, Kernel):
+            return Sum(self, other)
+        if not isinstance(other, Real):
+            return NotImplemented
+        return self if other == 0 else PolynomialOf(self, (float(other), 1.0))
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        from lmkl_dask.kernels.algebra import Multiple, Product
+
+        if isinstance(other, Kernel):
+            return Product(self, other)
+        return Multiple(self, float(other)) if isinstance(other, Real) else NotImplemented
+
+    def __pow__(self, exponent: float) -> "Kernel":
+        from lmkl_dask.kernels.algebra import Power
+
+        return Power(self, exponent)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 class ExponentialKernel(Kernel):
@@ -48,7 +85,7 @@ class ExponentialKernel(Kernel):
 
     def log_tile(self, rows: Rows, cols: Rows) -> Array:
         """Minus the distance, as a new array."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method log_tile(rows, cols).")
 
     def tile(self, rows: Rows, cols: Rows) -> Array:
         logarithm = self.log_tile(rows, cols)
@@ -56,3 +93,11 @@ class ExponentialKernel(Kernel):
 
     def diagonal(self, rows: Rows) -> Array:
         return np.ones(rows.shape[0], rows.dtype)
+
+
+def accepted(kernel: Kernel, rows: Any) -> Rows:
+    """Rows in a form that `kernel` takes: floating point, and dense unless it accepts sparse."""
+    rows = sparse.csr_array(rows) if sparse.issparse(rows) else np.asarray(rows)
+    if rows.dtype not in (np.float32, np.float64):
+        rows = rows.astype(np.float64)
+    return rows if kernel.accepts_sparse else dense(rows)

@@ -1,29 +1,72 @@
 """Kernels by name, as Python arguments, job files and a view's attributes give them."""
 
 from collections.abc import Mapping
+from functools import reduce
+from inspect import Parameter, signature
 from typing import Any
 
 from sklearn.base import clone
 
+from lmkl_dask import kernels
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.kernels.base import Kernel
-from lmkl_dask.kernels.euclidean import Gaussian, Linear
-from lmkl_dask.kernels.precomputed import Precomputed
 
-_BY_NAME: dict[str, type[Kernel]] = {"rbf": Gaussian, "linear": Linear, "precomputed": Precomputed}
+_BY_NAME: dict[str, type[Kernel]] = {
+    "linear": kernels.Linear,
+    "polynomial": kernels.Polynomial,
+    "rbf": kernels.Gaussian,
+    "gaussian": kernels.Gaussian,
+    "laplacian": kernels.Laplacian,
+    "bilinear": kernels.Bilinear,
+    "intersection": kernels.Intersection,
+    "chi2": kernels.ChiSquared,
+    "additive_chi2": kernels.AdditiveChiSquared,
+    "pyramid_match": kernels.PyramidMatch,
+    "best_match": kernels.BestMatch,
+    "precomputed": kernels.Precomputed,
+    "sum": kernels.Sum,
+    "product": kernels.Product,
+    "multiple": kernels.Multiple,
+    "power": kernels.Power,
+    "exp": kernels.Exp,
+    "polynomial_of": kernels.PolynomialOf,
+    "normalized": kernels.Normalized,
+    "rescaled": kernels.Rescaled,
+    "mapped": kernels.Mapped,
+    "on_columns": kernels.OnColumns,
+    "repaired": kernels.Repaired,
+}
 
 
 def make_kernel(spec: Any) -> Kernel:
-    """A fresh kernel from a kernel, a name, or a table such as `{kind = "rbf", width = 2}`."""
+    """A fresh kernel from a kernel, a name, or a table such as `{kind = "rbf", width = 2}`.
+
+    Tables nest: `{kind = "exp", kernel = "linear"}`, `{kind = "sum", kernels = ["rbf", "chi2"]}`.
+    """
     if isinstance(spec, Kernel):
         return clone(spec)
     settings = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
-    kind = settings.pop("kind", None)
+    if "kind" not in settings:
+        raise InputError(f'The kernel {settings} has no kind. Add one, such as kind = "rbf".')
+    kind = settings.pop("kind")
     if not isinstance(kind, str) or kind not in _BY_NAME:
         raise unknown_name("kernel", kind, _BY_NAME)
-    known = _BY_NAME[kind]().get_params(deep=False)
+    if kind in ("sum", "product"):
+        parts = settings.pop("kernels", None)
+        if settings or not isinstance(parts, list | tuple) or not parts:
+            raise InputError(f"A {kind} takes one setting, kernels, which is a list of kernels.")
+        pair: Any = _BY_NAME[kind]
+        return reduce(pair, map(make_kernel, parts))
+    known = signature(_BY_NAME[kind]).parameters
     for key in settings.keys() - known.keys():
+        if not known:
+            raise InputError(f"Kernel {kind!r} has no settings, but got {key!r}.")
         raise unknown_name(f"setting of kernel {kind!r}", key, known)
+    for key, parameter in known.items():
+        if parameter.default is Parameter.empty and key not in settings:
+            raise InputError(f"Kernel {kind!r} needs the setting {key!r}.")
+    if "kernel" in settings:
+        settings["kernel"] = make_kernel(settings["kernel"])
     return _BY_NAME[kind](**settings)
 
 
