@@ -54,11 +54,10 @@ def regression_targets(labels: Array) -> Array:
 
 
 def group_codes(groups: Array) -> Array:
-    """A sample without a group is a group of its own."""
-    codes = pd.factorize(pd.Series(groups).replace("", None), sort=True)[0]
-    alone = codes < 0
-    codes[alone] = codes.max() + 1 + np.arange(alone.sum())
-    return codes
+    """Hashes, so a group keeps its code as data grows. A sample without one is its own group."""
+    names = pd.Series(groups).replace("", None)
+    codes = (pd.util.hash_array(names.map(str).to_numpy(object)) >> np.uint64(1)).astype(np.int64)
+    return np.where(names.isna(), np.arange(len(names)), codes)
 
 
 def sample_weights(weights: Any, count: int) -> Array:

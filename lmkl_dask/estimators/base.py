@@ -59,6 +59,11 @@ class MultiViewEstimator(Stored, BaseEstimator):
 
     def _test_samples(self, X: Any, allow_absent: bool = False, variances: bool = False) -> Samples:
         check_is_fitted(self)
+        return self._matching_samples(X, allow_absent, variances)
+
+    def _matching_samples(
+        self, X: Any, allow_absent: bool = False, variances: bool = False
+    ) -> Samples:
         dataset = to_dataset(self, X, reset=False)
         samples = Samples.from_dataset(dataset)
         return self.layout_.matching(dataset, samples, allow_absent, variances)

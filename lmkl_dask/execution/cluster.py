@@ -1,5 +1,6 @@
 """Runs graphs on a `distributed` cluster."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -54,6 +55,12 @@ class ClusterSession(Session):
                     f"Worker {worker} cannot see {path}. Use a folder that all workers share."
                 )
 
+    def spill_space(self) -> int:
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        free = self._client.run(_free_disk)
+        # Workers on one host share its disk.
+        return sum({workers[at]["host"]: free[at] for at in free if at in workers}.values())
+
     def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]:
         futures = self._client.get(graph.tasks, keys, sync=False)
         try:
@@ -96,6 +103,10 @@ class ClusterSession(Session):
                     f"Worker {worker} has {found}, but the driver has {ours}. "
                     "Install the same version on the scheduler and on every worker."
                 )
+
+
+def _free_disk(dask_worker: Any) -> int:
+    return shutil.disk_usage(dask_worker.local_directory).free
 
 
 def _succeeded(future: Ref) -> bool:

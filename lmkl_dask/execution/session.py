@@ -47,6 +47,10 @@ class Session(ABC):
     def require_access(self, path: Path) -> None:
         """Fail unless every worker sees this existing, absolute path."""
 
+    def spill_space(self) -> int:
+        """Bytes of disk to which the workers can move what memory cannot hold."""
+        return 0
+
     @abstractmethod
     def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]: ...
 

@@ -51,6 +51,8 @@ class Layer(Stored):
             raise InputError(f"Kernel {name!r} gives values that are not finite.")
         self.diagonal_mean = float(np.diagonal(tile).mean())
         self.variance = self.diagonal_mean - float(tile.mean())
+        # How alike a typical sample and its nearest other are.
+        self.similarity = float(np.median(np.sort(tile, axis=1)[:, -min(2, len(tile))]))
         usable = self.variance > 1e-9 * self.diagonal_mean
         self.factor = 1 / self.variance if normalize and usable and not self.exponential else 1.0
 

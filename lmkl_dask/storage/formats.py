@@ -14,7 +14,7 @@ from zarr.codecs import Crc32cCodec
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 
-FORMATS = {"dataset": 1, "gram": 1, "model": 1, "run": 1}
+FORMATS = {"dataset": 1, "factor": 1, "gram": 1, "model": 1, "run": 1}
 
 
 def stamp(kind: str) -> dict[str, Any]:

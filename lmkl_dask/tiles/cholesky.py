@@ -1,5 +1,7 @@
 """The left-looking tiled Cholesky factorization, K = L Lᵀ. Tiles may be of any sizes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lmkl_dask.arrays import Array
@@ -8,15 +10,27 @@ from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.layout import Tiles, add_up, fold, lower_pairs, side
 
 
-def cholesky(graph: Graph, matrix: Tiles) -> Tiles:
-    """Each tile is finished once. A failed pivot raises `NotPositiveDefiniteError` in its task."""
-    factor: Tiles = {}
-    for i, j in lower_pairs(side(matrix)):
+def cholesky(
+    graph: Graph,
+    matrix: Tiles,
+    known: Tiles | None = None,
+    finish: Callable[[Ref, int, int], Ref] | None = None,
+) -> Tiles:
+    """A failed pivot raises `NotPositiveDefiniteError` in its task.
+
+    Each tile is finished once, so `finish` can checkpoint it, and `known` tiles of the factor
+    need no tile of the matrix.
+    """
+    factor: Tiles = dict(known or {})
+    for i, j in lower_pairs(side(matrix | factor)):
+        if (i, j) in factor:
+            continue
         row = [factor[i, k] for k in range(j)]
         if i == j:
-            factor[j, j] = fold(graph, _subtract_squares, matrix[j, j], row, _factor_diagonal)
+            tile = fold(graph, _subtract_squares, matrix[j, j], row, _factor_diagonal)
         else:
-            factor[i, j] = next_in_row(graph, factor, row, matrix[i, j])
+            tile = next_in_row(graph, factor, row, matrix[i, j])
+        factor[i, j] = finish(tile, i, j) if finish else tile
     return factor
 
 

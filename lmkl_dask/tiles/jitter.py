@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
+from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 
@@ -23,3 +26,10 @@ def with_jitter(attempt: Callable[[float], T], least: float = 0.0) -> tuple[T, f
         f"The kernel matrix is not positive definite, even with a jitter of {jitter:g} of its "
         "diagonal. A precomputed or custom kernel is probably indefinite: repair or replace it."
     )
+
+
+def add_to_diagonal(tile: Array, noise: Array | float, jitter: float) -> Array:
+    """In place, on a tile that the caller made."""
+    diagonal = np.einsum("ii->i", tile)
+    diagonal[...] = (diagonal + noise) * (1 + jitter)
+    return tile

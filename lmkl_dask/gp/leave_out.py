@@ -1,0 +1,51 @@
+"""Predicts each sample, or each group, from all the others, given A = K⁻¹ and a = A Y."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+
+
+class HeldOut(NamedTuple):
+    """`residual` is Y less the prediction; `variance` includes the noise."""
+
+    residual: Array
+    variance: Array
+    covariances: list[Array]
+
+
+class Folds:
+    """Who is left out together. `rows` and `cols` list the entries of A that this needs."""
+
+    def __init__(self, groups: Array) -> None:
+        codes = np.arange(len(groups)) if groups.max() < 0 else groups
+        _, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        order = np.argsort(codes, kind="stable")
+        # Groups of one size are handled as one batch.
+        self._batches = [order[sizes[codes[order]] == n].reshape(-1, n) for n in np.unique(sizes)]
+        self.rows = np.concatenate([np.repeat(at, at.shape[1]) for at in self._batches])
+        self.cols = np.concatenate([np.tile(at, at.shape[1]).ravel() for at in self._batches])
+
+    def hold_out(self, entries: Array, solved: Array) -> HeldOut:
+        """For a group G: S = (A_GG)⁻¹ is its covariance, and S a_G its residual."""
+        held = HeldOut(np.empty_like(solved), np.empty(len(solved)), [])
+        ends = np.cumsum([at.size * at.shape[1] for at in self._batches])
+        for at, values in zip(self._batches, np.split(entries, ends[:-1]), strict=True):
+            blocks = values.reshape(*at.shape, -1)
+            covariance = 1 / blocks if at.shape[1] == 1 else np.linalg.inv(blocks)
+            held.residual[at] = covariance @ solved[at]
+            held.variance[at] = np.diagonal(covariance, axis1=1, axis2=2)
+            held.covariances.append(covariance)
+        return held
+
+    def pull_back(self, held: HeldOut, d_mean: Array, d_variance: Array) -> tuple[Array, Array]:
+        """U and the entries of E in ∂loss/∂A = E + (U Yᵀ + Y Uᵀ) / 2."""
+        thin, entries = np.empty_like(d_mean), []
+        for at, covariance in zip(self._batches, held.covariances, strict=True):
+            pulled = covariance @ d_mean[at]
+            thin[at] = -pulled
+            outer = pulled @ held.residual[at].transpose(0, 2, 1)
+            direct = (covariance * d_variance[at][:, None, :]) @ covariance
+            entries.append(((outer + outer.transpose(0, 2, 1)) / 2 - direct).ravel())
+        return thin, np.concatenate(entries)

@@ -1,0 +1,126 @@
+"""The two recipes, and the check of every setting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from lmkl_dask.data.scaling import split_steps
+from lmkl_dask.errors import InputError, unknown_name
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "auto": {
+        "n_clusters": 4,
+        "scaling": "auto",
+        "normalize_kernels": True,
+        "joint_view": True,
+        "reliability": True,
+        "shrinkage": True,
+        "widths": "learned",
+        "noise": "learned",
+        "objective": "loo",
+        "center_targets": True,
+        "intercept": True,
+    },
+    "paper": {
+        "n_clusters": 4,
+        "scaling": "none",
+        "normalize_kernels": False,
+        "joint_view": False,
+        "reliability": False,
+        "shrinkage": False,
+        "widths": "fixed",
+        "noise": 0.01,
+        "objective": "likelihood",
+        "center_targets": False,
+        "intercept": False,
+    },
+}
+
+_CHOICES = {
+    "clustering": ("kmeans", "spectral", "sample"),
+    "widths": ("learned", "fixed", "cv"),
+    "objective": ("loo", "likelihood"),
+    "likelihood": ("gaussian", "probit"),
+    "solver": ("auto", "exact", "nystrom"),
+    "precision": ("auto", "float32", "float64"),
+}
+_NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {
+    "n_clusters": (Integral, 1, ()),
+    "rank": (Integral, 1, ()),
+    "max_iter": (Integral, 0, ()),
+    "n_landmarks": (Integral, 1, ("auto",)),
+    "tile_size": (Integral, 1, ("auto", None)),
+    "learn_samples": (Integral, 2, ("auto", "all")),
+    "noise": (Real, 0, ("learned",)),
+    "alpha_prior": (Real, 0, ()),
+    "tol": (Real, 0, ()),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's parameters, with the recipe's defaults filled in."""
+
+    n_clusters: int
+    clustering: str
+    soft_clusters: bool
+    rank: int
+    scaling: Any
+    normalize_kernels: bool
+    joint_view: bool
+    reliability: bool
+    learn_weights: bool
+    shrinkage: bool
+    alpha_prior: float
+    widths: str
+    noise: Any
+    objective: str
+    center_targets: bool
+    intercept: bool
+    likelihood: str
+    solver: str
+    n_landmarks: Any
+    learn_samples: Any
+    precision: str
+    memory_budget: Any
+    store: Any
+    keep_factor: bool | None
+    max_iter: int
+    tol: float
+    tile_size: Any
+
+
+def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Settings:
+    if parameters["recipe"] not in RECIPES:
+        raise unknown_name("recipe", parameters["recipe"], RECIPES)
+    defaults = RECIPES[parameters["recipe"]] | {"likelihood": "gaussian"}
+    if not classification:
+        defaults["center_targets"] = True
+    values = {}
+    for field in fields(Settings):
+        given = parameters.get(field.name)
+        values[field.name] = defaults.get(field.name) if given is None else given
+        if field.type in (bool, bool | None) and not isinstance(given, bool | np.bool_ | None):
+            raise InputError(f"{field.name} must be true or false, not {given!r}.")
+    for name, choices in _CHOICES.items():
+        if values[name] not in choices:
+            raise unknown_name(name, values[name], choices)
+    for name, (kind, least, words) in _NUMBERS.items():
+        _require_number(name, values[name], kind, least, words)
+    scaling = values["scaling"]
+    for name in scaling.values() if isinstance(scaling, Mapping) else [scaling]:
+        if name not in ("auto", "none"):
+            split_steps(name)
+    return Settings(**values)
+
+
+def _require_number(name: str, value: Any, kind: Any, least: float, words: tuple[Any, ...]) -> None:
+    if value in words:
+        return
+    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:
+        wanted = f"a {'whole ' * (kind is Integral)}number of {least} or more"
+        others = "".join(f", or {word!r}" for word in words if word)
+        raise InputError(f"{name} must be {wanted}{others}, not {value!r}.")

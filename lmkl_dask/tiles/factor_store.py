@@ -1,0 +1,70 @@
+"""A Cholesky factor in Zarr: a checkpoint, the start of a larger factor, or part of a model.
+
+Each row of tiles has a fingerprint of all that it depends on, which is the rows up to it.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
+from lmkl_dask.execution.graph import Graph
+from lmkl_dask.storage.formats import open_store, replacing, require_replaceable, stamp
+from lmkl_dask.tiles.layout import Tiles
+from lmkl_dask.tiles.store import TileStore, create_tiles
+
+
+class DamagedTileError(InputError):
+    """Its arguments are a message and the tile's place."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def create_factor(
+    path: Path, fingerprints: Sequence[str], size: int, tile_size: int, dtype: Any
+) -> TileStore:
+    """A store that already holds tiles of this very factor is kept."""
+    require_replaceable(path, "factor")
+    if _fingerprints(path) != list(fingerprints):
+        with replacing(path) as draft:
+            group = zarr.create_group(draft)
+            create_tiles(group, "factor", ("sample", "other"), (size, size), tile_size, dtype=dtype)
+            group.attrs.update({**stamp("factor"), "fingerprints": list(fingerprints)})
+    return TileStore(path, "factor")
+
+
+def usable_tiles(path: Path | None, fingerprints: Sequence[str]) -> set[tuple[int, int]]:
+    """The complete tiles at `path` that are also tiles of the factor with these fingerprints."""
+    if path is None:
+        return set()
+    pairs = enumerate(zip(_fingerprints(path), fingerprints, strict=False))
+    rows = {row for row, (theirs, ours) in pairs if theirs == ours}
+    return {at for at in TileStore(path, "factor").complete() if at[0] in rows} if rows else set()
+
+
+def read_tiles(graph: Graph, path: Path, places: Any) -> Tiles:
+    return {(i, j): graph.add(_read_factor, TileStore(path, "factor"), i, j) for i, j in places}
+
+
+def checkpoint(tile: Array, store: TileStore, i: int, j: int) -> Array:
+    store.write(i, j, tile)
+    return tile
+
+
+def _read_factor(store: TileStore, i: int, j: int) -> Array:
+    tile = store.read(i, j)
+    if tile is None:
+        message = f"Tile {i, j} of {store.path} is damaged. Remove that folder, or train again."
+        raise DamagedTileError(message, (i, j))
+    return tile
+
+
+def _fingerprints(path: Path) -> list[str]:
+    if not (path / "zarr.json").exists():
+        return []
+    recorded: Any = open_store(path, "factor").attrs["fingerprints"]
+    return list(recorded)
