@@ -54,3 +54,12 @@ def missing_sparse_rows(matrix: Any) -> Array:
     stored = np.diff(matrix.indptr)
     nans = np.diff(np.concatenate([[0], np.cumsum(np.isnan(matrix.data))])[matrix.indptr])
     return (stored > 0) & (nans == stored)
+
+
+def as_sparse_rows(rows: Any) -> Any:
+    """CSR in which a missing row stores a single NaN."""
+    if sparse.issparse(rows):
+        return rows
+    marker = np.zeros(rows.shape[1], np.float32)
+    marker[0] = np.nan
+    return sparse.csr_array(np.where(np.isnan(rows).all(axis=1, keepdims=True), marker, rows))

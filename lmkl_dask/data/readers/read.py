@@ -1,33 +1,132 @@
-"""Chooses the reader for a path."""
+"""The two ways in: for training, and for a model that is already trained."""
 
-import os
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from upath import UPath
 
-from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.data.readers.assemble import assemble
+from lmkl_dask.data.readers.delimited import read_names
+from lmkl_dask.data.readers.expected import Expected
+from lmkl_dask.data.readers.files import load, load_file
+from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError, parse_options
+from lmkl_dask.data.readers.selection import is_position
+from lmkl_dask.data.readers.stored import is_store, read_store
+from lmkl_dask.data.readers.tables import Contents
+from lmkl_dask.data.readers.views import MismatchError
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.paths import Location, locate
+
+_OF_ONE_FILE = ("header", "skip_rows", "delimiter", "decimal", "encoding", "samples_in", "part")
+_IF_IN_DOUBT = ("header", "decimal", "encoding", "samples_in", "delimiter")
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """Each field is a keyword of `read`, a key under [data] in a job file and a flag."""
+def read(path: Location, **options: Any) -> xr.Dataset:
+    """Read a file, a folder with one file per view, or a Zarr store; `path` may be a URL.
 
-    label: str | None = field(default=None, metadata={"help": "the array that holds the labels"})
+    The keywords are the fields of `ReadOptions`. Large data stays on disk, as Dask arrays. The
+    attribute `unused` lists what was left out, and `read_options` is the record for `read_like`.
+    """
+    settings, source = parse_options(options), _existing(path)
+    if is_store(source):
+        return read_store(source, settings)
+    return assemble(load(source, settings), settings)
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> xr.Dataset:
-    """Read an `.npz` file, or open a Zarr store lazily."""
-    settings, path = ReadOptions(**options), Path(path).absolute()
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if path.is_dir():
-        return xr.open_zarr(path, consolidated=False)
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    labels = arrays.pop(settings.label or "y", None)
-    ids, groups = arrays.pop("sample", None), arrays.pop("group", None)
-    return make_dataset(arrays, labels, ids=ids, groups=groups)
+def read_like(
+    path: Location, recorded_options: Mapping[str, Any], views: Mapping[str, int], **overrides: Any
+) -> xr.Dataset:
+    """Read new data for a model that has `views`, a map from name to feature count.
+
+    `recorded_options` is the attribute `read_options` of the training Dataset, which is JSON.
+    The plain options serve too, but they lack the column names and the means for `impute`.
+    Labels may be absent, and named columns may come in any order. How the training file was
+    written counts only where this one leaves a doubt.
+    """
+    recorded = dict(recorded_options)
+    expected = Expected(dict(views), **recorded.pop("found", {}))
+    options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
+    options |= {name: value for name, value in overrides.items() if value is not None}
+    source = _existing(path)
+    if is_store(source):
+        return read_store(source, parse_options(options), expected)
+    while True:
+        settings = parse_options(options)
+        try:
+            return _fit_to(load(source, settings), settings, expected)
+        except (UnsettledError, MismatchError) as doubt:
+            option = getattr(doubt, "option", "samples_in")
+            if option not in _IF_IN_DOUBT or option in options or recorded.get(option) is None:
+                raise
+            options[option] = recorded[option]
+
+
+def read_ids(path: Location, **options: Any) -> list[str]:
+    """A text file with one id a line."""
+    settings, source = parse_options(options), _existing(path)
+    if foreign := sorted(options.keys() - {"encoding", "header"}):
+        raise InputError(f"The option {foreign[0]} does not apply to a list of ids.")
+    tables = load_file(source, settings, read_names).tables
+    return [name for table in tables for name in table.values(0)][bool(settings.header) :]
+
+
+def _existing(path: Location) -> UPath:
+    source = locate(path)
+    try:
+        if source.exists():
+            return source
+    except OSError as error:
+        raise InputError(f"Cannot reach {source}: {error}") from None
+    raise InputError(f"{source} does not exist.")
+
+
+def _fit_to(contents: Contents, options: ReadOptions, expected: Expected) -> xr.Dataset:
+    """Try the file with and without a label column, and insist that just one reading fits."""
+    trims = (
+        [True, False]
+        if any(getattr(t, "margins", (0, 0)) != (0, 0) for t in contents.tables)
+        else [True]
+    )
+    ways = [(options, False)]
+    if is_position(options.label):
+        ways.append((options, True))
+    fitting, errors = [], []
+    for settings, label_absent in ways:
+        for trim in trims:
+            try:
+                fitting.append(
+                    assemble(contents, settings, expected, label_absent=label_absent, trim=trim)
+                )
+            except InputError as error:
+                errors.append(error)
+    if not fitting:
+        return _features_alone(contents, options, expected, errors[0])
+    if not all(_same_features(fitting[0], other) for other in fitting[1:]):
+        raise InputError(
+            f"The file fits the model both with and without labels in column {options.label}. "
+            "Give it the same columns as the training file, with ? for an unknown label."
+        )
+    return fitting[0]
+
+
+def _features_alone(
+    contents: Contents, options: ReadOptions, expected: Expected, error: InputError
+) -> xr.Dataset:
+    """Tables with exactly one column per feature have no room for anything else."""
+    if options.views or sum(t.shape[1] for t in contents.tables) != sum(expected.views.values()):
+        raise error
+    bare = replace(options, label=NONE, id=NONE, group=NONE, ignore=None)
+    try:
+        return assemble(contents, bare, expected)
+    except InputError:
+        raise error from None
+
+
+def _same_features(one: xr.Dataset, other: xr.Dataset) -> bool:
+    return all(
+        np.array_equal(view[:64].to_numpy(), other[name][:64].to_numpy(), equal_nan=True)
+        for name, view in one.data_vars.items()
+    )

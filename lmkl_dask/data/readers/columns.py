@@ -1,0 +1,171 @@
+"""A table whose columns differ in kind, read piece by piece: text files and Parquet."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.readers import cells
+from lmkl_dask.data.readers.cells import Notation
+from lmkl_dask.data.readers.tables import Matrix, Table, whole_if_possible
+from lmkl_dask.errors import InputError
+
+Piece = Callable[[], pa.Table]
+
+
+class ColumnTable(Table):
+    """One pass learns what each column holds. A table of one piece then stays in memory."""
+
+    def __init__(
+        self, file: str, pieces: Sequence[Piece], header: list[str] | None, notation: Notation
+    ) -> None:
+        super().__init__(file)
+        self.file, self._notation, self._pieces = file, notation, pieces
+        self._held = pieces[0]() if len(pieces) == 1 else None
+        self._tasks = [
+            dask.delayed(piece, name=f"piece-{uuid.uuid4().hex}", pure=False)() for piece in pieces
+        ]
+        self._fetched: dict[int, pa.ChunkedArray] = {}
+        self._survey()
+        if not sum(self._lengths):
+            raise InputError(f"{file} has no rows of data.")
+        self._kept = np.arange(len(self._filled))
+        if header:
+            self._kept = np.flatnonzero((self._filled > 0) | np.array([bool(n) for n in header]))
+            self.header = _distinct([header[column] for column in self._kept])
+        elif self._filled.any():
+            # Only at the edges: an empty column in the middle still has its number.
+            first, last = np.flatnonzero(self._filled)[[0, -1]]
+            self.margins = (int(first), len(self._filled) - 1 - int(last))
+
+    margins = (0, 0)
+    """How many columns without a name or a value lie at the left and at the right."""
+
+    def _read(self) -> Iterator[pa.Table]:
+        return (piece() for piece in self._pieces) if self._held is None else iter([self._held])
+
+    def _survey(self) -> None:
+        self._lengths: list[int] = []
+        self._first_word: dict[int, tuple[int, str]] = {}
+        counts, blanks = [], []
+        for piece in self._read():
+            blank = np.ones(len(piece), bool)
+            count = np.zeros((3, piece.num_columns), np.int64)
+            for at, column in enumerate(piece.columns):
+                numbers, words = self._notation.parse(column)
+                filled = ~np.isnan(numbers)
+                count[:2, at] = filled.sum(), words.sum()
+                if not filled.all():
+                    filled = pc.not_equal(cells.trimmed(column), "").to_numpy()
+                count[2, at] = filled.sum()
+                blank &= ~filled
+                if words.any() and at not in self._first_word:
+                    row = int(words.argmax())
+                    self._first_word[at] = (sum(self._lengths) + row, str(column[row]))
+            self._single = {
+                at for at, kind in enumerate(piece.schema.types) if kind == pa.float32()
+            }
+            self._lengths.append(len(piece))
+            counts.append(count)
+            blanks.append(blank)
+        self._numeric, self._wordy, self._filled = np.sum(counts, axis=0)
+        self.blank = np.concatenate(blanks)
+
+    def trim_margins(self) -> None:
+        """Drop what a spreadsheet's empty columns or a trailing delimiter left."""
+        left, right = self.margins
+        self._kept, self.margins = self._kept[left : len(self._kept) - right], (0, 0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(self._lengths), len(self._kept)
+
+    @property
+    def is_vector(self) -> bool:
+        return self.shape[1] == 1
+
+    def text_columns(self) -> list[int]:
+        return np.flatnonzero((self._wordy > self._numeric)[self._kept]).tolist()
+
+    def numbers(self, columns: Array) -> Any:
+        for column in columns:
+            self._require_numbers(int(column))
+        stored = self._kept[columns].tolist()
+        kind = np.float32 if self._single.issuperset(stored) else np.float64
+        if self._held is not None:
+            return _numbers(self._held, stored, self._notation, kind)
+        blocks = [
+            da.from_delayed(
+                dask.delayed(_numbers)(task, np.array(stored), self._notation, kind),
+                (length, len(stored)),
+                kind,
+            )
+            for task, length in zip(self._tasks, self._lengths, strict=True)
+            if length
+        ]
+        return da.concatenate(blocks)
+
+    def _require_numbers(self, column: int) -> None:
+        if self._kept[column] not in self._first_word:
+            return
+        row, word = self._first_word[int(self._kept[column])]
+        advice = "Correct the cell, or set ignore to leave the column out."
+        if cells.looks_numeric(word.replace(" ", "").replace("\xa0", "")):
+            advice = "If its thousands are grouped, set decimal to the file's decimal mark."
+        elif column in self.text_columns():
+            advice = "Name the column as label, id or group, or set ignore to leave it out."
+        raise InputError(
+            f"{self.file}, column {self.title(column)!r}, data row {row + 1}: {word[:40]!r} is "
+            f"not a number. {advice}"
+        )
+
+    def values(self, column: int, verbatim: bool = False) -> Array:
+        at = int(self._kept[column])
+        if at not in self._fetched:
+            chunks = [chunk for piece in self._read() for chunk in piece.column(at).chunks]
+            self._fetched[at] = pa.chunked_array(chunks)
+        found = self._fetched[at]
+        if not (pa.types.is_string(found.type) or self._wordy[at]):
+            return found.to_numpy()
+        if verbatim:
+            return cells.words_of(found, gaps=("",))
+        # Codes such as 007, and true or false, come back as they were written.
+        if self._wordy[at] or cells.any_match(found, r"^(0\d+|(?i:true|false)|\d{16,})$"):
+            return cells.words_of(found)
+        return whole_if_possible(self._notation.parse(found)[0])
+
+    def transposed(self) -> Matrix:
+        """The header holds the ids, and a first column of words the names of the features."""
+        assert self.blank is not None
+        first = int(0 in self.text_columns())
+        numbers = np.asarray(self.numbers(np.arange(first, self.shape[1])))
+        turned = Matrix(self.name, numbers[~self.blank].T)
+        turned.file, turned.base = self.file, self.base
+        if first:
+            turned.header = _distinct([str(name) for name in self.values(0)[~self.blank]])
+        if self.header:
+            turned.ids = np.array(self.header[first:], object)
+        return turned
+
+
+def _numbers(piece: pa.Table, columns: Sequence[int], notation: Notation, kind: type) -> Array:
+    block: Array = np.empty((len(piece), len(columns)), kind)
+    for place, column in enumerate(columns):
+        block[:, place] = notation.parse(piece.column(int(column)))[0]
+    return block
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A repeated name gets a count, as in pandas: x, x.1."""
+    seen: dict[str, int] = {}
+    result = []
+    for name in names:
+        seen[name] = seen.get(name, -1) + 1
+        result.append(f"{name}.{seen[name]}" if seen[name] else name)
+    return result

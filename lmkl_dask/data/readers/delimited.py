@@ -1,0 +1,150 @@
+"""Text files: CSV and its kin, ARFF and KEEL, lists of names and lists of classes."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from upath import UPath
+
+from lmkl_dask.data.lazy import block_bytes, is_large
+from lmkl_dask.data.readers.cells import Notation
+from lmkl_dask.data.readers.columns import ColumnTable, Piece
+from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
+from lmkl_dask.data.readers.tables import Contents, Matrix
+from lmkl_dask.data.readers.text_layout import Layout, find_layout, single_spaced
+from lmkl_dask.errors import InputError
+
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 2**19
+
+
+@contextmanager
+def _open(path: UPath, encoding: str | None) -> Iterator[IO[str]]:
+    with path.open("rb") as raw:
+        stream = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding in (None, "utf-8") else encoding)
+        except UnicodeError:
+            raise UnsettledError(
+                f"{path.name} is not {encoding or 'UTF-8'} text.",
+                "encoding",
+                "to its encoding, such as cp1252 or utf-16, or save it as UTF-8",
+            ) from None
+
+
+def read_delimited(path: UPath, options: ReadOptions) -> Contents:
+    with _open(path, options.encoding) as text:
+        try:
+            layout = find_layout(path.name, _head(path, text, options.skip_rows or 0), options)
+        except csv.Error as error:
+            raise InputError(f"{path.name} is not a table: {error}.") from None
+        text.seek(0)
+        for _ in range(layout.start):
+            text.readline()
+        pieces: list[Piece] = [
+            partial(_read_piece, path, options.encoding, layout, start, length)
+            for start, length in _cut(text, layout, is_large(path.stat().st_size))
+        ]
+    if not pieces:
+        raise InputError(f"{path.name} has no rows of data.")
+    table = ColumnTable(path.name, pieces, layout.header, layout.notation)
+    if table.header and layout.label in table.header:
+        table.declared["label"] = table.header.index(layout.label)
+    return Contents([table])
+
+
+def _head(path: UPath, text: IO[str], skipped: int) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    while len(lines) < skipped + _HEAD_LINES and (size < _HEAD_CHARACTERS or len(lines) < 20):
+        if not (line := text.readline()):
+            break
+        if "\0" in line:
+            raise InputError(f"{path.name} is not a text table; for UTF-16 text, set encoding.")
+        lines.append(line)
+        size += len(line)
+        skipped += line.lstrip().startswith(("@", "%")) or not line.strip()
+    return lines
+
+
+def _cut(text: IO[str], layout: Layout, large: bool) -> Iterator[tuple[int, int]]:
+    """Each piece's place and length. A piece ends with a line that leaves no quote open."""
+    while True:
+        start = text.tell()
+        piece = text.read(block_bytes()) + text.readline() if large else text.read()
+        length, quotes = len(piece), piece.count(layout.quote)
+        while quotes % 2 and (line := text.readline()):
+            length, quotes = length + len(line), quotes + line.count(layout.quote)
+        if not length:
+            return
+        yield start, length
+
+
+def _read_piece(
+    path: UPath, encoding: str | None, layout: Layout, start: int, length: int
+) -> pa.Table:
+    with _open(path, encoding) as text:
+        text.seek(start)
+        body = text.read(length)
+    if layout.delimiter == " ":
+        body = single_spaced(body)
+    elif (spaced := f"{layout.delimiter} {layout.quote}") in body:
+        body = body.replace(spaced, layout.delimiter + layout.quote)
+    ragged = []
+
+    def judge(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(f" \t\x1a{layout.delimiter}") or row.text.startswith(("#", "%")):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    names = [str(column) for column in range(layout.width)]
+    encoded = (body + "\n").encode()
+    try:
+        piece = pyarrow.csv.read_csv(
+            pa.BufferReader(encoded),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded)),
+            pyarrow.csv.ParseOptions(
+                layout.delimiter, layout.quote, newlines_in_values=True, invalid_row_handler=judge
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise InputError(f"{path.name} is not a table: {error}") from None
+        raise InputError(
+            f"{path.name} has rows of {layout.width} cells, but the row {ragged[0].text[:50]!r} "
+            f"has {ragged[0].actual_columns}."
+        ) from None
+    if body.count(layout.quote) % 2 and len(piece) and "\n" in piece.columns[-1][-1].as_py():
+        raise InputError(f"{path.name} has a quotation mark that is never closed.")
+    return piece
+
+
+def read_names(path: UPath, options: ReadOptions) -> Contents:
+    """One name a line, with no header: the ids or the terms that go with a matrix."""
+    with _open(path, options.encoding) as text:
+        names = [line.strip() for line in text if line.strip()]
+    return Contents([Matrix(path.name, np.array(names, object))] if names else [])
+
+
+def read_class_lists(path: UPath, options: ReadOptions) -> Contents:
+    """Lines of the form `class: id,id,...`."""
+    ids, labels = [], []
+    with _open(path, options.encoding) as text:
+        for line in filter(str.strip, text):
+            label, colon, members = line.rpartition(":")
+            if not colon:
+                raise InputError(f"{path.name}: expected 'class: id,id,...', not {line[:40]!r}.")
+            found = re.findall(r"[^,\s]+", members)
+            ids += found
+            labels += [label] * len(found)
+    pairs = pa.table([pa.array(ids, pa.string()), pa.array(labels, pa.string())], ["id", "label"])
+    return Contents([ColumnTable(path.name, [lambda: pairs], pairs.column_names, Notation())])

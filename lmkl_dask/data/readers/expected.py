@@ -1,0 +1,19 @@
+"""What a trained model, or a store that is to grow, expects of new data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Expected:
+    """`views` has the feature counts; the rest is known only where it was recorded.
+
+    `columns` has the feature names of each view, `fills` its imputed values, and `widths` the
+    number of columns that each table had.
+    """
+
+    views: Mapping[str, int]
+    columns: Mapping[str, list[str]] = field(default_factory=dict)
+    fills: Mapping[str, list[Any]] = field(default_factory=dict)
+    widths: Mapping[str, int] = field(default_factory=dict)

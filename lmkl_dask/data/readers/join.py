@@ -1,0 +1,194 @@
+"""Lines the tables up, by id where they have ids and else by row."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.readers.options import UnsettledError
+from lmkl_dask.data.readers.selection import Sheet
+from lmkl_dask.data.readers.tables import whole_if_possible
+from lmkl_dask.errors import InputError
+
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """For each table, its row for each sample, or `ABSENT`."""
+
+    ids: Array | None
+    rows: dict[str, Array]
+
+
+def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignment:
+    """The samples are those that occur in one of the `carriers`, the tables that hold views."""
+    ids = {sheet.table.name: own for sheet in sheets if (own := _ids(sheet)) is not None}
+    if len(ids) < len(sheets):
+        return _by_row(sheets, ids)
+    _require_one_spelling(ids)
+    order = pd.Index(pd.unique(np.concatenate([ids[n].index for n in ids if n in carriers])))
+    rows = {}
+    for name, own in ids.items():
+        rows[name] = own.reindex(order, fill_value=ABSENT).to_numpy()
+        others = [other.index for key, other in ids.items() if key != name]
+        if others and not any(own.index.isin(other).any() for other in others):
+            raise InputError(
+                f"{name} has no id in common with the other tables: it has {own.index[0]!r}, "
+                f"and they have {others[0][0]!r}. To join by row instead, set id to none."
+            )
+        if extra := len(own) - np.count_nonzero(rows[name] != ABSENT):
+            unused.append(f"{name}: {extra} ids that no view has")
+    return Alignment(_typed(order.to_numpy(object)), rows)
+
+
+def _filled_rows(sheet: Sheet) -> Array:
+    blank = sheet.table.blank
+    return np.arange(sheet.table.shape[0]) if blank is None else np.flatnonzero(~blank)
+
+
+def _ids(sheet: Sheet) -> pd.Series | None:
+    """Row numbers, indexed by the ids as text."""
+    table, rows = sheet.table, _filled_rows(sheet)
+    if len(sheet.roles.get("id", [])) > 1:
+        raise InputError(f"The option id names {len(sheet.roles['id'])} columns of {table.name}.")
+    if "id" in sheet.roles:
+        values = table.values(sheet.roles["id"][0], verbatim=True)[rows]
+    elif table.ids is not None:
+        values = table.ids[: len(rows)]
+    else:
+        return None
+    if (gaps := np.flatnonzero(pd.isna(values))).size:
+        raise InputError(f"{table.file}, data row {rows[gaps[0]] + 1} has no id.")
+    index = pd.Index([str(value) for value in whole_if_possible(values)], dtype=object)
+    if index.has_duplicates:
+        raise InputError(
+            f"{table.file} has the id {index[index.duplicated()][0]!r} more than once, but a "
+            "sample has one row and one label. If the column ties related samples together, "
+            "name it as group."
+        )
+    return pd.Series(rows, index)
+
+
+def _require_one_spelling(ids: dict[str, pd.Series]) -> None:
+    """A spreadsheet turns 007 into 7, which would pass for another sample."""
+    seen: dict[str, tuple[str, str]] = {}
+    for name, own in ids.items() if len(ids) > 1 else ():
+        for spelling in own.index:
+            key = spelling.removesuffix(".0").lstrip("0").casefold()
+            source, earlier = seen.setdefault(key, (name, spelling))
+            if earlier != spelling and earlier not in own.index and spelling not in ids[source]:
+                raise InputError(
+                    f"{source} has the id {earlier!r} and {name} has {spelling!r}. Write the "
+                    "ids the same way in both."
+                )
+
+
+def _typed(ids: Array) -> Array:
+    plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in ids)
+    return ids.astype(np.int64) if plain else ids
+
+
+def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
+    """An empty row is a missing view if the other tables have a row there, and else nothing."""
+    rows = {sheet.table.name: _filled_rows(sheet) for sheet in sheets}
+    lengths = {sheet.table.shape[0] for sheet in sheets}
+    if len(lengths) == 1:
+        anywhere = np.unique(np.concatenate(list(rows.values())))
+        rows = dict.fromkeys(rows, anywhere)
+    (first, count), *others = ((name, len(own)) for name, own in rows.items())
+    for name, length in others:
+        if length != count:
+            raise InputError(
+                f"{first} has {count} rows, but {name} has {length}. Without ids in every table, "
+                "each needs one row per sample. Set ignore to leave one out, or header if a "
+                "first row was misjudged."
+            )
+    if not count:
+        raise InputError("The data has only empty rows.")
+    if not ids:
+        return Alignment(None, rows)
+    (first, known), *rest = ids.items()
+    for name, own in rest:
+        if not own.index.equals(known.index):
+            bare = next(key for key in rows if key not in ids)
+            raise InputError(
+                f"{first} and {name} list different ids, and {bare} has none to be joined by."
+            )
+    if len(known) != count:
+        raise InputError(f"{first} has {len(known)} ids for {count} samples.")
+    return Alignment(_typed(known.index.to_numpy(object)), rows)
+
+
+def take_rows(view: Any, rows: Array) -> Any:
+    """An absent row becomes a missing view."""
+    if np.array_equal(rows, np.arange(view.shape[0])):
+        return view
+    if (rows != ABSENT).all():
+        return view[rows]
+    kind = np.result_type(view.dtype, np.float32)
+    rows = np.where(rows == ABSENT, view.shape[0], rows)
+    if sparse.issparse(view):
+        marker = sparse.csr_array(([np.nan], ([0], [0])), (1, view.shape[1]), kind)
+        return sparse.vstack([view, marker], "csr", kind)[rows]
+    library = da if isinstance(view, da.Array) else np
+    return library.concatenate([view.astype(kind), np.full((1, view.shape[1]), np.nan, kind)])[rows]
+
+
+def merge_role(sheets: list[Sheet], role: str, alignment: Alignment) -> Array | None:
+    """The labels or groups of all samples. Tables that hold them must agree."""
+    merged, source = None, ""
+    for sheet in (sheet for sheet in sheets if sheet.roles.get(role)):
+        name, rows = sheet.table.name, alignment.rows[sheet.table.name]
+        own = _role_values(sheet, role).reindex(rows).reset_index(drop=True)
+        if merged is None:
+            merged, source = own, name
+            continue
+        if own.shape != merged.shape:
+            raise InputError(f"{source} and {name} have different numbers of {role} columns.")
+        both = (own.notna() & merged.notna()).to_numpy()
+        clash = np.argwhere(both & (own.to_numpy(object) != merged.to_numpy(object)))
+        if len(clash):
+            at = tuple(clash[0])
+            sample = at[0] + 1 if alignment.ids is None else alignment.ids[at[0]]
+            raise UnsettledError(
+                f"Sample {sample} has the {role} {merged.iat[at]} in {source}, but "
+                f"{own.iat[at]} in {name}.",
+                role,
+                "to the one that is right, as TABLE or TABLE/COLUMN",
+            )
+        merged = merged.combine_first(own)
+    if merged is None or merged.isna().all(axis=None):
+        return None
+    values = merged.to_numpy()
+    if values.dtype.kind == "O":
+        values = np.where(pd.isna(values), None, values)  # type: ignore[call-overload]
+    elif not _kept_as_floats(sheets, role):
+        values = whole_if_possible(values)
+    return _from_one_hot(values) if values.shape[1] > 1 else values[:, 0]
+
+
+def _role_values(sheet: Sheet, role: str) -> pd.DataFrame:
+    columns = [sheet.table.values(column) for column in sheet.roles[role]]
+    return pd.DataFrame({at: pd.Series(v, dtype=v.dtype) for at, v in enumerate(columns)})
+
+
+def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:
+    """Whole numbers only turn into floats to hold a gap; those given as floats stay floats."""
+    columns = [s.table.values(s.roles[role][0]) for s in sheets if s.roles.get(role)]
+    return all(column.dtype.kind == "f" and not np.isnan(column).any() for column in columns)
+
+
+def _from_one_hot(targets: Array) -> Array:
+    """One column per class, of 0 and 1 or of -1 and 1, gives the class's number from 0."""
+    if targets.dtype.kind == "O":
+        raise InputError("Several label columns must be numbers; classes take a single column.")
+    marks = targets == 1
+    if (marks.sum(axis=1) == 1).all() and np.isin(targets, (-1, 0, 1)).all():
+        return marks.argmax(axis=1)
+    return targets

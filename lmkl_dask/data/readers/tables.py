@@ -1,0 +1,146 @@
+"""What every format is read into: named tables, of which nothing is yet view or label."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lmkl_dask.arrays import Array, dense
+from lmkl_dask.data.lazy import DiskMatrix
+from lmkl_dask.errors import InputError
+
+LONE_VIEW = "features"
+"""The name of a file's only table. The file's own name would differ from batch to batch."""
+
+
+class Table(ABC):
+    """A file or a variable.
+
+    `base` is the name without the file or struct around it, `family` the cell array or tensor
+    that the table is a member of, and `blank` marks rows with nothing in them.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = self.base = name
+        self.file = ""
+        self.family: str | None = None
+        self.header: list[str] | None = None
+        self.ids: Array | None = None
+        self.blank: Array | None = None
+        self.declared: dict[str, int] = {}
+        self.is_kernel = False
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def numbers(self, columns: Array) -> Any:
+        """The columns as a NumPy, CSR or Dask array."""
+
+    @abstractmethod
+    def values(self, column: int, verbatim: bool = False) -> Array:
+        """One column in memory: numbers with NaN, or objects with None. Ids are `verbatim`."""
+
+    @abstractmethod
+    def text_columns(self) -> list[int]:
+        """The columns that hold words rather than numbers."""
+
+    @abstractmethod
+    def transposed(self) -> "Table": ...
+
+    @property
+    def is_vector(self) -> bool:
+        return len(self.shape) == 2 and 1 in self.shape
+
+    def title(self, column: int) -> str:
+        return self.header[column] if self.header else str(column + 1)
+
+    def answers_to(self, pattern: str) -> bool:
+        names = (self.name, self.base, self.family, self.file)
+        return any(name and matches(name, pattern) for name in names)
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+class Matrix(Table):
+    """An array of one type. In MATLAB's, neither axis is the usual one for samples."""
+
+    def __init__(self, name: str, array: Any, from_matlab: bool = False) -> None:
+        super().__init__(name)
+        self.was_flat = array.ndim == 1
+        self.array = array.reshape(-1, 1) if self.was_flat else array
+        self.from_matlab = from_matlab
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def numbers(self, columns: Array) -> Any:
+        array = self.array
+        if isinstance(array, DiskMatrix):
+            array = array.to_dask()
+        elif sparse.issparse(array):
+            array = sparse.csr_array(array)
+        return array if np.array_equal(columns, np.arange(self.shape[1])) else array[:, columns]
+
+    def values(self, column: int, verbatim: bool = False) -> Array:
+        values = np.asarray(dense(self.numbers(np.array([column])))).ravel()
+        if values.dtype.kind == "S":
+            values = np.char.decode(values)
+        if values.dtype.kind in "UT":
+            return values.astype(object)
+        inside_matrix = self.shape[1] > 1
+        return whole_if_possible(values) if self.from_matlab or inside_matrix else values
+
+    def text_columns(self) -> list[int]:
+        return list(range(self.shape[1])) if self.array.dtype.kind in "OSUT" else []
+
+    def transposed(self) -> "Matrix":
+        turned = Matrix(self.name, self.array)
+        vars(turned).update(vars(self), array=self.array.T)
+        return turned
+
+
+def whole_if_possible(values: Array) -> Array:
+    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
+        return values.astype(np.int64)
+    return values
+
+
+@dataclass
+class Contents:
+    """The tables of a file or folder, and a line for each thing that is left out."""
+
+    tables: list[Table] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+
+    def add_array(self, name: str, array: Any, from_matlab: bool = False) -> None:
+        if array.dtype.kind == "c":
+            raise InputError(f"{name!r} holds complex numbers. Save their parts as real ones.")
+        if array.dtype.kind not in "fiubOSUT":
+            self.unused.append(f"{name}: holds {array.dtype} values")
+        elif array.ndim == 0 or 0 in array.shape:
+            self.unused.append(f"{name}: is not a table")
+        else:
+            self.tables.append(Matrix(name, array, from_matlab))
+
+    def leave(self, table: Table, reason: str) -> None:
+        self.tables.remove(table)
+        self.unused.append(f"{table.name}: {reason}")
+
+    def swap(self, table: Table, *others: Table) -> None:
+        place = self.tables.index(table)
+        self.tables[place : place + 1] = others
+
+    def shorten_names(self) -> None:
+        """Drop the struct or group from each name that is unique without it."""
+        bases = [table.base for table in self.tables]
+        for table in self.tables:
+            if bases.count(table.base) == 1:
+                table.name = table.base

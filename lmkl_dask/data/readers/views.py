@@ -1,0 +1,126 @@
+"""Groups the columns that have no other role into views."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.readers.expected import Expected
+from lmkl_dask.data.readers.options import ReadOptions
+from lmkl_dask.data.readers.selection import Sheet, not_found
+from lmkl_dask.errors import InputError
+
+
+class MismatchError(InputError):
+    """New data does not have the views that are expected."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The columns that one table gives to a view."""
+
+    sheet: Sheet
+    columns: Array
+
+    @property
+    def names(self) -> list[str] | None:
+        header = self.sheet.table.header
+        return header and [header[column] for column in self.columns]
+
+
+Views = dict[str, list[Share]]
+
+
+def group_views(sheets: list[Sheet], options: ReadOptions, expected: Expected | None) -> Views:
+    by_name = _by_recorded_names(sheets, expected) if expected else {}
+    if expected and len(by_name) == len(expected.views):
+        return by_name
+    if options.views:
+        views = {
+            name: _listed(name, patterns, sheets, strict=not expected)
+            for name, patterns in options.views.items()
+        }
+    else:
+        carriers = [sheet for sheet in sheets if _holds_features(sheet)]
+        views = {sheet.table.name: [Share(sheet, sheet.free())] for sheet in carriers}
+        if len(carriers) == 1 and not (expected and len(expected.views) == 1):
+            views = _by_prefix(carriers[0]) or views
+    return _as_expected(views | by_name, expected) if expected else views
+
+
+def _holds_features(sheet: Sheet) -> bool:
+    """A file of nothing but words is another labelling, not a view."""
+    free = sheet.free()
+    words = np.isin(free, sheet.table.text_columns())
+    return len(free) > 0 and not (len(free) == 1 and words.all())
+
+
+def _listed(name: str, patterns: list[str], sheets: list[Sheet], strict: bool) -> list[Share]:
+    found: dict[int, list[int]] = {}
+    for pattern in patterns:
+        whole = [at for at, sheet in enumerate(sheets) if sheet.table.answers_to(pattern)]
+        hits = {at: sheets[at].free() for at in whole}
+        if not hits or (len(sheets) == 1 and sheets[0].find(pattern)):
+            hits = {at: sheet.free(sheet.find(pattern)) for at, sheet in enumerate(sheets)}
+        hits = {at: columns for at, columns in hits.items() if len(columns)}
+        if not hits and any(sheet.find(pattern) for sheet in sheets):
+            raise InputError(f"View {name!r} lists {pattern!r}, which is a label, id or ignored.")
+        if not hits:
+            error = not_found("views", pattern, [sheet.table for sheet in sheets])
+            raise error if strict else MismatchError(str(error))
+        for at, columns in hits.items():
+            found.setdefault(at, []).extend(columns)
+    if not found:
+        raise InputError(f"View {name!r} lists no column.")
+    return [Share(sheets[at], np.array(list(dict.fromkeys(own)))) for at, own in found.items()]
+
+
+def _by_prefix(sheet: Sheet) -> Views:
+    """hog_0, hog_1, lbp_0, lbp_1 are two views, if every column belongs to such a group."""
+    header = sheet.table.header
+    if not header or sheet.table.ids is not None:
+        return {}
+    for rule in (r"(.*?[^\W\d_])[-_.: ]?\d+", r"([^\W\d_][^\W_]*)[_:/].+"):
+        groups: dict[str | None, list[int]] = {}
+        for column in sheet.free():
+            found = re.fullmatch(rule, header[column])
+            groups.setdefault(found and found[1], []).append(column)
+        if None not in groups and len(groups) > 1 and min(map(len, groups.values())) > 1:
+            return {str(name): [Share(sheet, np.array(own))] for name, own in groups.items()}
+    return {}
+
+
+def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
+    views = {}
+    for name, wanted in expected.columns.items():
+        named = [sheet for sheet in sheets if sheet.table.header]
+        own = [sheet for sheet in named if sheet.table.name == name]
+        if name not in expected.views or not (own or len(named) == len(sheets) == 1):
+            continue
+        sheet = (own or named)[0]
+        places = {title: at for at, title in enumerate(sheet.table.header or [])}
+        if lacking := [title for title in wanted if title not in places]:
+            raise InputError(
+                f"{sheet.table.file} lacks {len(lacking)} of the columns of view {name!r}, such "
+                f"as {lacking[0]!r}."
+            )
+        columns = np.array([places[title] for title in wanted])
+        if len(sheet.free(columns)) < len(columns):
+            raise MismatchError(f"A feature of view {name!r} is named as label, id or ignored.")
+        views[name] = [Share(sheet, columns)]
+    return views
+
+
+def _as_expected(views: Views, expected: Expected) -> Views:
+    if len(views) == len(expected.views) == 1:
+        views = dict(zip(expected.views, views.values(), strict=True))
+    for name, count in expected.views.items():
+        if name not in views:
+            raise MismatchError(
+                f"The data lacks the view {name!r}; it has {', '.join(views) or 'none'}. Mark "
+                "a view that no sample has by rows of NaN."
+            )
+        if (found := sum(len(share.columns) for share in views[name])) != count:
+            raise MismatchError(f"View {name!r} has {found} features here, not {count}.")
+    return {name: views[name] for name in expected.views}

@@ -1,0 +1,114 @@
+"""The names in a store, and one committed state of it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from upath import UPath
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
+from lmkl_dask.storage.formats import require_format
+from lmkl_dask.storage.paths import is_local
+
+REMOVED_IN = "removed_in"
+"""Its attributes hold the store's `token`, the number of its `state`, and `batches`: a digest of
+each part that came without ids."""
+
+LAYOUT = "lmkl_layout"
+"""A root attribute: the `views` in order, the `coordinates`, and whether it has `own_ids`."""
+
+
+def zarr_store(path: UPath, read_only: bool = False) -> Any:
+    if is_local(path):
+        return LocalStore(path.path, read_only=read_only)
+    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
+
+
+def root_metadata(path: UPath) -> dict[str, Any]:
+    """Empty where there is no store of Zarr's version 3."""
+    path.fs.invalidate_cache()
+    try:
+        return json.loads((path / "zarr.json").read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+class _Complete(WrapperStore):
+    """Zarr would read a lost chunk as fill values, which pass for missing views."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await self._store.get(key, prototype, byte_range)
+        if found is None:
+            raise FileNotFoundError(f"chunk {key} is lost")
+        return found
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array as one state had it. It is small, and can be sent to workers."""
+
+    path: UPath
+    token: str
+    name: str
+    metadata: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["shape"])
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(self.metadata["dimension_names"])
+
+    def read(self, key: Any = ...) -> Array:
+        place = zarr.storage.StorePath(_Complete(zarr_store(self.path, True)), self.name)
+        try:
+            values = np.asarray(zarr.Array.from_dict(place, dict(self.metadata))[key])
+        except (OSError, ValueError) as error:
+            self._require_same_store()
+            raise InputError(f"{self.path} is damaged in {self.name!r}: {error}") from None
+        self._require_same_store()
+        return values.astype(object) if values.dtype.kind == "T" else values
+
+    def _require_same_store(self) -> None:
+        # The array's own metadata is small, and written anew with every store.
+        if root_metadata(self.path / REMOVED_IN).get("attributes", {}).get("token") != self.token:
+            raise InputError(f"{self.path} was overwritten or deleted while it was being read.")
+
+
+@dataclass(frozen=True)
+class State:
+    attributes: dict[str, Any]
+    arrays: dict[str, StoredArray]
+
+    @classmethod
+    def of(cls, path: UPath) -> "State":
+        root = root_metadata(path)
+        attributes = root.get("attributes", {})
+        require_format(attributes, "dataset", path)  # type: ignore[arg-type]
+        if LAYOUT not in attributes:
+            raise InputError(f"{path} cannot be changed. Convert it to a new store first.")
+        listed = (root.get("consolidated_metadata") or {}).get("metadata")
+        if not listed:
+            raise InputError(f"{path} was never finished. Run the same convert again.")
+        token = listed[REMOVED_IN]["attributes"]["token"]
+        return cls(attributes, {n: StoredArray(path, token, n, m) for n, m in listed.items()})
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return self.attributes[LAYOUT]
+
+    @property
+    def log(self) -> dict[str, Any]:
+        return self.arrays[REMOVED_IN].metadata["attributes"]
+
+    def removed_in(self) -> Array:
+        """Marks of a later state, or of a commit that never came, do not count."""
+        marks = self.arrays[REMOVED_IN].read()
+        return np.where(marks > self.log["state"], 0, marks)

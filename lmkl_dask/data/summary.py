@@ -1,0 +1,56 @@
+"""What `lmkl inspect` says of data."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.checks import ALL_ZERO, INFINITE, MISSING, SOME_NAN, scan
+from lmkl_dask.data.samples import Samples
+from lmkl_dask.execution.session import current_session
+
+_STATES = {"missing": MISSING, "all_zero": ALL_ZERO, "some_nan": SOME_NAN, "infinite": INFINITE}
+
+
+def summarize(dataset: xr.Dataset) -> dict[str, Any]:
+    """Counts of samples, classes and each view's odd rows, as JSON, from one pass over the data."""
+    samples = Samples.from_dataset(dataset)
+    states = scan(current_session(), samples.views).states
+    views = {
+        name: {
+            "features": view.shape[1],
+            **{word: int(np.sum(own == state)) for word, state in _STATES.items()},
+            "sparse": sparse.issparse(view),
+            "kernel": samples.attributes[name].get("kernel"),
+        }
+        for (name, view), own in zip(samples.views.items(), states.T, strict=True)
+    }
+    return {
+        "samples": len(samples),
+        **_describe_labels(samples.labels, len(samples)),
+        "groups": None if samples.groups is None else pd.Series(samples.groups).nunique(),
+        "views": views,
+        "unused": list(dataset.attrs.get("unused", [])),
+    }
+
+
+def _describe_labels(labels: Array | None, count: int) -> dict[str, Any]:
+    """Numbers with fractions, or several to a sample, are regression targets."""
+    if labels is None:
+        return {"classes": None, "class_sizes": {}, "targets": 0, "unlabelled": count}
+    table = labels.reshape(count, -1)
+    known = table[~pd.isna(table).any(axis=1)]
+    unlabelled = count - len(known)
+    if table.shape[1] > 1 or (known.dtype.kind == "f" and (known != known.round()).any()):
+        targets = table.shape[1]
+        return {"classes": None, "class_sizes": {}, "targets": targets, "unlabelled": unlabelled}
+    sizes = pd.Series(known[:, 0]).value_counts().sort_index()
+    return {
+        "classes": len(sizes),
+        "class_sizes": {str(label): int(size) for label, size in sizes.items()},
+        "targets": 0,
+        "unlabelled": unlabelled,
+    }
