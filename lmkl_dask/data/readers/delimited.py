@@ -112,7 +112,10 @@ def _read_piece(
             pa.BufferReader(encoded),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded)),
             pyarrow.csv.ParseOptions(
-                layout.delimiter, layout.quote, newlines_in_values=True, invalid_row_handler=judge
+                delimiter=layout.delimiter,
+                quote_char=layout.quote,
+                newlines_in_values=True,
+                invalid_row_handler=judge,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
