@@ -23,7 +23,7 @@ def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     """From a Dataset, a dict of views, precomputed kernels, or a 2-D X with column groups."""
     if isinstance(X, xr.Dataset):
         return X
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):  # the DOK format is a dict
         named = {f"{name}_feature": _column_names(view) for name, view in X.items()}
         return make_dataset(X).assign_coords({k: v for k, v in named.items() if v is not None})
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) == 2:
