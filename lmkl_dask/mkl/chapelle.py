@@ -8,7 +8,7 @@ from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.errors import InputError
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
-from lmkl_dask.mkl.holdout import hold_out
+from lmkl_dask.mkl.holdout import validation_samples
 from lmkl_dask.mkl.parameters import require_between, require_choice, require_flag, with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.chapelle import (
@@ -61,7 +61,7 @@ class _ChapelleMKL(IterativeEstimator, SvmEstimator):
     def _criterion(self, training: Training) -> Criterion:
         if self.criterion == "radius_margin":
             return RadiusMargin(self._problem(training))
-        held_out = hold_out(training, self.validation_fraction)
+        held_out = validation_samples(training, self.validation_fraction)
         if not held_out.any():
             raise InputError(
                 f"validation_fraction={self.validation_fraction} leaves no sample to validate on: "

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, IterativeEstimator
-from lmkl_dask.mkl.holdout import hold_out
+from lmkl_dask.mkl.holdout import validation_samples
 from lmkl_dask.mkl.parameters import require_between, with_parameters
 from lmkl_dask.mkl.solvers.mark import fit_mark
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
@@ -26,7 +26,7 @@ class _MARK(IterativeEstimator):
             require_between("validation_fraction", self.validation_fraction, 0, 1)
 
     def _iterate(self, training: Training, stopping: Stopping) -> Solution:
-        held_out = hold_out(training, self.validation_fraction)
+        held_out = validation_samples(training, self.validation_fraction)
         return fit_mark(training.grams, training.targets, self.penalty, stopping, held_out)
 
 

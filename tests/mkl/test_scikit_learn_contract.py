@@ -8,4 +8,6 @@ from lmkl_dask import mkl
 @pytest.mark.parametrize("name", mkl.__all__)
 def test_passes_the_estimator_checks(name):
     results = check_estimator(getattr(mkl, name)(), on_fail=None)
-    assert {one["check_name"]: one["exception"] for one in results if one["status"] == "failed"} == {}
+    assert {
+        one["check_name"]: one["exception"] for one in results if one["status"] == "failed"
+    } == {}

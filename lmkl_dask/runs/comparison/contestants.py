@@ -1,0 +1,113 @@
+"""Who takes part: the localized Gaussian process, its baselines, and the methods asked for."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.runs.comparison.pool import Pool
+from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class, tuning_grid
+
+SHARED_SETTINGS = ("kernels", "scaling", "memory_budget", "tile_size", "random_state")
+"""Those of the Gaussian process that the classical methods take over."""
+
+_GLOBAL = {"n_clusters": 1, "clustering": "kmeans", "soft_clusters": False, "rank": 1}
+_GLOBAL |= {"reliability": False}
+_AVERAGE = _GLOBAL | {"learn_weights": False, "joint_view": False}
+_ALONE = _GLOBAL | {"joint_view": False}
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """`view` is the only one that it sees. `grid` holds what is tuned inside a training set."""
+
+    name: str
+    method: str
+    task: str
+    settings: dict[str, Any]
+    baseline: bool = False
+    view: str | None = None
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def classical(self) -> bool:
+        return self.method != DEFAULT_METHOD
+
+    def estimator(self, **changes: Any) -> Any:
+        return new_estimator(self.method, self.task, self.settings | changes)
+
+
+def new_estimator(method: str, task: str, settings: Mapping[str, Any]) -> Any:
+    cls = estimator_class(method, task)
+    known = cls().get_params(deep=False)
+    for name in settings.keys() - known.keys():
+        raise unknown_name(f"setting of {method}", name, known)
+    # Fits that run side by side can share neither a store nor the terminal.
+    return cls(**{**settings, "store": None, "verbose": False})
+
+
+def line_up(
+    pool: Pool, task: str, settings: dict[str, Any], methods: Sequence[Any], baselines: bool
+) -> list[Contestant]:
+    """The localized Gaussian process comes first. Every setting is checked before any fit."""
+    found = [Contestant(DEFAULT_METHOD, DEFAULT_METHOD, task, settings)]
+    found += _baselines(pool, task, settings) if baselines else []
+    found += [_asked_for(pool, task, settings, entry) for entry in methods]
+    for one in found:
+        estimator = one.estimator()
+        estimator._check_parameters() if one.classical else estimator._settings()
+    by_name: dict[str, Contestant] = {}
+    for one in found:
+        by_name.setdefault(one.name, one)
+    return list(by_name.values())
+
+
+def _baselines(pool: Pool, task: str, settings: dict[str, Any]) -> list[Contestant]:
+    def baseline(name: str, changes: dict[str, Any], view: str | None = None) -> Contestant:
+        return Contestant(name, DEFAULT_METHOD, task, settings | changes, True, view)
+
+    views = list(pool.kernel_names)
+    found = [baseline("global weights", _GLOBAL)]
+    if pool.n_kernels > 1:
+        found.append(baseline("plain average", _AVERAGE))
+    for view in views if len(views) > 1 else []:
+        own = {
+            name: {view: value[view]} if view in value else None
+            for name in ("kernels", "scaling")
+            if isinstance(value := settings.get(name), Mapping) and value.keys() <= set(views)
+        }
+        found.append(baseline(f"{view} alone", _ALONE | own, view))
+    return found
+
+
+def _asked_for(pool: Pool, task: str, settings: dict[str, Any], entry: Any) -> Contestant:
+    own = dict(entry) if isinstance(entry, Mapping) else _parse(entry)
+    method = own.pop("method", None)
+    name = ":".join([str(method), *(f"{key}={value}" for key, value in own.items())])
+    if method == DEFAULT_METHOD:
+        return Contestant(name, method, task, settings | own)
+    estimator_class(method, task)
+    shared = {key: settings[key] for key in SHARED_SETTINGS if settings.get(key) is not None}
+    spread = float(pool.labels.std()) if task == "regression" else 1.0
+    grid = {
+        key: values for key, values in tuning_grid(method, spread or 1.0).items() if key not in own
+    }
+    return Contestant(name, method, task, {"missing": "mean"} | shared | own, grid=grid)
+
+
+def _parse(entry: Any) -> dict[str, Any]:
+    """From "mkl:solver=silp:C=10"."""
+    if not isinstance(entry, str):
+        raise InputError(f"A method is a name or a dict with the key 'method', not {entry!r}.")
+    method, *parts = entry.strip().split(":")
+    settings = {"method": method}
+    for part in parts:
+        key, equals, text = part.partition("=")
+        if not equals:
+            raise InputError(f"In {entry!r}, a setting must be KEY=VALUE, as in rvm:basis=best.")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = text
+    return settings

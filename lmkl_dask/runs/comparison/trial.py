@@ -1,0 +1,133 @@
+"""One contestant on one split."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.model_selection import ParameterGrid
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
+from lmkl_dask.runs.comparison.contestants import Contestant
+from lmkl_dask.runs.comparison.heard import heard_warnings
+from lmkl_dask.runs.comparison.pool import Pool
+from lmkl_dask.runs.comparison.scores import loss, score
+from lmkl_dask.runs.comparison.splits import Split, inner_folds, subsample
+from lmkl_dask.runs.methods import DEFAULT_METHOD
+
+SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
+
+
+@dataclass(frozen=True)
+class Round:
+    """A split, whose test rows are those of `tested`. All contestants get the same `seed`."""
+
+    split: Split
+    seed: int
+    max_samples: int
+
+
+@dataclass
+class Outcome:
+    """`latent` and `classes` are kept only for late integration."""
+
+    numbers: dict[str, float] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)
+    tuned: str = ""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[Warning] = field(default_factory=list)
+    latent: Array | None = None
+    classes: Array | None = None
+
+
+def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
+    """Only a refusal by the localized Gaussian process ends the comparison."""
+    with heard_warnings() as heard:
+        try:
+            outcome = _fit_and_score(pool, tested, contestant, round_)
+        except InputError as error:
+            if contestant.name == DEFAULT_METHOD:
+                raise
+            return Outcome(notes=[f"refused: {error}"])
+    outcome.warnings = [] if contestant.baseline else heard
+    return outcome
+
+
+def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
+    (train, test), rng, outcome = round_.split, np.random.default_rng(round_.seed), Outcome()
+    if contestant.classical:
+        fitting = contestant.estimator()._plan(len(train), pool.n_kernels).most_samples
+        rows = subsample(pool, train, min(fitting, round_.max_samples), rng)
+        if len(rows) < len(train):
+            outcome.notes.append(f"subsampled to {len(rows):,} training samples")
+        if not (pool.present[rows].all() and tested.present[test].all()):
+            outcome.notes.append("missing views imputed with their mean")
+        train = rows
+
+    started = time.perf_counter()
+    chosen = _tune(pool, train, contestant, rng) if contestant.grid else {}
+    outcome.tuned = ", ".join(f"{name}={value:.3g}" for name, value in chosen.items())
+    if contestant.grid and not chosen:
+        outcome.notes.append("not tuned: too few samples or groups")
+    tuned = time.perf_counter()
+    model = contestant.estimator(**chosen).fit(_seen_by(contestant, pool.cut(train, train)))
+    trained = time.perf_counter()
+    unseen = _seen_by(contestant, tested.cut(test, train))
+    predicted = model.predict(unseen)
+    seconds = np.diff([started, tuned, trained, time.perf_counter()])
+
+    outcome.numbers = score(contestant.task, tested.labels[test], predicted)
+    outcome.numbers |= dict(zip(SECONDS, seconds, strict=True))
+    outcome.weights = model.weights_.to_series().to_dict()
+    if not model.converged_:
+        outcome.notes.append("did not converge")
+    if contestant.classical:
+        outcome.numbers |= {"vectors": len(model.support_), "kernels": len(model.active_kernels_)}
+    if contestant.view:
+        outcome.classes = getattr(model, "classes_", None)
+        outcome.latent = predicted if outcome.classes is None else model.decision_function(unseen)
+    return outcome
+
+
+def _seen_by(contestant: Contestant, data: xr.Dataset) -> xr.Dataset:
+    if contestant.view:
+        data = data[[contestant.view]].assign_coords(label=data["label"])
+    return data.drop_vars("cluster", errors="ignore") if contestant.baseline else data
+
+
+def _tune(
+    pool: Pool, rows: Array, contestant: Contestant, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Cross-validation inside `rows`. A tie goes to the earlier value."""
+    folds = [
+        fold for fold in inner_folds(pool, rows, rng) if len(np.unique(pool.labels[fold.train])) > 1
+    ]
+    # All convex solvers have one optimum, so the fastest can stand in for the others.
+    faster = {"solver": "auto"} if contestant.method == "mkl" else {}
+
+    def total_loss(setting: dict[str, Any]) -> float:
+        total = 0.0
+        for train, test in folds:
+            model = contestant.estimator(**setting, **faster).fit(pool.cut(train, train))
+            total += loss(contestant.task, pool.labels[test], model.predict(pool.cut(test, train)))
+        return total
+
+    return min(ParameterGrid(contestant.grid), key=total_loss) if folds else {}
+
+
+def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome]) -> Outcome:
+    """The mean of the single-view latent means, over the views that each sample has."""
+    usable = [at for at, one in enumerate(alone) if one.latent is not None]
+    if not usable:
+        return Outcome(notes=["refused: no view could be trained alone"])
+    latents = np.stack([np.reshape(alone[at].latent, (len(rows), -1)) for at in usable], axis=1)
+    present = tested.present[np.ix_(rows, usable)]
+    present = present | ~present.any(axis=1, keepdims=True)
+    predicted = np.einsum("sv,svo->so", present / present.sum(axis=1, keepdims=True), latents)
+    if (classes := alone[usable[0]].classes) is not None:
+        predicted = classes[(predicted[:, 0] > 0) * 1 if len(classes) == 2 else predicted.argmax(1)]
+    seconds = {name: sum(alone[at].numbers[name] for at in usable) for name in SECONDS}
+    return Outcome(score(task, tested.labels[rows], predicted) | seconds)
