@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,14 +19,14 @@ from lmkl_dask.data.store.writing import Draft, as_json, coordinates_of, start_s
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.storage.formats import replacing
-from lmkl_dask.storage.locks import locked
-from lmkl_dask.storage.paths import Location, is_local, locate
+from lmkl_dask.storage.leases import claimed
+from lmkl_dask.storage.paths import Location, existing, is_local, is_location, locate, reaching
 
 _MODES = ("create", "overwrite", "append", "update")
 
 
 def convert(
-    data: Location | xr.Dataset,
+    data: Any,
     out: Location,
     mode: Literal["create", "overwrite", "append", "update"] = "create",
     *,
@@ -42,11 +43,11 @@ def convert(
     if mode not in _MODES:
         raise unknown_name("mode", mode, _MODES)
     target, session = locate(out), current_session(verbose)
-    if not isinstance(data, xr.Dataset):
+    if is_location(data):
         _require_apart(locate(data), target)
-    elif options:
+    elif options and isinstance(data, xr.Dataset):
         raise InputError(f"The option {next(iter(options))} applies to files, not to a Dataset.")
-    with locked(target):
+    with reaching(target), claimed(target):
         exists = _holds_data(target)
         if exists and mode == "create":
             raise InputError(f"{target} exists. Choose --append, --update or --overwrite.")
@@ -60,10 +61,8 @@ def convert(
 
 def remove_samples(store: Location, ids: Any) -> dict[str, Any]:
     """Take samples out of a store. Their rows stay on disk until it is converted to a new one."""
-    target = locate(store)
-    if not target.exists():
-        raise InputError(f"{target} does not exist.")
-    with locked(target):
+    target = existing(store)
+    with reaching(target), claimed(target):
         state = State.of(target)
         wanted = _as_text(np.atleast_1d(np.asarray(ids))).unique()
         if wanted.empty:
@@ -113,7 +112,7 @@ def _holds_data(target: UPath) -> bool:
 def _new_folder(target: UPath, replaces: bool) -> Iterator[UPath]:
     """The old store stays whole until the new one is. Object stores cannot rename, so they copy."""
     if is_local(target):
-        with replacing(target.resolve()) as local:  # type: ignore[arg-type]
+        with replacing(Path(target.path).resolve()) as local:
             yield UPath(local)
         return
     draft = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}") if replaces else target
@@ -146,7 +145,7 @@ def _create(session: Session, folder: UPath, dataset: xr.Dataset) -> None:
 def _grow(
     session: Session,
     target: UPath,
-    data: Location | xr.Dataset,
+    data: Any,
     options: dict[str, Any],
     replace: bool,
 ) -> dict[str, Any]:

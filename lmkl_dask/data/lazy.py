@@ -25,6 +25,11 @@ def block_bytes() -> int:
     return min(BLOCK_BYTES, EAGER_BYTES)
 
 
+def piece_bytes(file_size: int) -> int:
+    """A small file is one piece, unless it unpacks to a large one."""
+    return block_bytes() if is_large(file_size) else EAGER_BYTES
+
+
 def require_room(size: int, what: str, remedy: str) -> None:
     if not is_large(size):
         return

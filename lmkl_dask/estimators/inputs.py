@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 from sklearn.utils.validation import validate_data
@@ -25,7 +26,8 @@ def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
         return X
     if isinstance(X, Mapping) and not sparse.issparse(X):  # the DOK format is a dict
         named = {f"{name}_feature": _column_names(view) for name, view in X.items()}
-        return make_dataset(X).assign_coords({k: v for k, v in named.items() if v is not None})
+        dataset = make_dataset(_aligned(X))
+        return dataset.assign_coords({k: v for k, v in named.items() if v is not None})
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) == 2:
         raise InputError('A list of views is ambiguous. Name them: {"hog": a, "lbp": b}.')
     if getattr(X, "ndim", 2) == 3 and (isinstance(X, xr.DataArray) or is_pairwise(estimator)):
@@ -46,6 +48,27 @@ def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     return make_dataset(
         {view: table[:, _columns(view, at, table.shape[1], names)] for view, at in groups.items()}
     )
+
+
+def _aligned(views: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Frames follow the index of the first view. An id that one lacks is a missing view."""
+    frames = {name: view for name, view in views.items() if isinstance(view, pd.DataFrame)}
+    indexes = [frame.index for frame in frames.values()]
+    if all(index.equals(indexes[0]) for index in indexes[1:]):
+        return views
+    if len(frames) == len(views) and all(
+        index.is_unique and index.isin(indexes[0]).all() and not _counts_rows(index)
+        for index in indexes
+    ):
+        return {name: frame.reindex(indexes[0]) for name, frame in frames.items()}
+    raise InputError(
+        f"The frames of the views {list(frames)} have different indexes. To join them by id, pass "
+        "them and the labels to read() as a dict; to join them by row, use to_numpy()."
+    )
+
+
+def _counts_rows(index: pd.Index) -> bool:
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
 def is_pairwise(estimator: Any) -> bool:

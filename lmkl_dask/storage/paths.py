@@ -1,6 +1,8 @@
 """One kind of path for local files and for URLs such as s3://bucket/key."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,6 +21,28 @@ def locate(path: Location) -> UPath:
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {path}: {error}") from None
     return UPath(Path(found.path).expanduser().absolute()) if is_local(found) else found
+
+
+def existing(path: Location) -> UPath:
+    found = locate(path)
+    with reaching(found):
+        found.fs.invalidate_cache()
+        if not found.exists():
+            raise InputError(f"{found} does not exist.")
+    return found
+
+
+@contextmanager
+def reaching(path: UPath) -> Iterator[None]:
+    """Tells a refusal by the disk or the object store as a fault in the input."""
+    try:
+        yield
+    except (PermissionError, FileNotFoundError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+
+
+def is_location(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | UPath)
 
 
 def is_local(path: UPath) -> bool:

@@ -24,7 +24,7 @@ def looks_numeric(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Notation:
-    """Thousands are `grouped` only where the user gave the decimal mark: 1.234 reads both ways."""
+    """Thousands are `grouped` only where the decimal mark is certain: 1.234 reads both ways."""
 
     decimal: str = "."
     grouped: bool = False
@@ -69,10 +69,6 @@ def words_of(cells: pa.ChunkedArray, gaps: tuple[str, ...] = GAPS) -> Array:
     """Text with None for a gap. An accent is the same letter however it was composed."""
     words = trimmed(cells).to_pandas().str.normalize("NFC")
     return np.where(words.isin(gaps), None, words.to_numpy(object))  # type: ignore[call-overload]
-
-
-def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(trimmed(cells), pattern)).as_py())
 
 
 def any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

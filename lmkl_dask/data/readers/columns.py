@@ -1,5 +1,6 @@
 """A table whose columns differ in kind, read piece by piece: text files and Parquet."""
 
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,17 +19,24 @@ from lmkl_dask.errors import InputError
 
 Piece = Callable[[], pa.Table]
 
+_FEW_ROWS = 5
+
 
 class ColumnTable(Table):
     """One pass learns what each column holds. A table of one piece then stays in memory."""
 
     def __init__(
-        self, file: str, pieces: Sequence[Piece], header: list[str] | None, notation: Notation
+        self,
+        file: str,
+        pieces: Sequence[Piece],
+        header: list[str] | None,
+        notation: Notation,
+        tasks: Sequence[Any] = (),
     ) -> None:
         super().__init__(file)
         self.file, self._notation, self._pieces = file, notation, pieces
         self._held = pieces[0]() if len(pieces) == 1 else None
-        self._tasks = [
+        self._tasks = tasks or [
             dask.delayed(piece, name=f"piece-{uuid.uuid4().hex}", pure=False)() for piece in pieces
         ]
         self._fetched: dict[int, pa.ChunkedArray] = {}
@@ -54,11 +62,14 @@ class ColumnTable(Table):
         self._lengths: list[int] = []
         self._first_word: dict[int, tuple[int, str]] = {}
         counts, blanks = [], []
+        totals, last_row = [], None
         for piece in self._read():
             blank = np.ones(len(piece), bool)
             count = np.zeros((3, piece.num_columns), np.int64)
+            sums = np.zeros(piece.num_columns)
             for at, column in enumerate(piece.columns):
                 numbers, words = self._notation.parse(column)
+                sums[at] = numbers.sum(where=np.isfinite(numbers), dtype=np.float64)
                 filled = ~np.isnan(numbers)
                 count[:2, at] = filled.sum(), words.sum()
                 if not filled.all():
@@ -74,8 +85,21 @@ class ColumnTable(Table):
             self._lengths.append(len(piece))
             counts.append(count)
             blanks.append(blank)
+            totals.append(sums)
+            if not blank.all():
+                last_row = piece.take([int(np.flatnonzero(~blank)[-1])])
         self._numeric, self._wordy, self._filled = np.sum(counts, axis=0)
         self.blank = np.concatenate(blanks)
+        if last_row is not None and np.count_nonzero(~self.blank) > _FEW_ROWS:
+            self._require_no_totals(last_row, np.sum(totals, axis=0))
+
+    def _require_no_totals(self, last_row: pa.Table, sums: Array) -> None:
+        """A spreadsheet's row of totals would pass for a sample."""
+        last = np.array([self._notation.parse(cell)[0][0] for cell in last_row.columns])
+        known = np.isfinite(last)
+        adds_up = np.isclose(last[known], sums[known] - last[known], rtol=1e-3, atol=0)
+        if adds_up.all() and np.count_nonzero(last[known]) > 1:
+            raise InputError(f"The last row of {self.file} is the total of the others. Delete it.")
 
     def trim_margins(self) -> None:
         """Drop what a spreadsheet's empty columns or a trailing delimiter left."""
@@ -118,7 +142,7 @@ class ColumnTable(Table):
         advice = "Correct the cell, or set ignore to leave the column out."
         if cells.looks_numeric(word.replace(" ", "").replace("\xa0", "")):
             advice = "If its thousands are grouped, set decimal to the file's decimal mark."
-        elif column in self.text_columns():
+        elif column in self.text_columns() and not re.fullmatch(r"\W*\d[\d.,]*\W*", word):
             advice = "Name the column as label, id or group, or set ignore to leave it out."
         raise InputError(
             f"{self.file}, column {self.title(column)!r}, data row {row + 1}: {word[:40]!r} is "

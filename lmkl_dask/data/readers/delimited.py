@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 from upath import UPath
 
-from lmkl_dask.data.lazy import block_bytes, is_large
+from lmkl_dask.data.lazy import piece_bytes
 from lmkl_dask.data.readers.cells import Notation
 from lmkl_dask.data.readers.columns import ColumnTable, Piece
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
@@ -50,7 +50,7 @@ def read_delimited(path: UPath, options: ReadOptions) -> Contents:
             text.readline()
         pieces: list[Piece] = [
             partial(_read_piece, path, options.encoding, layout, start, length)
-            for start, length in _cut(text, layout, is_large(path.stat().st_size))
+            for start, length in _cut(text, layout, piece_bytes(path.stat().st_size))
         ]
     if not pieces:
         raise InputError(f"{path.name} has no rows of data.")
@@ -74,11 +74,11 @@ def _head(path: UPath, text: IO[str], skipped: int) -> list[str]:
     return lines
 
 
-def _cut(text: IO[str], layout: Layout, large: bool) -> Iterator[tuple[int, int]]:
+def _cut(text: IO[str], layout: Layout, size: int) -> Iterator[tuple[int, int]]:
     """Each piece's place and length. A piece ends with a line that leaves no quote open."""
     while True:
         start = text.tell()
-        piece = text.read(block_bytes()) + text.readline() if large else text.read()
+        piece = text.read(size) + text.readline()
         length, quotes = len(piece), piece.count(layout.quote)
         while quotes % 2 and (line := text.readline()):
             length, quotes = length + len(line), quotes + line.count(layout.quote)

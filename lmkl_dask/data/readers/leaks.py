@@ -1,5 +1,6 @@
 """Looks for labels that are among the features, or spelt in two ways."""
 
+import unicodedata
 import warnings
 from typing import Any
 
@@ -54,7 +55,8 @@ def warn_of_near_labels(labels: Array) -> None:
         return
     seen: dict[str, str] = {}
     for label in map(str, pd.Series(labels).dropna().unique()):
-        if (earlier := seen.setdefault(label.casefold(), label)) != label and len(label) > 1:
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (earlier := seen.setdefault(plain, label)) != label and len(label) > 1:
             message = f"The labels {earlier!r} and {label!r} are taken as different classes."
             warnings.warn(message, DataWarning, stacklevel=2)
             return

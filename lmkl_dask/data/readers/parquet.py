@@ -81,15 +81,15 @@ def _read_groups(groups: list[tuple[UPath, int]], lengths: dict[str, int]) -> pa
                 raise InputError(f"The lists in column {name!r} differ in length.")
             columns += [pc.list_element(column, at) for at in range(lengths[name])]
         else:
-            columns.append(_plain(column))
+            columns.append(plain_column(column))
     return pa.table(columns, [str(at) for at in range(len(columns))])
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers or text. What is neither, such as an image's bytes, shows as its type's name."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _plain(column.cast(kind.value_type))
+        return plain_column(column.cast(kind.value_type))
     if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return pa.chunked_array([pa.repeat(f"<{kind}>", len(column))])
     if pa.types.is_temporal(kind) or pa.types.is_large_string(kind) or pa.types.is_null(kind):

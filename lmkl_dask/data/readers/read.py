@@ -12,32 +12,34 @@ from lmkl_dask.data.readers.assemble import assemble
 from lmkl_dask.data.readers.delimited import read_names
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.files import load, load_file
+from lmkl_dask.data.readers.frames import load_objects
 from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError, parse_options
 from lmkl_dask.data.readers.selection import is_position
 from lmkl_dask.data.readers.stored import is_store, read_store
 from lmkl_dask.data.readers.tables import Contents
 from lmkl_dask.data.readers.views import MismatchError
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.paths import Location, existing, is_location
 
 _OF_ONE_FILE = ("header", "skip_rows", "delimiter", "decimal", "encoding", "samples_in", "part")
 _IF_IN_DOUBT = ("header", "decimal", "encoding", "samples_in", "delimiter")
 
 
-def read(path: Location, **options: Any) -> xr.Dataset:
+def read(path: Any, **options: Any) -> xr.Dataset:
     """Read a file, a folder with one file per view, or a Zarr store; `path` may be a URL.
 
+    It may also be a pandas or Dask frame, a NumPy or SciPy sparse array, or a dict of them.
     The keywords are the fields of `ReadOptions`. Large data stays on disk, as Dask arrays. The
     attribute `unused` lists what was left out, and `read_options` is the record for `read_like`.
     """
-    settings, source = parse_options(options), _existing(path)
-    if is_store(source):
-        return read_store(source, settings)
-    return assemble(load(source, settings), settings)
+    settings = parse_options(options)
+    if store := _store_at(path):
+        return read_store(store, settings)
+    return assemble(_load(path, settings), settings)
 
 
 def read_like(
-    path: Location, recorded_options: Mapping[str, Any], views: Mapping[str, int], **overrides: Any
+    path: Any, recorded_options: Mapping[str, Any], views: Mapping[str, int], **overrides: Any
 ) -> xr.Dataset:
     """Read new data for a model that has `views`, a map from name to feature count.
 
@@ -50,13 +52,12 @@ def read_like(
     expected = Expected(dict(views), **recorded.pop("found", {}))
     options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
     options |= {name: value for name, value in overrides.items() if value is not None}
-    source = _existing(path)
-    if is_store(source):
-        return read_store(source, parse_options(options), expected)
+    if store := _store_at(path):
+        return read_store(store, parse_options(options), expected)
     while True:
         settings = parse_options(options)
         try:
-            return _fit_to(load(source, settings), settings, expected)
+            return _fit_to(_load(path, settings), settings, expected)
         except (UnsettledError, MismatchError) as doubt:
             option = getattr(doubt, "option", "samples_in")
             if option not in _IF_IN_DOUBT or option in options or recorded.get(option) is None:
@@ -66,21 +67,19 @@ def read_like(
 
 def read_ids(path: Location, **options: Any) -> list[str]:
     """A text file with one id a line."""
-    settings, source = parse_options(options), _existing(path)
+    settings, source = parse_options(options), existing(path)
     if foreign := sorted(options.keys() - {"encoding", "header"}):
         raise InputError(f"The option {foreign[0]} does not apply to a list of ids.")
     tables = load_file(source, settings, read_names).tables
     return [name for table in tables for name in table.values(0)][bool(settings.header) :]
 
 
-def _existing(path: Location) -> UPath:
-    source = locate(path)
-    try:
-        if source.exists():
-            return source
-    except OSError as error:
-        raise InputError(f"Cannot reach {source}: {error}") from None
-    raise InputError(f"{source} does not exist.")
+def _store_at(path: Any) -> UPath | None:
+    return source if is_location(path) and is_store(source := existing(path)) else None
+
+
+def _load(path: Any, options: ReadOptions) -> Contents:
+    return load(existing(path), options) if is_location(path) else load_objects(path)
 
 
 def _fit_to(contents: Contents, options: ReadOptions, expected: Expected) -> xr.Dataset:

@@ -34,6 +34,8 @@ def read_store(path: UPath, options: ReadOptions, expected: Expected | None = No
         left += found
     dataset = dataset.drop_vars(set(left))
     dataset.attrs[UNUSED] = [f"{name}: ignored" for name in left]
+    roles = {role: given[role] for role in _COORDINATES if role in given}
+    dataset.attrs[RECORD] = dataset.attrs.get(RECORD, {}) | roles
     if options.impute or options.missing_value is not None:
         _treat(dataset, options, expected)
     return dataset
@@ -62,7 +64,7 @@ def _treat(dataset: xr.Dataset, options: ReadOptions, expected: Expected | None)
     for name, values in views.items():
         wrapped = SparseView(values) if hasattr(values, "nnz") else values
         dataset[name] = (variables[name].dims, wrapped, variables[name].attrs)
-    record = dict(dataset.attrs.get(RECORD, {}))
+    record = dict(dataset.attrs[RECORD])
     if options.missing_value is not None:
         record["missing_value"] = options.missing_value
     if fills:

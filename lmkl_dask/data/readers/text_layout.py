@@ -202,6 +202,10 @@ def _find_notation(file: str, rows: list[Row], delimiter: str, options: ReadOpti
     if options.decimal:
         return Notation(options.decimal, grouped=True)
     numbers = [cell for row in rows for cell in row if "," in cell or delimiter == ";"]
+    for mark, other in (",.", ".,"):
+        both = rf"-?[1-9]\d{{0,2}}([{other} \xa0\u202f']\d{{3}})+[{mark}]\d+"
+        if any(re.fullmatch(both, cell) for cell in numbers):
+            return Notation(mark, grouped=True)
     for mark in ",.":
         marked = [cell for cell in numbers if mark in cell and looks_numeric(cell)]
         if marked and all(re.fullmatch(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}", c) for c in marked):

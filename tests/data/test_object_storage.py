@@ -1,0 +1,77 @@
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from upath import UPath
+
+from lmkl_dask.data.convert import convert, remove_samples
+from lmkl_dask.data.readers import read
+from lmkl_dask.errors import InputError
+from lmkl_dask.storage.leases import claimed
+
+moto_server = pytest.importorskip("moto.server")
+s3fs = pytest.importorskip("s3fs")
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    """Plain s3:// URLs lead to a server on loopback, through the variables that users set."""
+    server = moto_server.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {
+            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        s3fs.S3FileSystem().mkdir("features")
+        yield "s3://features"
+        s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+def test_files_and_folders(bucket, table, assert_holds):
+    for name in ("hog", "lbp", "label"):
+        text = table.filter(regex=f"id|{name}").to_csv(index=False)
+        UPath(f"{bucket}/folder/{name}.csv").write_bytes(text.encode())
+    assert_holds(read(f"{bucket}/folder"), table)
+    UPath(f"{bucket}/table.parquet").write_bytes(table.to_parquet())
+    assert_holds(read(f"{bucket}/table.parquet"), table)
+    np.savez(archive := io.BytesIO(), a=table.filter(like="hog"), y=np.arange(24) % 2)
+    UPath(f"{bucket}/data.npz").write_bytes(archive.getvalue())
+    assert_array_equal(read(f"{bucket}/data.npz")["a"], table.filter(like="hog"))
+
+
+def test_the_life_of_a_store(bucket, table, assert_holds):
+    store = f"{bucket}/data.zarr"
+    convert(table[:10], store)
+    convert(table[10:], store, "append")
+    remove_samples(store, ["s0"])
+    assert_holds(read(store), table[1:])
+    convert(table[:5], store, "overwrite")
+    assert_holds(read(store), table[:5])
+    assert [path.name for path in UPath(bucket).iterdir() if "zarr" in path.name] == ["data.zarr"]
+
+
+def test_a_lease_keeps_others_out_until_it_lapses(bucket):
+    store = UPath(f"{bucket}/leased")
+    with claimed(store), pytest.raises(InputError, match="Another job"), claimed(store):
+        pass
+    lease = UPath(f"{bucket}/.leased.lock")
+    lease.write_bytes(b"1000.0")
+    with claimed(store):
+        assert float(lease.read_bytes()) > 1000
+
+
+def test_what_is_not_there_is_named(bucket, table):
+    with pytest.raises(InputError, match="does not exist"):
+        read(f"{bucket}/nothing.csv")
+    with pytest.raises(InputError, match="no-such-bucket"):
+        convert(table, "s3://no-such-bucket/data.zarr")
