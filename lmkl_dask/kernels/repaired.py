@@ -1,10 +1,11 @@
 """Makes a kernel of a similarity function that is not positive semidefinite."""
 
+from hashlib import sha256
 from typing import Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, squared_norms
+from lmkl_dask.arrays import Array, Rows, dense, squared_norms
 from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import settings
 from lmkl_dask.kernels.algebra import Wrapper
@@ -37,16 +38,26 @@ class Repaired(Wrapper):
                 f"eigenvalues run from {values[0]:.3g} to {values[-1]:.3g}."
             )
         self.projection_ = vectors[:, kept] / np.sqrt(values[kept])
+        self.landmark_features_ = square @ self.projection_
         self.discarded_mass_ = float(np.abs(values[~kept]).sum() / np.abs(values).sum())
         return self
 
     def prepare(self, rows: Rows) -> Rows:
-        landmarks = self.landmarks_.astype(rows.dtype, copy=False)
-        similarities = self.kernel_.tile(super().prepare(rows), landmarks)
-        return (similarities @ self.projection_).astype(rows.dtype, copy=False)
+        landmarks, rows = self.landmarks_.astype(rows.dtype, copy=False), super().prepare(rows)
+        # In a small training set every row is a landmark, whose similarities `fit` has paid for.
+        known = {key: place for place, key in enumerate(_digests(landmarks))}
+        places = np.array([known.get(key, -1) for key in _digests(rows)], np.intp)
+        features, new = self.landmark_features_[places], np.flatnonzero(places < 0)
+        if len(new):
+            features[new] = self.kernel_.tile(rows[new], landmarks) @ self.projection_
+        return features.astype(rows.dtype, copy=False)
 
     def tile(self, rows: Rows, cols: Rows) -> Array:
         return rows @ cols.T
 
     def diagonal(self, rows: Rows) -> Array:
         return squared_norms(rows)
+
+
+def _digests(rows: Rows) -> list[bytes]:
+    return [sha256(dense(rows[at : at + 1]).tobytes()).digest() for at in range(rows.shape[0])]

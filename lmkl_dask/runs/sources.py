@@ -1,19 +1,46 @@
-"""The one door for a path given to a command."""
+"""The one door for a path given to a command: files, a store, or photos."""
 
 from typing import Any
 
 import xarray as xr
 
 from lmkl_dask.data.readers import read, read_like
+from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.images import extract
+from lmkl_dask.images.folder import holds_images
+from lmkl_dask.images.records import require_same_extractors, view_attributes
+from lmkl_dask.storage.paths import locate
+
+IMAGE_OPTIONS = ("features", "nested")
 
 
 def training_data(path: str, options: dict[str, Any], work_folder: str | None) -> xr.Dataset:
-    """`options` is the job's [data] table without `path`."""
-    return read(path, **options)
+    """`options` is the job's [data] table without `path`.
+
+    The features of photos are kept in `work_folder`, and in memory if there is none.
+    """
+    given = _given(options)
+    if not (given.keys() & IMAGE_OPTIONS or holds_images(path)):
+        return read(path, **given)
+    for name in given.keys() - IMAGE_OPTIONS:
+        raise unknown_name("data option for images", name, IMAGE_OPTIONS)
+    out = None if work_folder is None else locate(work_folder) / "features.zarr"
+    return extract(path, out, **given)
 
 
 def prediction_data(
     path: str, model: Any, recorded: dict[str, Any], overrides: dict[str, Any]
 ) -> xr.Dataset:
-    """New data, read as the model's training data was."""
-    return read_like(path, recorded, model.layout_.widths, **overrides)
+    """New data, read or extracted as the model's training data was."""
+    if holds_images(path):
+        for name in _given(overrides):
+            raise InputError(f"The option {name} does not apply: the model knows its extractors.")
+        return extract(path, like=model)
+    recorded = {name: value for name, value in recorded.items() if name not in IMAGE_OPTIONS}
+    dataset = read_like(path, recorded, model.layout_.widths, **overrides)
+    require_same_extractors(view_attributes(model), view_attributes(dataset))
+    return dataset
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,67 @@
+"""`lmkl features`"""
+
+import argparse
+import time
+from typing import Any
+
+
+def add_features(subparsers: Any) -> argparse.ArgumentParser:
+    summary = "turn a folder of photos into views; run it again to resume, or to take in changes"
+    parser = subparsers.add_parser("features", help=summary, description=summary)
+    parser.add_argument("folder", metavar="FOLDER", help="photos, in a subfolder for each class")
+    parser.add_argument("--out", required=True, metavar="DATA.zarr", help="the store to write")
+    parser.add_argument(
+        "--features",
+        metavar="NAME,...",
+        help="colour, hog, lbp, spatial_pyramid (these four are default), lbp_grid, pyramid_match, "
+        "geometric_blur, paper, or a pretrained model such as facebook/dinov2-small",
+    )
+    parser.add_argument(
+        "--like", metavar="DATA.zarr", help="use the extractors and vocabularies of this store"
+    )
+    parser.add_argument(
+        "--nested",
+        choices=["groups", "flatten"],
+        help="whether folders within a class folder tie related photos together, or mean nothing",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="extract everything anew")
+    parser.set_defaults(run=_features)
+    return parser
+
+
+def _features(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    # Imported late, so that --help is quick.
+    from lmkl_dask.data.readers import read
+    from lmkl_dask.images.extraction import extract, problems
+
+    start = time.monotonic()
+    dataset = extract(
+        args.folder,
+        args.out,
+        features=args.features,
+        like=None if args.like is None else read(args.like),
+        nested=args.nested,
+        overwrite=args.overwrite,
+    )
+    seconds, changes = time.monotonic() - start, dataset.attrs["changes"]
+    rate = (changes["added"] + changes["changed"]) / seconds
+    views = {str(name): view.shape[1] for name, view in dataset.data_vars.items()}
+    skipped, unused = problems(dataset), dataset.attrs["unused"]
+    lines = [
+        f"{args.out}: {dataset.sizes['sample']} images, "
+        + ", ".join(f"{count} {change}" for change, count in changes.items() if count),
+        "Views: " + ", ".join(f"{name} ({width})" for name, width in views.items()),
+        f"Took {seconds:.1f} s" + (f", {rate:.1f} images per second" if rate else ""),
+        *(f"Skipped: {name} {why}" for name, why in skipped.items()),
+        *(f"Unused: {line}" for line in unused),
+    ]
+    return "\n".join(lines), {
+        "out": args.out,
+        "samples": dataset.sizes["sample"],
+        "views": views,
+        **changes,
+        "skipped": skipped,
+        "unused": unused,
+        "seconds": seconds,
+        "images_per_second": rate,
+    }

@@ -1,0 +1,1 @@
+"""Each extractor turns one image into the rows of one or more views."""

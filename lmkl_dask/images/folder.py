@@ -1,0 +1,128 @@
+"""Finds the photos of a folder, and the labels and groups that their places give them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError, unknown_name
+
+# Formats that Pillow lacks are listed too, so that such photos are named and not passed over.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+}
+_NESTED = ("groups", "flatten")
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+@dataclass(frozen=True)
+class Photos:
+    """`ids` are paths relative to `root`, with forward slashes, in order."""
+
+    root: Path
+    ids: list[str]
+    other_files: list[str]
+
+    def paths(self, ids: list[str]) -> list[Path]:
+        return [self.root / name for name in ids]
+
+    def file_states(self) -> list[str]:
+        """What shows, without reading it, that a file has changed."""
+        return [_file_state(path) for path in self.paths(self.ids)]
+
+    def coordinates(self, nested: str | None) -> dict[str, Array]:
+        """The top folder is the label. With "groups", the folder below it is the group."""
+        parts = [name.split("/") for name in self.ids]
+        found: dict[str, Any] = {"sample": self.ids}
+        if any(len(path) > 1 for path in parts):
+            found["label"] = [path[0] if len(path) > 1 else None for path in parts]
+        if nested == "groups":
+            found["group"] = ["/".join(path[:2]) for path in parts]
+        return {name: np.array(values, object) for name, values in found.items()}
+
+    def require_clear_labels(self, nested: str | None) -> None:
+        if nested is not None and nested not in _NESTED:
+            raise unknown_name("value of nested", nested, _NESTED)
+        by_depth = {min(name.count("/"), 2): name for name in reversed(self.ids)}
+        if 0 in by_depth and len(by_depth) > 1:
+            raise InputError(
+                f"{self.root / by_depth[0]} lies beside the class folders, so it has no label. "
+                "Move it into one, or out of the folder."
+            )
+        tops = {name.partition("/")[0] for name in self.ids}
+        if {top.lower() for top in tops} <= _SPLITS:
+            raise InputError(
+                f"The folders of {self.root} ({', '.join(sorted(tops))}) are parts of a split, "
+                "not classes. Give the path of one of them."
+            )
+        if 2 in by_depth and nested is None:
+            raise InputError(
+                f"{by_depth[2]} lies below a folder within a folder. If the top folders of "
+                f"{self.root} are the classes, set nested (--nested, or under [data] in the job "
+                "file) to groups or flatten. Otherwise give the folder that holds the classes."
+            )
+
+
+def find_photos(path: str | os.PathLike[str]) -> Photos:
+    """Those below a folder, or one image file."""
+    source = Path(path).expanduser().absolute()
+    if not source.exists():
+        raise InputError(f"{path} does not exist. Photos must be on a mounted file system.")
+    root = source if source.is_dir() else source.parent
+    names = sorted(_files(source)) if source.is_dir() else [source.name]
+    ids = [name for name in names if _is_image(name)]
+    if not ids:
+        raise InputError(f"{path} holds no image ({' '.join(sorted(_SUFFIXES))}).")
+    for name in ids:
+        if name.encode(errors="replace").decode() != name:
+            raise InputError(f"The file name {name!r} is not UTF-8. Rename it.")
+    return Photos(root.resolve(), ids, [name for name in names if not _is_image(name)])
+
+
+def holds_images(path: str) -> bool:
+    """Tables lie at the top of their folder, so a figure or two among them does not count."""
+    source = Path(path).expanduser()
+    if not source.is_dir():
+        return source.is_file() and _is_image(source.name)
+    if _is_store(source):
+        return False
+    names = list(_files(source))
+    return sum(map(_is_image, names)) > sum("/" not in n and not _is_image(n) for n in names)
+
+
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    if folder.resolve() in above:
+        raise InputError(f"The link {folder} leads back to a folder above it. Remove it.")
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if not entry.is_dir():
+            yield entry.name
+        elif not _is_store(Path(entry)):
+            inside = _files(Path(entry), (*above, folder.resolve()))
+            yield from (f"{entry.name}/{name}" for name in inside)
+
+
+def _is_store(folder: Path) -> bool:
+    return any(os.access(folder / name, os.F_OK) for name in ("zarr.json", ".zgroup"))
+
+
+def _is_image(name: str) -> bool:
+    return Path(name).suffix.lower() in _SUFFIXES
+
+
+def _file_state(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return "unreachable"
+    return f"{status.st_size} {status.st_mtime_ns}"

@@ -1,0 +1,79 @@
+"""An extractor, with all that it learned, as a JSON attribute of each view that it makes."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
+from lmkl_dask.images.extractors.base import Extractor
+from lmkl_dask.images.extractors.names import make_extractor
+
+EXTRACTOR = "extractor"
+_VERSION = 1
+"""Raise it when an extractor's values change, so that old and new rows never mix."""
+
+ViewAttributes = Mapping[str, Mapping[str, Any]]
+
+
+def record_of(extractor: Extractor) -> dict[str, Any]:
+    return {
+        "version": _VERSION,
+        "settings": {"kind": extractor.kind} | extractor.settings,
+        "learned": {name: _as_text(values) for name, values in extractor.learned.items()},
+    }
+
+
+def view_attributes(source: Any) -> ViewAttributes:
+    """Of a Dataset, or of the data that a model was trained on."""
+    if isinstance(source, xr.Dataset):
+        return {str(name): view.attrs for name, view in source.data_vars.items()}
+    if not hasattr(source, "view_attributes_"):
+        raise InputError(f"Expected a Dataset or a fitted model, not {type(source).__name__}.")
+    return source.view_attributes_
+
+
+def recorded_extractors(attributes: ViewAttributes) -> list[Extractor]:
+    """Each once, although several views may carry it."""
+    records: list[Any] = []
+    for view in attributes.values():
+        if EXTRACTOR in view and view[EXTRACTOR] not in records:
+            records.append(view[EXTRACTOR])
+    return [_restored(record) for record in records]
+
+
+def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> None:
+    """Rows made with another vocabulary have the right width and the wrong meaning."""
+    for name in trained.keys() & given.keys():
+        ours, theirs = trained[name].get(EXTRACTOR), given[name].get(EXTRACTOR)
+        if ours and theirs and ours != theirs:
+            raise InputError(
+                f"View {name!r} was extracted with other settings or another vocabulary than in "
+                "training. Give the photos themselves, or extract them with like (--like) set to "
+                "the training features."
+            )
+
+
+def _restored(record: Mapping[str, Any]) -> Extractor:
+    if record["version"] != _VERSION:
+        raise InputError(
+            f"The features come from extractors of version {record['version']}, and this "
+            f"lmkl-dask has version {_VERSION}. Use the release that made them, or extract anew."
+        )
+    learned = {name: _from_text(**stored) for name, stored in record["learned"].items()}
+    return replace(make_extractor(record["settings"]), learned=learned)
+
+
+def _as_text(values: Array) -> dict[str, Any]:
+    return {
+        "shape": list(values.shape),
+        "float32": b64encode(values.astype("<f4").tobytes()).decode(),
+    }
+
+
+def _from_text(shape: list[int], float32: str) -> Array:
+    return np.frombuffer(b64decode(float32), "<f4").reshape(shape)
