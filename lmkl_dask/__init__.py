@@ -1,1 +1,46 @@
 """Bayesian localized multiple kernel learning on Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lmkl_dask.data.readers import read
+    from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
+    from lmkl_dask.gram.store import read_gram
+    from lmkl_dask.runs.compare import compare
+    from lmkl_dask.runs.loading import load
+    from lmkl_dask.runs.planning import plan
+    from lmkl_dask.runs.training import train
+
+# Imported on first use, so that a worker loads only the rooms that its tasks need.
+_HOMES = {
+    "LocalizedGPClassifier": "estimators.localized",
+    "LocalizedGPRegressor": "estimators.localized",
+    "compare": "runs.compare",
+    "load": "runs.loading",
+    "plan": "runs.planning",
+    "read": "data.readers",
+    "read_gram": "gram.store",
+    "train": "runs.training",
+}
+
+__all__ = [
+    "LocalizedGPClassifier",
+    "LocalizedGPRegressor",
+    "compare",
+    "load",
+    "plan",
+    "read",
+    "read_gram",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,7 +14,7 @@ import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import stored_width
-from lmkl_dask.data.checks import require_finite, scan
+from lmkl_dask.data.checks import Scan, require_finite, scan
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import NumericalWarning
@@ -45,7 +45,10 @@ Kernels = Mapping[str, tuple[str, Kernel]]
 
 @dataclass(frozen=True)
 class Task:
-    """What to learn. For classes, `values` is one-hot. `clusters` is -1 where none is given."""
+    """What to learn. For classes, `values` is one-hot. `clusters` is -1 where none is given.
+
+    `cells` spares a pass over the data to a caller who has already made it.
+    """
 
     samples: Samples
     kernels: Kernels
@@ -55,6 +58,7 @@ class Task:
     clusters: Array
     unlabelled: Samples | None
     seed: int
+    cells: Scan | None = None
 
 
 @dataclass(frozen=True)
@@ -104,12 +108,13 @@ def fit_model(session: Session, settings: Settings, task: Task, history: History
     return Model(posterior, problem.targets, summary, plan, absence, probit, remake)
 
 
-def store_gram(session: Session, settings: Settings, task: Task, history: History) -> None:
-    """Only the Gram tensor that a fit with these arguments would write."""
-    problem = _pose(session, settings, task, history)
+def store_gram(session: Session, settings: Settings, task: Task, everything: bool) -> None:
+    """Only the Gram tensor that a fit with these arguments would write, or that of all samples."""
+    problem = _pose(session, settings, task, History())
+    count = len(problem.data) if everything else problem.plan.learn_samples
     problem = replace(problem, plan=replace(problem.plan, keep_gram=False))
     layers = choose_layers(problem, task.kernels, *reference_rows(problem))
-    with learning_gram(problem, layers, problem.data.draw_groups(problem.plan.learn_samples), True):
+    with learning_gram(problem, layers, problem.data.draw_groups(count), stored=True):
         pass
 
 
@@ -119,14 +124,18 @@ def _pose(session: Session, settings: Settings, task: Task, history: History) ->
     plan = history.plan or make_plan(shape_of(task), settings, session)
     # The last column of a precomputed row is its place, which would make copies differ.
     placed = {view for view, kernel in task.kernels.values() if isinstance(kernel, Precomputed)}
-    found = scan(session, {n: v[:, :-1] if n in placed else v for n, v in samples.views.items()})
+    views = {name: view[:, :-1] if name in placed else view for name, view in samples.views.items()}
+    found = scan(session, views) if placed or task.cells is None else task.cells
     require_finite(found.states, list(samples.views))
     none = np.full(len(samples), -1)
     strata = task.values.argmax(axis=1) if task.classification else np.zeros_like(none)
     groups = none if samples.groups is None else group_codes(samples.groups)
     data = training_set(found, task.values, strata, task.weights, groups, task.clusters, task.seed)
-    if len(data) < len(samples) and not history.plan:
-        plan = make_plan(shape_of(task)._replace(samples=len(data)), settings, session)
+    # Copies have been merged, and samples without a view or a weight left out.
+    counts = {
+        name: min(getattr(plan, name), len(data)) for name in ("learn_samples", "n_landmarks")
+    }
+    plan = replace(plan, **counts)
     session.progress.say(f"plan: {plan}")
     relative = settings.noise == "learned"
     targets = Targets(data, task.classification, settings.center_targets, relative)

@@ -1,6 +1,7 @@
 """What a classical fit needs. Its kernels are made on the cluster, but solved in one process."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ class StackPlan:
     def _bytes_per_pair(self) -> int:
         return 8 * (self.copies * self.n_kernels + _WORK_MATRICES)
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"peak_memory": self.memory}
+
     def __str__(self) -> str:
         return (
             f"The solver needs its kernels in one process: {self.n_kernels} of {self.n_samples:,} "
@@ -58,5 +62,12 @@ def plan_stack(
         tile_size = int(np.clip(np.sqrt(_TILE_BYTES / (8 * n_kernels)), 256, 1024))
     budget = int(_SHARE * ThreadSession().resources().memory)
     if memory_budget is not None:
-        budget = parse_bytes(memory_budget)
+        budget = _bytes(memory_budget)
     return StackPlan(n_samples, n_kernels, copies, tile_size, budget)
+
+
+def _bytes(memory_budget: Any) -> int:
+    with suppress(ValueError, AttributeError, OverflowError):
+        if (size := parse_bytes(memory_budget)) > 0:
+            return size
+    raise InputError(f'memory_budget must be bytes or a size such as "4GB", not {memory_budget!r}.')

@@ -1,0 +1,82 @@
+"""The `lmkl` command: parses, opens the cluster, calls, prints, and picks the exit status."""
+
+import argparse
+import json
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from lmkl_dask.cli import model_commands
+from lmkl_dask.cli.arguments import add_cluster_flags
+from lmkl_dask.cli.data_commands import add_convert
+from lmkl_dask.cli.demo_command import add_demo
+from lmkl_dask.cli.features_command import add_features
+from lmkl_dask.errors import ClusterError, InputError
+from lmkl_dask.execution.connect import connect
+
+FAILED, BAD_INPUT = 1, 2
+
+_COMMANDS = (
+    add_demo,
+    model_commands.add_inspect,
+    add_convert,
+    add_features,
+    model_commands.add_plan,
+    model_commands.add_gram,
+    model_commands.add_train,
+    model_commands.add_predict,
+    model_commands.add_evaluate,
+)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    text = "Train a Gaussian process that learns where to trust each view of your samples."
+    parser = argparse.ArgumentParser(prog="lmkl", description=text, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=metadata.version("lmkl-dask"))
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for add in _COMMANDS:
+        command = add(subparsers)
+        # An abbreviation that works today would break when a later flag shares its start.
+        command.allow_abbrev = False
+        add_cluster_flags(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(arguments)
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            with connect(_workers(args), args.scheduler):
+                text, result = args.run(args)
+    except InputError as error:
+        return _fail(args, str(error), BAD_INPUT)
+    except (ClusterError, OSError) as error:
+        return _fail(args, str(error), FAILED)
+    except KeyboardInterrupt:
+        return _fail(args, "Interrupted. The same command continues a run.", FAILED)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    print(json.dumps(result) if args.json else text)
+    return 0
+
+
+def _workers(args: argparse.Namespace) -> int | None:
+    unsaid = args.workers is None and args.scheduler is None
+    return getattr(args, "default_workers", None) if unsaid else args.workers
+
+
+def _fail(args: argparse.Namespace, message: str, status: int) -> int:
+    print(f"lmkl: {message}", file=sys.stderr)
+    if args.json:
+        print(json.dumps({"outcome": "failed", "error": message}))
+    return status
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

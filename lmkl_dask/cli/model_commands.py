@@ -1,0 +1,120 @@
+"""The commands that make and use one model."""
+
+import argparse
+from typing import Any
+
+import xarray as xr
+
+from lmkl_dask.cli.arguments import add_command, add_job_flags, job_from
+from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
+from lmkl_dask.cli.printing import figures, model_text
+from lmkl_dask.gram.store import read_gram
+from lmkl_dask.runs.describing import describe_model
+from lmkl_dask.runs.evaluation import evaluate
+from lmkl_dask.runs.loading import holds_model, load
+from lmkl_dask.runs.planning import plan
+from lmkl_dask.runs.predictions import prediction_frames
+from lmkl_dask.runs.sources import prediction_data
+from lmkl_dask.runs.tables import require_table_name, write_table
+from lmkl_dask.runs.training import train, write_gram
+
+
+def add_train(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "train", "train a model, or continue a run", _train)
+    add_job_flags(parser)
+    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run that is there")
+    return parser
+
+
+def _train(args: argparse.Namespace) -> Output:
+    model = train(job_from(args), args.out, overwrite=args.overwrite, verbose=True)
+    description = describe_model(model)
+    return f"{model_text(description)}\nSaved in {args.out}", description | {"run": args.out}
+
+
+def add_plan(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "plan", "say how a job would run, and its cost", _plan)
+    add_job_flags(parser)
+    return parser
+
+
+def _plan(args: argparse.Namespace) -> Output:
+    made = plan(job_from(args))
+    return f"Plan: {made}", made.to_dict()
+
+
+def add_gram(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "gram", "write the Gram tensor alone", _gram)
+    add_job_flags(parser)
+    meaning = "a store for all samples, or a run folder for those that train will learn on"
+    parser.add_argument("--out", required=True, metavar="GRAM.zarr|RUN", help=meaning)
+    return parser
+
+
+def _gram(args: argparse.Namespace) -> Output:
+    store = write_gram(job_from(args), args.out)
+    tensor = read_gram(store)
+    result = {"store": store, "views": tensor["view"].values.tolist(), "samples": tensor.shape[1]}
+    return f"{store}: {len(tensor)} views of {tensor.shape[1]} samples", result
+
+
+def add_predict(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "predict", "write one row for each sample", _predict)
+    _add_model_and_data(parser)
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+    parser.add_argument("--top-k", type=int, default=1, metavar="K", help="list K classes")
+    return parser
+
+
+def _predict(args: argparse.Namespace) -> Output:
+    require_table_name(args.out, inputs=[args.path])
+    rows = write_table(prediction_frames(*_model_and_data(args), args.top_k), args.out)
+    return f"Wrote {rows} rows to {args.out}", {"samples": rows, "out": args.out}
+
+
+def add_evaluate(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "evaluate", "score a model on labelled data", _evaluate)
+    _add_model_and_data(parser)
+    return parser
+
+
+def _evaluate(args: argparse.Namespace) -> Output:
+    scores = evaluate(*_model_and_data(args))
+    lines = [f"{scores['samples']} samples: {figures(scores)}"]
+    if scores["skipped"]:
+        lines.append(f"Skipped, as unlabelled or unreadable: {scores['skipped']}")
+    if scores.get("unknown_classes"):
+        lines.append(f"Counted as wrong, since training lacked them: {scores['unknown_classes']}")
+    return "\n".join(lines), scores
+
+
+def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="RUN", help="a run, a retraining folder or a saved model")
+    parser.add_argument("path", metavar="DATA", help="read as the training data was")
+    meaning = "treat a view that DATA lacks altogether as missing"
+    parser.add_argument("--allow-absent-views", action="store_true", help=meaning)
+    add_read_flags(parser)
+
+
+def _model_and_data(args: argparse.Namespace) -> tuple[Any, xr.Dataset]:
+    model = load(args.model)
+    model.verbose = "auto"
+    if args.allow_absent_views:
+        model.allow_absent_views = True
+    recorded = getattr(model, "read_options_", {})
+    return model, prediction_data(args.path, model, recorded, read_options(args))
+
+
+def add_inspect(subparsers: Any) -> argparse.ArgumentParser:
+    parser = add_command(subparsers, "inspect", "say what data or a model holds", _inspect)
+    parser.add_argument("path", metavar="DATA|RUN", help="data, a run folder or a saved model")
+    add_read_flags(parser)
+    return parser
+
+
+def _inspect(args: argparse.Namespace) -> Output:
+    if not holds_model(args.path):
+        return inspect_data(args)
+    description = describe_model(load(args.path))
+    return model_text(description), description

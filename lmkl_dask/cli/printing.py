@@ -1,0 +1,35 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+_FRACTIONS = ("accuracy", "balanced_accuracy", "coverage_90")
+_MOST_CLUSTERS = 12
+
+
+def figures(scores: Mapping[str, Any]) -> str:
+    """Such as "accuracy 98.10%, log loss 0.0712"."""
+    return ", ".join(
+        f"{name.replace('_', ' ')} {value:{'.2%' if name in _FRACTIONS else '.4g'}}"
+        for name, value in scores.items()
+        if isinstance(value, float)
+    )
+
+
+def model_text(description: Mapping[str, Any]) -> str:
+    classes, iterations = description["classes"], description["iterations"]
+    state = "converged" if description["converged"] else "DID NOT CONVERGE"
+    what = f"{len(classes)} classes" if classes else "regression"
+    lines = [f"{description['estimator']}: {what}; {state} after {iterations} iterations"]
+    for model, scores in description.get("leave_one_out", {}).items():
+        lines.append(f"Leave-one-out, {model + ':':15}{figures(scores)}")
+    if "vectors" in description:
+        kernels = len(description["active_kernels"])
+        lines.append(f"{description['vectors']} vectors, {kernels} active kernels")
+    table = pd.DataFrame({"weight": description["weights"]})
+    trust = pd.DataFrame(description.get("cluster_trust", {})).T
+    if 1 < trust.shape[1] <= _MOST_CLUSTERS:
+        table = table.join((trust / trust.sum()).add_prefix("cluster "))
+    return "\n".join([*lines, table.to_string(float_format="{:.3f}".format)])

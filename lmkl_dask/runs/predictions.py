@@ -1,0 +1,91 @@
+"""Any model's predictions, a batch at a time, and the table that users get."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import is_classifier
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.localized_base import LocalizedGP
+
+
+class Batch(NamedTuple):
+    """`values` is (sample, class) scores or (sample, target) means. The rest may be None."""
+
+    rows: slice
+    values: Array
+    probability: Array | None = None
+    std: Array | None = None
+
+
+def batches(model: Any, dataset: xr.Dataset, std: bool = False) -> Iterator[Batch]:
+    if not isinstance(model, LocalizedGP):
+        yield _classical_batch(model, dataset)
+        return
+    start = 0
+    for part in model._batches(dataset, variances=std)[1]:
+        rows = slice(start, start := start + len(part.mean))
+        if is_classifier(model):
+            yield Batch(rows, part.probability, part.probability)
+        else:
+            yield Batch(rows, part.mean, std=np.sqrt(part.variance + part.noise) if std else None)
+
+
+def _classical_batch(model: Any, dataset: xr.Dataset) -> Batch:
+    """These methods stream their features too, and return only a few numbers per sample."""
+    rows = slice(0, dataset.sizes["sample"])
+    if not is_classifier(model):
+        return Batch(rows, model.predict(dataset).reshape(rows.stop, -1))
+    if hasattr(model, "predict_proba"):
+        probability = model.predict_proba(dataset)
+        return Batch(rows, probability, probability)
+    scores = model.decision_function(dataset)
+    return Batch(rows, np.column_stack([-scores, scores]) if scores.ndim == 1 else scores)
+
+
+def has_deviations(model: Any) -> bool:
+    """Precomputed kernels in a file lack the self-similarities that a variance needs."""
+    gaussian = isinstance(model, LocalizedGP) and not is_classifier(model)
+    return gaussian and not model.layout_.precomputed
+
+
+def prediction_frames(model: Any, dataset: xr.Dataset, top_k: int = 1) -> Iterator[pd.DataFrame]:
+    """One row per sample, in order. A sample that could not be read has its reason instead."""
+    if top_k < 1 or (top_k > 1 and not is_classifier(model)):
+        raise InputError("top-k must be 1 or more, and applies to classes only.")
+    ids = dataset["sample"].to_numpy()
+    problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
+    for batch in batches(model, dataset, has_deviations(model)):
+        columns = _classes(model, batch, top_k) if is_classifier(model) else _targets(batch)
+        frame = pd.DataFrame(columns)
+        if problems is not None:
+            reasons = pd.Series(problems[batch.rows], dtype="string").fillna("")
+            frame = frame.convert_dtypes(convert_integer=is_classifier(model))
+            frame.loc[(reasons != "").to_numpy(bool)] = pd.NA
+            frame["problem"] = reasons
+        frame.insert(0, "sample", ids[batch.rows])
+        yield frame
+
+
+def _classes(model: Any, batch: Batch, top_k: int) -> dict[str, Array]:
+    order, columns = np.argsort(-batch.values, axis=1, kind="stable")[:, :top_k], {}
+    figure = "score" if batch.probability is None else "probability"
+    for place, chosen in enumerate(order.T, 1):
+        suffix = f"_{place}" * (place > 1)
+        columns[f"prediction{suffix}"] = model.classes_[chosen]
+        columns[f"{figure}{suffix}"] = batch.values[np.arange(len(chosen)), chosen]
+    return columns
+
+
+def _targets(batch: Batch) -> dict[str, Array]:
+    count, columns = batch.values.shape[1], {}
+    for at in range(count):
+        suffix = f"_{at + 1}" * (count > 1)
+        columns[f"prediction{suffix}"] = batch.values[:, at]
+        if batch.std is not None:
+            columns[f"std{suffix}"] = batch.std[:, at]
+    return columns

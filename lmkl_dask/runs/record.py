@@ -1,0 +1,76 @@
+"""What a run writes down of its job, and how a later start is held against that."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.samples import Samples
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.runs.job import Job
+from lmkl_dask.storage.state import digest
+
+_WITHOUT_EFFECT = ("verbose", "store")
+
+
+def filled_parameters(estimator: Any) -> dict[str, Any]:
+    """Every parameter that has a value, the recipe's among them."""
+    parameters = estimator.get_params(deep=False)
+    if isinstance(estimator, LocalizedGP):
+        resolved = asdict(estimator._settings())
+        parameters = {name: resolved.get(name, value) for name, value in parameters.items()}
+    return {
+        name: value
+        for name, value in parameters.items()
+        if value is not None and name not in _WITHOUT_EFFECT
+    }
+
+
+def settings_record(job: Job, task: str, estimator: Any) -> dict[str, str]:
+    """A short fingerprint of each setting, so that a difference can be named."""
+    settings = {"method": job.method, "task": task} | filled_parameters(estimator)
+    return {name: digest(_plain(value, exact=True))[:12] for name, value in settings.items()}
+
+
+def data_fingerprint(dataset: xr.Dataset, samples: Samples, cells: Scan) -> str:
+    """Of all that a fit sees, wherever and in whatever form it is kept."""
+    columns = [samples.ids, samples.labels, samples.groups, dataset.coords.get("cluster")]
+    texts = [None if column is None else np.asarray(column).astype(str) for column in columns]
+    # As bytes, since the digest would list a million texts one by one.
+    raw = [None if text is None else np.frombuffer(text.tobytes(), np.uint8) for text in texts]
+    return digest([list(samples.views), cells.hashes, raw])
+
+
+def job_content(job: Job, task: str, estimator: Any, plan: Any) -> dict[str, Any]:
+    """RUN/job.toml, which is itself a job file."""
+    data = ({"path": job.path} if job.path else {}) | job.data
+    tables = {"data": data, "model": filled_parameters(estimator), "plan": plan.to_dict()}
+    return {"method": job.method, "task": task} | _plain(tables, exact=False)
+
+
+def require_same(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Any) -> None:
+    way_out = "Choose another --out, or start anew with --overwrite."
+    before, settings = earlier["settings"], now["settings"]
+    if changed := [name for name in before | settings if before.get(name) != settings.get(name)]:
+        names = "method" if "method" in changed else ", ".join(changed)
+        raise InputError(f"{folder} belongs to another job, which differs in {names}. {way_out}")
+    if earlier["data"] != now["data"]:
+        raise InputError(f"The data has changed since {folder} was begun. {way_out}")
+
+
+def _plain(value: Any, exact: bool) -> Any:
+    """As TOML can hold it. Objects given in Python are written as their repr, unless `exact`."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, exact) for key, item in value.items() if item is not None}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item, exact) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if exact or isinstance(value, str | int | float) else repr(value)

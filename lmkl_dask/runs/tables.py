@@ -1,0 +1,61 @@
+"""Writes result tables as CSV or Parquet, a part at a time."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lmkl_dask.errors import InputError
+from lmkl_dask.storage.formats import replacing
+
+_FORMULA = r"^(?![+-]\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
+"""Where a spreadsheet would start to compute. A signed number is harmless."""
+
+
+def require_table_name(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
+    if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
+        raise InputError(f"{path} is also the input, which would be lost. Choose another name.")
+    if Path(path).suffix.lower() not in (".csv", ".parquet") or Path(path).is_dir():
+        raise InputError(f"{path} must be a file name that ends in .csv or .parquet.")
+
+
+def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> int:
+    """The file appears only when it is whole. Returns the number of rows."""
+    require_table_name(path)
+    write = _write_csv if Path(path).suffix.lower() == ".csv" else _write_parquet
+    with replacing(Path(path)) as draft:
+        return write(frames, draft)
+
+
+def _write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
+    rows = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for frame in frames:
+            _inert(frame).to_csv(file, index=False, header=not rows, lineterminator="\r\n")
+            rows += len(frame)
+    return rows
+
+
+def _inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """Text that looks like a formula gets a leading apostrophe, in cells and in the header."""
+
+    def quoted(texts: pd.Series) -> pd.Series:
+        return texts.astype(object).replace(_FORMULA, "'", regex=True)
+
+    frame = frame.apply(lambda column: quoted(column) if column.dtype.kind in "OUT" else column)
+    return frame.set_axis(quoted(frame.columns.to_series()), axis="columns")
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], path: Path) -> int:
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    rows = len(first)
+    with path.open("wb") as file, pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table.cast(first.schema))
+            rows += len(table)
+    return rows
