@@ -90,6 +90,7 @@ class ClassicalEstimator(MultiViewEstimator):
             solution = self._solve(training)
         self.predictor_ = self._predictor(training, solution)
         self.kernel_names_ = [layer.name for layer in layers]
+        self.stage_seconds_ = dict(session.progress.seconds)
         self._keep(solution)
         return self
 

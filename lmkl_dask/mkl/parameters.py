@@ -14,7 +14,7 @@ _Class = TypeVar("_Class", bound=type)
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def with_parameters(cls: _Class) -> _Class:
-    """Writes the `__init__` that scikit-learn expects, from the fields of the class and its bases."""
+    """Writes the `__init__` that scikit-learn expects, from the class's and its bases' fields."""
     return dataclass(kw_only=True, eq=False, repr=False)(cls)  # type: ignore[return-value]
 
 

@@ -1,5 +1,6 @@
 """Scores the localized Gaussian process, its baselines and other methods on the same splits."""
 
+import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,94 +13,106 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from lmkl_dask.data.dataset import per_sample
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session, current_session
-from lmkl_dask.mkl.parameters import require_choice, require_number
+from lmkl_dask.mkl.parameters import require_number
 from lmkl_dask.mkl.plan import plan_stack
-from lmkl_dask.runs.comparison.contestants import Contestant, line_up, new_estimator
+from lmkl_dask.runs.comparison.contestants import Contestant, line_up
 from lmkl_dask.runs.comparison.pool import Pool, make_pool, with_self_similarity
 from lmkl_dask.runs.comparison.results import collect
-from lmkl_dask.runs.comparison.scores import METRICS
-from lmkl_dask.runs.comparison.splits import Split, make_splits, warn_of_copies
+from lmkl_dask.runs.comparison.splits import (
+    Split,
+    make_splits,
+    warn_of_copies,
+    without_empty_samples,
+)
 from lmkl_dask.runs.comparison.trial import Outcome, Round, integrate_late, run_trial
-from lmkl_dask.runs.methods import DEFAULT_METHOD
+from lmkl_dask.runs.evaluation import class_codes
+from lmkl_dask.runs.job import Job, make_job
+from lmkl_dask.runs.sources import prediction_data
 
+MAX_SAMPLES = 4000
 _COPIES = 4
 """How many times any method holds its kernels, at most."""
 
 
 def compare(
     data: Any,
-    y: Any = None,
     *,
-    methods: Sequence[str | Mapping[str, Any]] = (),
+    methods: Sequence[str | Mapping[str, Any]] | str = (),
     baselines: bool = True,
-    settings: Mapping[str, Any] | None = None,
-    task: str = "classification",
     splits: Any = None,
     train_fraction: float | None = None,
     per_class: int | None = None,
-    test: xr.Dataset | None = None,
-    max_samples: int = 4000,
-    random_state: Any = 0,
-    verbose: bool | str = "auto",
+    test: Any = None,
+    test_part: str | None = None,
+    max_samples: int = MAX_SAMPLES,
+    read_options: Mapping[str, Any] | None = None,
+    **settings: Any,
 ) -> xr.Dataset:
     """Scores, paired differences, times and notes by (method, split). See docs/compare.md.
 
-    `data` and `y` are as in `fit`, and `settings` are parameters of the Gaussian process.
-    `methods` adds others, such as "mkl", "rvm:basis=best" or {"method": "svm", "C": 10}; the
-    classical ones train on at most `max_samples`. `splits` is a count (5), pairs of training and
-    test rows, a scikit-learn splitter or a CSV file. A `test` Dataset replaces the splits.
+    `data`, `read_options` and `settings` are as in `train`. `methods` adds others, such as "mkl",
+    "rvm:basis=best" or {"method": "svm", "C": 10}; classical ones train on at most `max_samples`.
+    `splits` is a count (5), pairs of training and test rows, a scikit-learn splitter or a CSV file.
+    A `test` Dataset or path, or the `test_part` of the same path, takes the place of splits.
     """
     require_number("max_samples", max_samples, Integral, 2)
-    require_choice("task", task, METRICS)
-    seeds = check_random_state(random_state).randint(2**31 - 1, size=2)
-    rng, settings = np.random.default_rng(seeds[0]), dict(settings or {})
-    data = _labelled(data, y, settings)
-    settings = {"random_state": int(seeds[1])} | settings | {"views": None}
-    session = current_session(verbose)
-    pool = tested = with_self_similarity(make_pool(session, data, task, settings.get("kernels")))
-    methods = [methods] if isinstance(methods, str | Mapping) else methods
-    contestants = line_up(pool, task, settings, methods, baselines)
-    if test is None:
-        chosen = make_splits(pool, splits, train_fraction, per_class, rng)
-        warn_of_copies(pool, chosen[0])
-    elif (splits, train_fraction, per_class) == (None, None, None):
-        tested = _test_pool(session, pool, test, task, settings.get("kernels"))
+    job = make_job(data, read_options, settings)
+    given_test = test is not None or test_part is not None
+    if given_test and any(one is not None for one in (splits, train_fraction, per_class)):
+        raise InputError("With test data, splits, train_fraction and per_class do not apply.")
+    dataset = job.read()
+    task, kernels = job.task_for(dataset), job.model.get("kernels")
+    seed = check_random_state(job.model.get("random_state", 0)).randint(2**31)
+    rng, session = np.random.default_rng(seed), current_session(job.model.get("verbose", "auto"))
+    pool = tested = with_self_similarity(make_pool(session, dataset, task, kernels))
+    contestants = line_up(pool, replace(job, task=task), methods, baselines)
+    if given_test:
+        test = _read_test(job, dataset, contestants[0], test, test_part)
+        tested = _test_pool(session, pool, test, task, kernels)
         chosen = [Split(np.arange(len(pool)), np.arange(len(tested)))]
     else:
-        raise InputError("With test data, splits, train_fraction and per_class do not apply.")
+        chosen = make_splits(pool, splits, train_fraction, per_class, rng)
+    chosen = without_empty_samples(pool, tested, chosen)
+    warn_of_copies(pool, tested, chosen[0])
 
     rounds = [Round(split, int(rng.integers(2**31)), max_samples) for split in chosen]
     flat = _run(session, pool, tested, [(one, round_) for round_ in rounds for one in contestants])
     _warn_once(flat)
     outcomes = {one.name: flat[at :: len(contestants)] for at, one in enumerate(contestants)}
     alone = {one.name: outcomes.pop(one.name) for one in contestants if one.view}
+    asked = {one.name: outcomes.pop(one.name) for one in contestants[1:] if not one.baseline}
     if alone:
         outcomes["late integration"] = [
             integrate_late(task, tested, split.test, parts)
             for split, *parts in zip(chosen, *alone.values(), strict=True)
         ]
-    asked = {one.name: outcomes.pop(one.name) for one in contestants[1:] if not one.baseline}
     return collect(task, outcomes | alone | asked, chosen)
 
 
-def _labelled(data: Any, y: Any, settings: Mapping[str, Any]) -> xr.Dataset:
-    form = {name: settings.get(name) for name in ("views", "kernels")}
-    data = to_dataset(new_estimator(DEFAULT_METHOD, "regression", form), data, reset=True)
-    if y is None:
-        return data
-    labels = per_sample(y, "label", data.sizes["sample"])
-    return data.assign_coords(label=(("sample", "target")[: labels.ndim], labels))
+def _read_test(
+    job: Job, training: xr.Dataset, first: Contestant, test: Any, part: str | None
+) -> xr.Dataset:
+    source = job.path if test is None else test
+    if isinstance(source, xr.Dataset) and part is None:
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError("test must be a Dataset or a path, and test_part needs a path.")
+    # The reader needs only the layout of the training data, which an estimator notes before a fit.
+    model = first.estimator()
+    model._training_samples(training, None)
+    recorded = training.attrs.get("read_options", job.data)
+    return prediction_data(os.fspath(source), model, recorded, {"part": part} if part else {})
 
 
 def _test_pool(session: Session, pool: Pool, test: xr.Dataset, task: str, kernels: Any) -> Pool:
-    if not isinstance(test, xr.Dataset) or set(test.data_vars) != set(pool.kernel_names):
-        raise InputError(f"The test data must be a Dataset of the views {list(pool.kernel_names)}.")
+    if set(test.data_vars) - {"label", "group"} != set(pool.kernel_names):
+        raise InputError(
+            f"The test data has the views {list(test.data_vars)}, not {list(pool.kernel_names)}."
+        )
     tested = make_pool(session, test, task, kernels)
     places = [list(tested.kernel_names).index(view) for view in pool.kernel_names]
     for dim in tested.pairwise:
@@ -111,6 +124,16 @@ def _test_pool(session: Session, pool: Pool, test: xr.Dataset, task: str, kernel
         codes = group_codes(np.concatenate([pool.groups.astype(object), tested.groups]))
         for group in tested.groups[np.isin(codes[len(pool) :], codes[: len(pool)])][:1].tolist():
             raise InputError(f"Group {group!r} is in both the training and the test data.")
+    if task == "classification":
+        # Two files may spell one label in two ways.
+        classes = np.unique(pool.labels)
+        codes = class_codes(classes, tested.labels)
+        if (codes < 0).all():
+            raise InputError(
+                f"No test label is one of the classes, such as {classes[:3].tolist()}."
+            )
+        labels = np.where(codes < 0, tested.labels.astype(object), classes[codes].astype(object))
+        tested = replace(tested, labels=labels)
     return replace(tested, present=tested.present[:, places])
 
 

@@ -1,7 +1,7 @@
 """Passes over a stack of kernels."""
 
 import numpy as np
-from scipy.linalg.blas import daxpy
+from scipy.linalg.blas import daxpy, dsymv
 
 from lmkl_dask.arrays import Array
 
@@ -23,7 +23,10 @@ def combine(grams: Array, weights: Array) -> Array:
 
 
 def apply_each(grams: Array, vectors: Array) -> Array:
-    """G_k @ vectors for every k, as one product: (kernel, sample, output)."""
+    """G_k @ vectors for every k: (kernel, sample, output)."""
+    if vectors.shape[1] == 1:
+        # The pass is bound by memory, and a symmetric product reads only half of it.
+        return np.array([dsymv(1.0, gram.T, vectors[:, 0]) for gram in grams])[:, :, None]
     return (grams.reshape(-1, grams.shape[2]) @ vectors).reshape(*grams.shape[:2], -1)
 
 

@@ -1,15 +1,17 @@
 """Who takes part: the localized Gaussian process, its baselines, and the methods asked for."""
 
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.errors import InputError
 from lmkl_dask.runs.comparison.pool import Pool
-from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class, tuning_grid
+from lmkl_dask.runs.job import Job
+from lmkl_dask.runs.methods import DEFAULT_METHOD, tuning_grid
 
-SHARED_SETTINGS = ("kernels", "scaling", "memory_budget", "tile_size", "random_state")
+_SHARED = ("kernels", "scaling", "memory_budget", "tile_size", "random_state", "store", "verbose")
 """Those of the Gaussian process that the classical methods take over."""
 
 _GLOBAL = {"n_clusters": 1, "clustering": "kmeans", "soft_clusters": False, "rank": 1}
@@ -35,28 +37,28 @@ class Contestant:
         return self.method != DEFAULT_METHOD
 
     def estimator(self, **changes: Any) -> Any:
-        return new_estimator(self.method, self.task, self.settings | changes)
+        # Fits that run side by side can share neither a store nor the terminal.
+        settings = self.settings | changes | {"store": None, "verbose": False}
+        return Job(self.method, model=settings).estimator(self.task)
 
 
-def new_estimator(method: str, task: str, settings: Mapping[str, Any]) -> Any:
-    cls = estimator_class(method, task)
-    known = cls().get_params(deep=False)
-    for name in settings.keys() - known.keys():
-        raise unknown_name(f"setting of {method}", name, known)
-    # Fits that run side by side can share neither a store nor the terminal.
-    return cls(**{**settings, "store": None, "verbose": False})
-
-
-def line_up(
-    pool: Pool, task: str, settings: dict[str, Any], methods: Sequence[Any], baselines: bool
-) -> list[Contestant]:
+def line_up(pool: Pool, job: Job, methods: Any, baselines: bool) -> list[Contestant]:
     """The localized Gaussian process comes first. Every setting is checked before any fit."""
+    task, settings = job.task, job.model
+    if isinstance(methods, str):
+        methods = re.split(r",(?![^\[]*\])", methods)
+    methods = [methods] if isinstance(methods, Mapping) else list(methods)
+    if job.method != DEFAULT_METHOD:
+        own = {key: value for key, value in settings.items() if key not in _SHARED}
+        methods.insert(0, {"method": job.method, **own})
+        settings = {key: value for key, value in settings.items() if key in _SHARED}
     found = [Contestant(DEFAULT_METHOD, DEFAULT_METHOD, task, settings)]
     found += _baselines(pool, task, settings) if baselines else []
     found += [_asked_for(pool, task, settings, entry) for entry in methods]
     for one in found:
         estimator = one.estimator()
-        estimator._check_parameters() if one.classical else estimator._settings()
+        check = estimator._check_parameters if one.classical else estimator._settings
+        check()
     by_name: dict[str, Contestant] = {}
     for one in found:
         by_name.setdefault(one.name, one)
@@ -87,8 +89,7 @@ def _asked_for(pool: Pool, task: str, settings: dict[str, Any], entry: Any) -> C
     name = ":".join([str(method), *(f"{key}={value}" for key, value in own.items())])
     if method == DEFAULT_METHOD:
         return Contestant(name, method, task, settings | own)
-    estimator_class(method, task)
-    shared = {key: settings[key] for key in SHARED_SETTINGS if settings.get(key) is not None}
+    shared = {key: settings[key] for key in _SHARED if settings.get(key) is not None}
     spread = float(pool.labels.std()) if task == "regression" else 1.0
     grid = {
         key: values for key, values in tuning_grid(method, spread or 1.0).items() if key not in own

@@ -1,6 +1,8 @@
 """The outcomes as a labelled Dataset, and that as a table to read."""
 
+import json
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,6 +52,16 @@ def collect(
 def per_split(result: xr.Dataset) -> pd.DataFrame:
     """A row for each method and split."""
     return result.drop_dims("view").to_dataframe(list(_DIMS)).reset_index()
+
+
+def as_json(result: xr.Dataset) -> dict[str, Any]:
+    """For each method the means over the splits, and then every split. Null stands for NaN."""
+    methods = {}
+    for method, rows in per_split(result).set_index("method").groupby("method", sort=False):
+        means = rows.drop(columns="split").mean(numeric_only=True).to_json(double_precision=15)
+        splits = rows.to_json(orient="records", double_precision=15)
+        methods[method] = json.loads(means) | {"splits": json.loads(splits)}
+    return {"task": result.attrs["task"], "methods": methods}
 
 
 def as_text(result: xr.Dataset) -> str:

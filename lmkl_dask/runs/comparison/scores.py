@@ -16,7 +16,7 @@ def score(task: str, truth: Array, predicted: Array) -> dict[str, float]:
     """With several targets, each score is the mean over the targets."""
     if task == "classification":
         right = pd.Series(truth.astype(object) == predicted.astype(object))
-        values = [right.mean(), right.groupby(truth).mean().mean()]
+        values = [right.mean(), right.groupby(truth, sort=False).mean().mean()]
     else:
         truth, predicted = truth.reshape(len(truth), -1), predicted.reshape(len(truth), -1)
         covariance = np.mean((truth - truth.mean(0)) * (predicted - predicted.mean(0)), axis=0)

@@ -63,8 +63,19 @@ def subsample(pool: Pool, rows: Array, count: int, rng: np.random.Generator) -> 
     return rows[~hold_out(pool.classes[rows], None, 1 - count / len(rows), rng)]
 
 
-def warn_of_copies(pool: Pool, split: Split) -> None:
-    share = np.isin(pool.hashes[split.test], pool.hashes[split.train]).mean()
+def without_empty_samples(pool: Pool, tested: Pool, splits: list[Split]) -> list[Split]:
+    """A sample without any view, such as a photo that could not be read, tells no methods apart."""
+    trainable, testable = pool.present.any(axis=1), tested.present.any(axis=1)
+    if count := (~trainable).sum() + (tested is not pool) * (~testable).sum():
+        warnings.warn(f"Samples without any view are left out: {count}.", DataWarning, stacklevel=3)
+    kept = [Split(train[trainable[train]], test[testable[test]]) for train, test in splits]
+    if not all(len(part) for split in kept for part in split):
+        raise InputError("In a split, every training sample or every test sample lacks all views.")
+    return kept
+
+
+def warn_of_copies(pool: Pool, tested: Pool, split: Split) -> None:
+    share = np.isin(tested.hashes[split.test], pool.hashes[split.train]).mean()
     if share > _TOLERATED_COPIES:
         warnings.warn(
             f"{share:.0%} of the test samples have an exact copy in training, which flatters every "
