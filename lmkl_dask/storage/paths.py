@@ -17,16 +17,17 @@ def locate(path: Location) -> UPath:
     """Absolute, since workers may run in another folder."""
     try:
         found = UPath(path)
-        _ = found.fs
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot open {path}: {error}") from None
+        if not is_local(found):
+            found.fs.invalidate_cache()
+            found.exists()
+    except Exception as error:  # each storage library has errors of its own
+        raise InputError(f"Cannot reach {path}: {error}") from None
     return UPath(Path(found.path).expanduser().absolute()) if is_local(found) else found
 
 
 def existing(path: Location) -> UPath:
     found = locate(path)
     with reaching(found):
-        found.fs.invalidate_cache()
         if not found.exists():
             raise InputError(f"{found} does not exist.")
     return found

@@ -62,8 +62,8 @@ def test_without_a_header_the_label_column_may_be_absent(
 def test_another_width_is_refused(table, saved):
     frame = table.drop(columns="id")
     like = reader_like(read(saved(frame, "train.csv", header=False)))
-    with pytest.raises(InputError, match="3 features here, not 4"):
-        like(saved(frame.drop(columns="hog_0"), header=False))
+    with pytest.raises(InputError, match="5 features here, not 4"):
+        like(saved(frame.assign(extra=0.5), header=False))
 
 
 def test_gaps_are_filled_with_the_training_means(table, saved):

@@ -75,3 +75,12 @@ def test_what_is_not_there_is_named(bucket, table):
         read(f"{bucket}/nothing.csv")
     with pytest.raises(InputError, match="no-such-bucket"):
         convert(table, "s3://no-such-bucket/data.zarr")
+
+
+def test_a_store_that_does_not_answer_is_named(bucket, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("Unable to locate credentials")
+
+    monkeypatch.setattr(UPath(bucket).fs, "exists", refuse)
+    with pytest.raises(InputError, match=r"Cannot reach s3://features/a\.csv: Unable"):
+        read(f"{bucket}/a.csv")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -12,15 +13,19 @@ from scipy import sparse
 
 from lmkl_dask.data.readers.cells import Notation
 from lmkl_dask.data.readers.columns import ColumnTable
+from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.parquet import plain_column
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
+from lmkl_dask.data.readers.vocabulary import is_id_name
 from lmkl_dask.errors import InputError
 
 
-def load_objects(data: Any) -> Contents:
+def load_objects(data: Any, options: ReadOptions) -> Contents:
     """The keys of a mapping stand where the names of files or variables would."""
-    contents = Contents()
-    for key, value in data.items() if isinstance(data, Mapping) else [(LONE_VIEW, data)]:
+    contents, named = Contents(), data if isinstance(data, Mapping) else {LONE_VIEW: data}
+    if options.id is None:
+        _require_same_rows(named)
+    for key, value in named.items():
         name = str(key)
         if isinstance(value, pd.DataFrame | pd.Series) or hasattr(value, "to_dask_array"):
             contents.tables.append(_frame_table(name, value))
@@ -36,15 +41,36 @@ def load_objects(data: Any) -> Contents:
     return contents
 
 
+def _holds_ids(index: pd.Index) -> bool:
+    """A nameless index of numbers only counts the rows."""
+    return index.name is not None or not pd.api.types.is_numeric_dtype(index.dtype)
+
+
+def _require_same_rows(named: Mapping[Any, Any]) -> None:
+    """Frames that were sorted or filtered apart no longer match row for row."""
+    counted = {
+        name: frame.index
+        for name, frame in named.items()
+        if isinstance(frame, pd.DataFrame | pd.Series)
+        and not _holds_ids(frame.index)
+        and not any(is_id_name(str(column)) for column in getattr(frame, "columns", []))
+    }
+    for (one, index), (other, following) in pairwise(counted.items()):
+        if not index.equals(following):
+            raise InputError(
+                f"{one} and {other} have different indexes. To join by them, name them with "
+                'rename_axis("id"); to join by row, set id to none.'
+            )
+
+
 def _frame_table(name: str, frame: Any) -> ColumnTable:
-    """An index holds ids, unless it is nameless and numeric: then it only counts the rows."""
     frame = frame.to_frame(name) if frame.ndim == 1 else frame
     in_memory = isinstance(frame, pd.DataFrame)
     index = frame.index if in_memory else frame._meta.index
     if index.nlevels > 1:
         raise InputError(f"{name} has an index of {index.nlevels} levels. Use reset_index.")
-    indexed = index.name is not None or not pd.api.types.is_numeric_dtype(index.dtype)
-    header = [str(index.name or "id")] * indexed + [str(column) for column in frame.columns]
+    indexed = _holds_ids(index)
+    header = [str(index.name or "")] * indexed + [str(column) for column in frame.columns]
     if in_memory:
         table = ColumnTable(name, [partial(_to_arrow, frame, indexed)], header, Notation())
     else:

@@ -79,7 +79,7 @@ def _store_at(path: Any) -> UPath | None:
 
 
 def _load(path: Any, options: ReadOptions) -> Contents:
-    return load(existing(path), options) if is_location(path) else load_objects(path)
+    return load(existing(path), options) if is_location(path) else load_objects(path, options)
 
 
 def _fit_to(contents: Contents, options: ReadOptions, expected: Expected) -> xr.Dataset:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from upath import UPath
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
@@ -25,7 +26,9 @@ LAYOUT = "lmkl_layout"
 def zarr_store(path: UPath, read_only: bool = False) -> Any:
     if is_local(path):
         return LocalStore(path.path, read_only=read_only)
-    return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
+    # Zarr's own connection would keep a second cache of listings, and is never closed.
+    shared = AsyncFileSystemWrapper(path.fs, asynchronous=True)
+    return FsspecStore(shared, read_only=read_only, path=path.path)
 
 
 def root_metadata(path: UPath) -> dict[str, Any]:
