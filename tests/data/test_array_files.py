@@ -82,6 +82,7 @@ LAYOUTS = {
     "mixed orientations": {"a": A.T, "b": B, "gt": Y},
     "unusual label name": {"fea": [A, B], "species": Y[:, None]},
     "sparse": {"X": [A.T, sparse.csc_array(B.T)], "y": Y},
+    "with a mask": {"a": A, "b": B, "mask": np.ones((30, 2)), "Y": Y},
     "struct": {"set": {"a": A, "b": B, "labels": Y}},
     "with extras": {"X": [A, B], "Y": Y, "k": 3.0, "names": ["ab", "cd", "ef"], "note": "hi"},
 }
@@ -116,6 +117,7 @@ def test_a_tensor_of_kernels(tensor, mat):
         ({"X": [A, B], "Y": Y[:-1]}, "29"),
         ({"X": [np.c_[A, Y], np.c_[B, Y]], "Y": Y}, "repeats the labels"),
         ({"X": [np.c_[A, Y], np.c_[B, Y]]}, "same in every view"),
+        ({"a": A, "T": np.eye(3)[Y - 1], "Y": Y}, "a column for each class"),
         ({"Xtrain": A, "ytrain": Y, "Xtest": A[:9], "ytest": Y[:9]}, "--part"),
     ],
 )

@@ -140,6 +140,19 @@ def test_labels_that_nearly_match_draw_a_warning(spelling, table, saved):
         read(saved(text_of(table)))
 
 
+def test_a_column_of_ids_does_not_become_a_feature_unnoticed(table, saved):
+    rows = table.drop(columns="id").assign(index=np.arange(24) + 100, subject_id=np.arange(24) // 2)
+    with pytest.warns(DataWarning, match="'subject_id' is a feature"):
+        assert_array_equal(read(saved(text_of(rows)))["sample"], rows["index"])
+
+
+def test_a_few_columns_beside_prefixed_ones_make_a_view(saved):
+    names = [f"{view}_{at}" for view in ("hog", "lbp") for at in range(6)] + ["age"]
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 13)), columns=names)
+    widths = {name: view.shape[1] for name, view in read(saved(text_of(rows))).items()}
+    assert widths == {"hog": 6, "lbp": 6, "rest": 1}
+
+
 def test_views_by_name_pattern_and_range(table, saved):
     views = {"a": ["lbp_1", "hog_0"], "b": "hog_*", "c": "3:4"}
     dataset = read(saved(text_of(table)), views=views)

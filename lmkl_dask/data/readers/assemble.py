@@ -74,6 +74,8 @@ def assemble(
         views, labels, ids=alignment.ids, groups=merge_role(used, "group", alignment)
     )
     _describe_views(dataset, groups, options, expected)
+    if not (expected or options.views):
+        leaks.warn_of_id_columns(dataset)
     _add_self_similarity(dataset, sides[SELF_SIMILARITY])
     dataset.attrs[UNUSED] = contents.unused + _unused_columns(sheets + side_sheets, groups)
     dataset.attrs[OWN_IDS] = alignment.ids is not None
@@ -153,6 +155,12 @@ def _require_no_leak(
     views: dict[str, Any], groups: Views, labels: Array, options: ReadOptions
 ) -> None:
     for name, view in views.items():
+        if not options.views and leaks.is_one_hot(view, labels):
+            raise UnsettledError(
+                f"View {name!r} repeats the labels, with a column for each class.",
+                "ignore",
+                "to its table or columns, or keep it by listing views",
+            )
         square = view.shape[0] == view.shape[1]
         if square or (column := leaks.find_leak(view, labels)) is None:
             continue

@@ -21,8 +21,8 @@ from lmkl_dask.errors import InputError
 
 
 def load_objects(data: Any, options: ReadOptions) -> Contents:
-    """The keys of a mapping stand where the names of files or variables would."""
-    contents, named = Contents(), data if isinstance(data, Mapping) else {LONE_VIEW: data}
+    """The keys of a dict stand where the names of files or variables would."""
+    contents, named = Contents(), data if isinstance(data, dict) else {LONE_VIEW: data}
     if options.id is None:
         _require_same_rows(named)
     for key, value in named.items():

@@ -1,4 +1,4 @@
-"""Looks for labels that are among the features, or spelt in two ways."""
+"""Looks for labels and ids that are among the features, and for labels spelt in two ways."""
 
 import unicodedata
 import warnings
@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from lmkl_dask.arrays import Array, dense
+from lmkl_dask.data.readers.vocabulary import may_be_id
+from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import DataWarning
 
 _LEAST_SAMPLES = 10
@@ -35,6 +38,33 @@ def find_leak(view: Any, labels: Array) -> int | None:
         if _repeats(values, labels):
             return int(column)
     return None
+
+
+def is_one_hot(view: Any, labels: Array) -> bool:
+    """Whether the view is the labels again, with a column for each class."""
+    if labels.ndim > 1 or len(labels) < _LEAST_SAMPLES:
+        return False
+    classes, names = pd.factorize(labels)
+    if view.shape[1] != len(names) or not 1 < len(names) <= len(labels) / 2:
+        return False
+    if not np.isin(np.asarray(dense(view[:_LEAST_SAMPLES])), (-1, 0, 1)).all():
+        return False
+    marks = np.asarray(dense(view)) == 1
+    columns = pd.factorize(marks.argmax(axis=1))[0]
+    return bool((marks.sum(axis=1) == 1).all()) and np.array_equal(columns, classes)
+
+
+def warn_of_id_columns(dataset: xr.Dataset) -> None:
+    """Files are often sorted by class, and then a number that names rows gives the class away."""
+    for view, values in dataset.data_vars.items():
+        titles = dataset.coords.get(f"{view}_feature")
+        names = [] if titles is None or isinstance(values.data, SparseView) else titles.data
+        for name in [name for name in names if may_be_id(name)][:1]:
+            message = (
+                f"The column {name!r} is a feature of view {view!r}. If it names samples, set id, "
+                "group or ignore to it."
+            )
+            warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def _repeats(values: Array, labels: Array) -> bool:

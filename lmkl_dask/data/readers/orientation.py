@@ -9,6 +9,7 @@ from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.side_tables import as_column, is_one_feature
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
+from lmkl_dask.data.readers.vocabulary import is_bookkeeping_name
 from lmkl_dask.errors import InputError
 
 
@@ -78,6 +79,9 @@ def choose_carriers(
         if any(table.answers_to(pattern.partition("/")[0]) for pattern in patterns)
         or (expected and table.name in expected.views)
     ]
+    for table in list(contents.tables):
+        if table not in wanted and is_bookkeeping_name(table.family or table.base):
+            contents.leave(table, "is not applied; name it under views if it holds features")
     arrays = [t for t in contents.tables if isinstance(t, Matrix) and t not in wanted]
     wide = [table for table in contents.tables if not table.is_vector]
     families = {t.family for t in wide if t.family and (count is None or count in t.shape)}

@@ -93,7 +93,7 @@ def _guess_by_name(
 def _id_columns(table: Table, names: dict[int, str]) -> list[int]:
     """The best first. A frame's index comes last, since it often only counts the rows."""
     named = [at for at, name in names.items() if vocabulary.is_id_name(name)]
-    keys = [at for at, name in names.items() if vocabulary.ends_in_id(name) and _unique(table, at)]
+    keys = [at for at, name in names.items() if vocabulary.may_be_id(name) and _unique(table, at)]
     index = [
         at
         for at, name in names.items()

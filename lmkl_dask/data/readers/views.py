@@ -1,6 +1,7 @@
 """Groups the columns that have no other role into views."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.selection import Sheet, not_found
 from lmkl_dask.errors import InputError
+
+_REST = "rest"
 
 
 class MismatchError(InputError):
@@ -77,17 +80,21 @@ def _listed(name: str, patterns: list[str], sheets: list[Sheet], strict: bool) -
 
 
 def _by_prefix(sheet: Sheet) -> Views:
-    """hog_0, hog_1, lbp_0, lbp_1 are two views, if every column belongs to such a group."""
+    """hog_0, hog_1, lbp_0, lbp_1 are two views. A few columns beside them make a third."""
     header = sheet.table.header
     if not header or sheet.table.ids is not None:
         return {}
-    for rule in (r"(.*?[^\W\d_])[-_.: ]?\d+", r"([^\W\d_][^\W_]*)[_:/].+"):
-        groups: dict[str | None, list[int]] = {}
-        for column in sheet.free():
-            found = re.fullmatch(rule, header[column])
-            groups.setdefault(found and found[1], []).append(column)
-        if None not in groups and len(groups) > 1 and min(map(len, groups.values())) > 1:
-            return {str(name): [Share(sheet, np.array(own))] for name, own in groups.items()}
+    free = sheet.free()
+    for rule in (r"(.*?[^\W\d_])[-_.: ]?\d+", r"([^\W\d_][^\W_]*)[_:/.].+"):
+        found = {column: re.fullmatch(rule, header[column]) for column in free}
+        sizes = Counter(match[1] for match in found.values() if match)
+        groups: dict[str, list[int]] = {}
+        for column, match in found.items():
+            groups.setdefault(match[1] if match and sizes[match[1]] > 1 else _REST, []).append(
+                column
+            )
+        if len(groups.keys() - {_REST}) > 1 and len(groups.get(_REST, [])) <= len(free) / 10:
+            return {name: [Share(sheet, np.array(own))] for name, own in groups.items()}
     return {}
 
 

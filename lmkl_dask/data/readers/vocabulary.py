@@ -8,6 +8,7 @@ _LABELS = {
 }
 _IDS = {"id", "ids", "sample", "samples", "sampleid", "sampleids", "unnamed0"}
 _GROUPS = {"group", "groups"}
+_BOOKKEEPING = {"mask", "masks", "missing", "missingmask", "missingstatus", "fold", "folds"}
 
 
 def _plain(name: str) -> str:
@@ -27,8 +28,13 @@ def is_id_name(name: str) -> bool:
     return _plain(name) in _IDS
 
 
-def ends_in_id(name: str) -> bool:
-    return bool(re.search(r"[\W_](?i:ids?)$|[a-z]I[dD]$", name))
+def may_be_id(name: str) -> bool:
+    return bool(re.search(r"[\W_](?i:ids?)$|[a-z]I[dD]$|^(?i:index|idx)$", name))
+
+
+def is_bookkeeping_name(name: str) -> bool:
+    """Tables that say which views are missing, or which fold a sample is in."""
+    return _plain(name) in _BOOKKEEPING
 
 
 def is_group_name(name: str) -> bool:
