@@ -3,9 +3,10 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.job import Job
@@ -22,7 +23,7 @@ _ALONE = _GLOBAL | {"joint_view": False}
 
 @dataclass(frozen=True)
 class Contestant:
-    """`view` is the only one that it sees. `grid` holds what is tuned inside a training set."""
+    """`view` is the only one that it sees."""
 
     name: str
     method: str
@@ -30,11 +31,16 @@ class Contestant:
     settings: dict[str, Any]
     baseline: bool = False
     view: str | None = None
-    grid: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def classical(self) -> bool:
         return self.method != DEFAULT_METHOD
+
+    def grid(self, labels: Array) -> dict[str, list[Any]]:
+        """What is tuned on a training set with these labels: never a setting that was given."""
+        spread = float(labels.std()) if self.task == "regression" else 1.0
+        grid = tuning_grid(self.method, spread or 1.0)
+        return {name: values for name, values in grid.items() if name not in self.settings}
 
     def estimator(self, **changes: Any) -> Any:
         # Fits that run side by side can share neither a store nor the terminal.
@@ -54,7 +60,7 @@ def line_up(pool: Pool, job: Job, methods: Any, baselines: bool) -> list[Contest
         settings = {key: value for key, value in settings.items() if key in _SHARED}
     found = [Contestant(DEFAULT_METHOD, DEFAULT_METHOD, task, settings)]
     found += _baselines(pool, task, settings) if baselines else []
-    found += [_asked_for(pool, task, settings, entry) for entry in methods]
+    found += [_asked_for(task, settings, entry) for entry in methods]
     for one in found:
         estimator = one.estimator()
         check = estimator._check_parameters if one.classical else estimator._settings
@@ -83,18 +89,14 @@ def _baselines(pool: Pool, task: str, settings: dict[str, Any]) -> list[Contesta
     return found
 
 
-def _asked_for(pool: Pool, task: str, settings: dict[str, Any], entry: Any) -> Contestant:
+def _asked_for(task: str, settings: dict[str, Any], entry: Any) -> Contestant:
     own = dict(entry) if isinstance(entry, Mapping) else _parse(entry)
     method = own.pop("method", None)
     name = ":".join([str(method), *(f"{key}={value}" for key, value in own.items())])
     if method == DEFAULT_METHOD:
         return Contestant(name, method, task, settings | own)
     shared = {key: settings[key] for key in _SHARED if settings.get(key) is not None}
-    spread = float(pool.labels.std()) if task == "regression" else 1.0
-    grid = {
-        key: values for key, values in tuning_grid(method, spread or 1.0).items() if key not in own
-    }
-    return Contestant(name, method, task, {"missing": "mean"} | shared | own, grid=grid)
+    return Contestant(name, method, task, {"missing": "mean"} | shared | own)
 
 
 def _parse(entry: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from lmkl_dask.runs.comparison.splits import Split
 from lmkl_dask.runs.comparison.trial import SECONDS, Outcome
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 
-_DIMS = ("method", "split")
+_DIMS = ("model", "split")  # not "method", which is an argument of xarray's sel
 _HEADINGS = {
     "accuracy": "accuracy %",
     "balanced_accuracy": "balanced %",
@@ -37,7 +37,7 @@ def collect(
     weights = [[[one.weights.get(view, np.nan) for view in views] for one in row] for row in rows]
     variables["weight"] = ((*_DIMS, "view"), weights)
     coords = {
-        "method": list(outcomes),
+        "model": list(outcomes),
         "split": np.arange(len(splits)),
         "view": views,
         "train_samples": ("split", [len(split.train) for split in splits]),
@@ -45,7 +45,7 @@ def collect(
     }
     result = xr.Dataset(variables, coords, {"task": task})
     first = result[METRICS[task][0]]
-    result["difference"] = first - first.sel(method=DEFAULT_METHOD, drop=True)
+    result["difference"] = first - first.sel(model=DEFAULT_METHOD, drop=True)
     return result
 
 
@@ -57,16 +57,16 @@ def per_split(result: xr.Dataset) -> pd.DataFrame:
 def as_json(result: xr.Dataset) -> dict[str, Any]:
     """For each method the means over the splits, and then every split. Null stands for NaN."""
     methods = {}
-    for method, rows in per_split(result).set_index("method").groupby("method", sort=False):
+    for method, rows in per_split(result).set_index("model").groupby("model", sort=False):
         means = rows.drop(columns="split").mean(numeric_only=True).to_json(double_precision=15)
         splits = rows.to_json(orient="records", double_precision=15)
         methods[method] = json.loads(means) | {"splits": json.loads(splits)}
-    return {"task": result.attrs["task"], "methods": methods}
+    return {"task": result.attrs["task"], "models": methods}
 
 
 def as_text(result: xr.Dataset) -> str:
     task, frame = result.attrs["task"], per_split(result)
-    methods = frame.groupby("method", sort=False)
+    methods = frame.groupby("model", sort=False)
     percent, columns = task == "classification", {}
     for name in (*METRICS[task], "difference"):
         digits = ".1f" if percent else ".3f" if name == "correlation" else ".3g"
@@ -86,10 +86,10 @@ def as_text(result: xr.Dataset) -> str:
         f"{result['test_samples'].mean():,.0f} test samples. The difference is in "
         f"{METRICS[task][0]}, to {DEFAULT_METHOD} on the same split.",
         "",
-        pd.DataFrame(columns, result["method"].to_numpy()).to_string(),
+        pd.DataFrame(columns, result["model"].to_numpy()).to_string(),
     ]
     notes = frame.assign(note=frame["note"].str.split("; ")).explode("note")
-    counts = notes[notes["note"] != ""].groupby(["method", "note"], sort=False).size()
+    counts = notes[notes["note"] != ""].groupby(["model", "note"], sort=False).size()
     lines += [""] * (len(counts) > 0)
     lines += [f"{method}: {note} ({n} of {count} splits)" for (method, note), n in counts.items()]
     return "\n".join(line.rstrip() for line in "\n".join(lines).split("\n"))

@@ -23,7 +23,7 @@ SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
 
 @dataclass(frozen=True)
 class Round:
-    """A split, whose test rows are those of `tested`. All contestants get the same `seed`."""
+    """All contestants get the same `seed`, and so the same subsample and inner folds."""
 
     split: Split
     seed: int
@@ -68,11 +68,12 @@ def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Rou
         train = rows
 
     started = time.perf_counter()
-    chosen = _tune(pool, train, contestant, rng) if contestant.grid else {}
+    grid = contestant.grid(pool.labels[train])
+    chosen = _tune(pool, train, contestant, grid, rng) if grid else {}
     outcome.tuned = ", ".join(f"{name}={value:.3g}" for name, value in chosen.items())
-    if contestant.grid and not chosen:
+    if grid and not chosen:
         outcome.notes.append("not tuned: too few samples or groups")
-    tuned = time.perf_counter()
+    tuned = time.perf_counter() if chosen else started
     model = contestant.estimator(**chosen).fit(_seen_by(contestant, pool.cut(train, train)))
     trained = time.perf_counter()
     unseen = _seen_by(contestant, tested.cut(test, train))
@@ -99,7 +100,7 @@ def _seen_by(contestant: Contestant, data: xr.Dataset) -> xr.Dataset:
 
 
 def _tune(
-    pool: Pool, rows: Array, contestant: Contestant, rng: np.random.Generator
+    pool: Pool, rows: Array, contestant: Contestant, grid: dict[str, Any], rng: np.random.Generator
 ) -> dict[str, Any]:
     """Cross-validation inside `rows`. A tie goes to the earlier value."""
     folds = [
@@ -115,7 +116,7 @@ def _tune(
             total += loss(contestant.task, pool.labels[test], model.predict(pool.cut(test, train)))
         return total
 
-    return min(ParameterGrid(contestant.grid), key=total_loss) if folds else {}
+    return min(ParameterGrid(grid), key=total_loss) if folds else {}
 
 
 def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome]) -> Outcome:
