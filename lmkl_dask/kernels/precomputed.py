@@ -91,7 +91,8 @@ class Precomputed(Kernel):
         expected = (matrix.shape[0], len(self.observed_))
         if tuple(matrix.shape) != expected:
             raise InputError(
-                f"Precomputed kernel {name!r} has shape {matrix.shape}; expected {expected}. {_AXES}"
+                f"Precomputed kernel {name!r} has shape {matrix.shape}; expected {expected}. "
+                + _AXES
             )
         given = np.asarray(dense(matrix), dtype=np.float64)[:, self.observed_]
         present = np.asarray(~np.isnan(given).all(axis=1))

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lmkl_dask import LocalizedGPClassifier, load
+from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.images import extract
+from lmkl_dask.runs.sources import prediction_data, training_data
+
+WORDS = "spatial_pyramid:size=48:words=6"
+FEATURES = [
+    "hog:cells=2",
+    WORDS,
+    {"kind": "pyramid_match", "size": 48, "components": 3},
+    "geometric_blur:size=48:points=15:components=4",
+]
+
+
+def test_a_saved_model_predicts_new_photos_without_the_old_ones(make_photos, tmp_path):
+    photos, new = make_photos(count=6), make_photos("new", seed=1)
+    (photos / "level/empty.jpg").touch()
+    with pytest.warns(DataWarning, match="empty.jpg"):
+        data = training_data(str(photos), {"features": FEATURES}, str(tmp_path / "run"))
+    LocalizedGPClassifier(random_state=0).fit(data).save(tmp_path / "model.zarr")
+    shutil.rmtree(photos)
+    shutil.rmtree(tmp_path / "run")
+    model = load(tmp_path / "model.zarr")
+    batch = prediction_data(str(new), model, {"features": FEATURES}, {})
+    assert_array_equal(model.predict(batch), batch["label"])
+    single = prediction_data(str(new / "upright/3.png"), model, {}, {})
+    assert_allclose(model.predict_proba(single), model.predict_proba(batch)[-1:], atol=1e-6)
+    (new / "broken.jpg").touch()
+    with pytest.warns(DataWarning, match="broken.jpg"):
+        mixed = prediction_data(str(new), model, {}, {})
+    assert list(mixed["problem"].values != "") == [True] + 8 * [False]
+
+
+def test_features_of_another_vocabulary_are_refused(make_photos, tmp_path):
+    photos, new = make_photos(), make_photos("new", seed=1)
+    options = {"features": WORDS}
+    model = LocalizedGPClassifier(random_state=0).fit(training_data(str(photos), options, None))
+    out = tmp_path / "new.zarr"
+    extract(new, out, features=WORDS)
+    with pytest.raises(InputError, match="another vocabulary"):
+        prediction_data(str(out), model, options, {})
+    extract(new, out, like=model, overwrite=True)
+    assert model.score(prediction_data(str(out), model, options, {})) == 1
+
+
+def test_tables_beside_a_figure_are_tables(photos, tmp_path):
+    (tmp_path / "tables").mkdir()
+    np.save(tmp_path / "tables/a.npy", np.random.default_rng(0).random((12, 3)))
+    np.save(tmp_path / "tables/y.npy", np.arange(12) % 2)
+    shutil.copy(photos / "level/0.png", tmp_path / "tables/figure.png")
+    data = training_data(str(tmp_path / "tables"), {}, None)
+    assert data["a"].shape == (12, 3)
+    with pytest.raises(InputError, match="not extracted from images"):
+        prediction_data(str(photos), LocalizedGPClassifier().fit(data), {}, {})
+    with pytest.raises(InputError, match="option for images 'label'"):
+        training_data(str(photos), {"label": "y"}, None)
