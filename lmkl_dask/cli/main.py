@@ -11,6 +11,7 @@ from typing import Any
 
 from lmkl_dask.cli import model_commands
 from lmkl_dask.cli.arguments import add_cluster_flags
+from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
 from lmkl_dask.cli.features_command import add_features
@@ -29,6 +30,7 @@ _COMMANDS = (
     model_commands.add_train,
     model_commands.add_predict,
     model_commands.add_evaluate,
+    add_compare,
 )
 
 
