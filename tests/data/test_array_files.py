@@ -165,6 +165,19 @@ def test_a_truncated_file_is_refused(name, tmp_path):
         read(path)
 
 
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
+@pytest.mark.usefixtures("everything_is_large")
+def test_labels_inside_a_view_on_disk_or_a_sparse_one_are_found(name, tmp_path):
+    view = np.c_[B, Y * 10, A[:, 0]]
+    np.save(tmp_path / "y.npy", Y)
+    if name == "a.npy":
+        np.save(tmp_path / name, view)
+    else:
+        sparse.save_npz(tmp_path / name, sparse.csr_array(view))
+    with pytest.raises(InputError, match="Column '8' of a repeats the labels"):
+        read(tmp_path)
+
+
 def test_pickles_are_never_loaded(tmp_path):
     np.savez(tmp_path / "data.npz", a=A, y=Y.astype(object))
     with pytest.raises(InputError, match="never loaded"):

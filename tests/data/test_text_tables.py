@@ -70,13 +70,18 @@ def test_a_large_table_stays_on_disk(way, table, saved, assert_holds):
     assert_holds(dataset, table)
 
 
+def test_rows_longer_than_the_csv_module_allows_a_cell(saved):
+    row = ",".join(["0.12345678901234567890123456789012345678901234567890" * 20] * 140)
+    assert read(saved(f"{row},a\n{row},b\n{row},a\n"))["features"].shape == (3, 140)
+
+
 def test_gzip(table, tmp_path, assert_holds):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(text_of(table).encode()))
     assert_holds(read(tmp_path / "t.csv.gz"), table)
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_tables_come_back_exactly_or_draw_a_question(seed, saved):
+def test_random_tables_come_back_exactly(seed, saved):
     rng = np.random.default_rng(seed)
     rows, columns = rng.integers(12, 40), rng.integers(1, 7)
     values = rng.normal(size=(rows, columns)) * 10.0 ** rng.integers(-8, 8, columns)

@@ -68,7 +68,7 @@ def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 def words_of(cells: pa.ChunkedArray, gaps: tuple[str, ...] = GAPS) -> Array:
     """Text with None for a gap. An accent is the same letter however it was composed."""
     words = trimmed(cells).to_pandas().str.normalize("NFC")
-    return np.where(words.isin(gaps), None, words.to_numpy(object))  # type: ignore[call-overload]
+    return words.mask(words.isin(gaps)).to_numpy(object, na_value=None)
 
 
 def any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

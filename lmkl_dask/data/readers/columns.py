@@ -15,6 +15,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.readers import cells
 from lmkl_dask.data.readers.cells import Notation
 from lmkl_dask.data.readers.tables import Matrix, Table, whole_if_possible
+from lmkl_dask.data.readers.vocabulary import is_role_name
 from lmkl_dask.errors import InputError
 
 Piece = Callable[[], pa.Table]
@@ -39,8 +40,7 @@ class ColumnTable(Table):
         self._tasks = tasks or [
             dask.delayed(piece, name=f"piece-{uuid.uuid4().hex}", pure=False)() for piece in pieces
         ]
-        self._fetched: dict[int, pa.ChunkedArray] = {}
-        self._survey()
+        self._survey([at for at, name in enumerate(header or []) if is_role_name(name)])
         if not sum(self._lengths):
             raise InputError(f"{file} has no rows of data.")
         self._kept = np.arange(len(self._filled))
@@ -58,7 +58,9 @@ class ColumnTable(Table):
     def _read(self) -> Iterator[pa.Table]:
         return (piece() for piece in self._pieces) if self._held is None else iter([self._held])
 
-    def _survey(self) -> None:
+    def _survey(self, named: list[int]) -> None:
+        """The `named` columns, the first and the last are kept, as labels and ids lie there."""
+        kept: dict[int, list[pa.Array]] = {}
         self._lengths: list[int] = []
         self._first_word: dict[int, tuple[int, str]] = {}
         counts, blanks = [], []
@@ -82,6 +84,8 @@ class ColumnTable(Table):
             self._single = {
                 at for at, kind in enumerate(piece.schema.types) if kind == pa.float32()
             }
+            for at in {0, *named, piece.num_columns - 1}:
+                kept.setdefault(at, []).extend(piece.column(at).chunks)
             self._lengths.append(len(piece))
             counts.append(count)
             blanks.append(blank)
@@ -90,6 +94,7 @@ class ColumnTable(Table):
                 last_row = piece.take([int(np.flatnonzero(~blank)[-1])])
         self._numeric, self._wordy, self._filled = np.sum(counts, axis=0)
         self.blank = np.concatenate(blanks)
+        self._fetched = {at: pa.chunked_array(chunks) for at, chunks in kept.items() if chunks}
         if last_row is not None and np.count_nonzero(~self.blank) > _FEW_ROWS:
             self._require_no_totals(last_row, np.sum(totals, axis=0))
 

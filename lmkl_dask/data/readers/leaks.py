@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from lmkl_dask.arrays import Array, dense
 from lmkl_dask.data.readers.vocabulary import may_be_id
@@ -15,29 +16,40 @@ from lmkl_dask.errors import DataWarning
 
 _LEAST_SAMPLES = 10
 _TRIAL_ROWS = 256
+_EDGE_COLUMNS = 4
 
 
 def find_leak(view: Any, labels: Array) -> int | None:
     """A column that repeats the labels, perhaps under other numbers.
 
-    Of a view that is sparse or on disk, only the first and the last column are looked at.
+    A few rows rule out most columns. Of a view that is sparse or on disk, only a few of the
+    others, at its edges, are then read in full.
     """
     if labels.ndim > 1 or len(labels) < _LEAST_SAMPLES:
         return None
-    columns = np.unique([0, view.shape[1] - 1])
-    if isinstance(view, np.ndarray):
-        trial = view[:: max(len(view) // _TRIAL_ROWS, 1)]
-        known = labels[:: max(len(view) // _TRIAL_ROWS, 1)]
-        codes = pd.factorize(known)[0]
-        _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-        peers = trial[first[inverse]]
-        steady = (trial == peers) | np.isnan(trial) | np.isnan(peers) | (codes < 0)[:, None]
-        columns = np.flatnonzero(steady.all(axis=0))
+    in_memory = isinstance(view, np.ndarray)
+    step = max(len(labels) // _TRIAL_ROWS, 1)
+    rows = slice(None, None, step) if in_memory or sparse.issparse(view) else slice(_TRIAL_ROWS)
+    columns = np.arange(view.shape[1])
+    if sparse.issparse(view):
+        columns = _edges(columns)
+    trial, codes = np.asarray(dense(view[rows][:, columns])), pd.factorize(labels[rows])[0]
+    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    peers = trial[first[inverse]]
+    steady = (trial == peers) | np.isnan(trial) | np.isnan(peers) | (codes < 0)[:, None]
+    columns = columns[steady.all(axis=0)]
+    if not len(columns):
+        return None
+    columns = columns if in_memory else _edges(columns)
     candidates = np.asarray(dense(view[:, columns]))
     for column, values in zip(columns, candidates.T, strict=True):
         if _repeats(values, labels):
             return int(column)
     return None
+
+
+def _edges(columns: Array) -> Array:
+    return np.union1d(columns[:_EDGE_COLUMNS], columns[-_EDGE_COLUMNS:])
 
 
 def is_one_hot(view: Any, labels: Array) -> bool:
@@ -57,9 +69,9 @@ def is_one_hot(view: Any, labels: Array) -> bool:
 def warn_of_id_columns(dataset: xr.Dataset) -> None:
     """Files are often sorted by class, and then a number that names rows gives the class away."""
     for view, values in dataset.data_vars.items():
-        titles = dataset.coords.get(f"{view}_feature")
-        names = [] if titles is None or isinstance(values.data, SparseView) else titles.data
-        for name in [name for name in names if may_be_id(name)][:1]:
+        if f"{view}_feature" not in dataset.coords or isinstance(values.data, SparseView):
+            continue
+        for name in [name for name in dataset[f"{view}_feature"].data if may_be_id(name)][:1]:
             message = (
                 f"The column {name!r} is a feature of view {view!r}. If it names samples, set id, "
                 "group or ignore to it."

@@ -86,8 +86,11 @@ def _usual_width(rows: list[Row]) -> int:
 def _find_delimiter(lines: list[str]) -> str:
     """The comma comes late, since it also occurs inside numbers."""
     lines = [line for line in lines if line.strip()]
+    lines = lines[len(lines) // 2 :][:20]
     for delimiter in "\t;|, ":
-        rows, _ = _split(lines[len(lines) // 2 :][:20], delimiter)
+        if not any(delimiter in line for line in lines):
+            continue
+        rows, _ = _split(lines, delimiter)
         if sum(len(row) > 1 for row in rows) <= len(rows) / 2:
             continue
         if delimiter != " " or 2 * sum(map(looks_numeric, rows[-1])) > len(rows[-1]):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,7 @@ def _holds_features(sheet: Sheet) -> bool:
     return len(free) > 0 and not (len(free) == 1 and words.all())
 
 
-def _listed(name: str, patterns: list[str], sheets: list[Sheet], strict: bool) -> list[Share]:
+def _listed(name: str, patterns: Sequence[str], sheets: list[Sheet], strict: bool) -> list[Share]:
     found: dict[int, list[int]] = {}
     for pattern in patterns:
         whole = [at for at, sheet in enumerate(sheets) if sheet.table.answers_to(pattern)]

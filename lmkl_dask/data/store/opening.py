@@ -46,10 +46,10 @@ def _current_rows(state: State) -> xr.Dataset:
     for view in state.layout["views"]:
         name = view["name"]
         if view["sparse"]:
-            values = SparseView(_sparse(state, name, view["features"])[rows])
+            matrix = SparseView(_sparse(state, name, view["features"])[rows])
         else:
-            values = _dense(state.arrays[name])[rows]
-        views[name] = (("sample", f"{name}_feature"), values, view["attributes"])
+            matrix = _dense(state.arrays[name])[rows]
+        views[name] = (("sample", f"{name}_feature"), matrix, view["attributes"])
     attributes = {key: value for key, value in state.attributes.items() if key != LAYOUT}
     return xr.Dataset(views, coords, attributes | {"own_ids": state.layout["own_ids"]})
 

@@ -54,7 +54,7 @@ def start_store(path: UPath, dataset: xr.Dataset, samples: Samples, own_ids: boo
         )
         if dims[0] != "sample":
             _extend(array, values)
-    log = {"token": uuid.uuid4().hex, "state": 0, "batches": []}
+    log: dict[str, Any] = {"token": uuid.uuid4().hex, "state": 0, "batches": []}
     column(REMOVED_IN, ("sample",), np.int64).update_attributes(log)
     # xarray takes the variables that this attribute lists as coordinates.
     beside = [name for name, (dims, _) in coordinates.items() if dims != (name,)]
