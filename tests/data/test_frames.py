@@ -21,8 +21,8 @@ def test_a_frame_reads_like_its_parquet_file(indexed, table, tmp_path, assert_ho
     assert_holds(read(tmp_path / "table.parquet"), table)
 
 
-def test_a_dask_frame_stays_lazy(table, assert_holds):
-    dataset = read(dd.from_pandas(table, 3))
+def test_a_dask_frame_stays_lazy(session, table, assert_holds):
+    dataset = read(dd.from_pandas(table, 3).persist())
     assert isinstance(dataset["hog"].data, da.Array)
     assert_holds(dataset, table)
 

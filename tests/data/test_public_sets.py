@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lmkl_dask.data.readers import read
+from lmkl_dask.data.readers import read, read_like
 from lmkl_dask.data.summary import summarize
 
 JOBS = Path(__file__).parents[2] / "jobs" / "datasets"
@@ -39,11 +39,16 @@ SETS = {
 MISSING = {"ngs/NGs_Per0.5.mat": [126, 128, 122], "3sources": [416 - 352, 416 - 302, 416 - 294]}
 
 
-def read_set(folder, name):
+def source_of(folder, name):
     if "/" in name:
-        return read(folder / name)
+        return folder / name, {}
     options = tomllib.loads((JOBS / f"{name}.toml").read_text())["data"]
-    return read(JOBS / options.pop("path"), **options)
+    return JOBS / options.pop("path"), options
+
+
+def read_set(folder, name):
+    path, options = source_of(folder, name)
+    return read(path, **options)
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -54,6 +59,16 @@ def test_a_public_set(name, shared_data):
     assert sorted(view["features"] for view in views) == sorted(features)
     assert [view["missing"] for view in views] == MISSING.get(name, [0] * len(views))
     assert not any(view["some_nan"] for view in views)
+
+
+@pytest.mark.parametrize("name", ["3sources", "wpbc", "nutrimouse", "kernels/texas_Kmatrix.mat"])
+def test_training_files_read_the_same_as_new_data(name, shared_data):
+    path, options = source_of(shared_data, name)
+    first = read(path, **options)
+    widths = {view: values.shape[1] for view, values in first.items()}
+    second = read_like(path, first.attrs["read_options"], widths)
+    for key, values in first.variables.items():
+        np.testing.assert_array_equal(np.asarray(second[key].data), np.asarray(values.data))
 
 
 def test_stories_keep_their_terms_and_topics(shared_data):

@@ -71,7 +71,7 @@ def test_a_large_table_stays_on_disk(way, table, saved, assert_holds):
 
 
 def test_rows_longer_than_the_csv_module_allows_a_cell(saved):
-    row = ",".join(["0.12345678901234567890123456789012345678901234567890" * 20] * 140)
+    row = ",".join(["0." + "5" * 1000] * 140)
     assert read(saved(f"{row},a\n{row},b\n{row},a\n"))["features"].shape == (3, 140)
 
 

@@ -28,7 +28,8 @@ def attach_companions(contents: Contents, options: ReadOptions) -> set[str]:
         ids = [
             table
             for word, table in lists.items()
-            if (table.answers_to(options.id) if options.id else word in ("id", "ids", "docs"))
+            if options.id != NONE
+            and (word in ("id", "ids", "docs") or (options.id and table.answers_to(options.id)))
         ]
         if not ids or len(matrix.shape) != 2:
             continue

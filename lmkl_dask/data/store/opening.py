@@ -14,6 +14,8 @@ from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadat
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.formats import require_format
 
+_INTERNAL = (LAYOUT, "coordinates")
+
 
 def open_dataset(path: UPath) -> xr.Dataset:
     attributes = root_metadata(path).get("attributes", {})
@@ -50,7 +52,7 @@ def _current_rows(state: State) -> xr.Dataset:
         else:
             matrix = _dense(state.arrays[name])[rows]
         views[name] = (("sample", f"{name}_feature"), matrix, view["attributes"])
-    attributes = {key: value for key, value in state.attributes.items() if key != LAYOUT}
+    attributes = {key: value for key, value in state.attributes.items() if key not in _INTERNAL}
     return xr.Dataset(views, coords, attributes | {"own_ids": state.layout["own_ids"]})
 
 
