@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,15 @@ def add_demo(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _demo(args: argparse.Namespace) -> Output:
+    # Imported late, so that other commands do not wait for matplotlib.
+    from lmkl_dask.report import write_report
+
     data, run = digits(), args.out or tempfile.mkdtemp(prefix="lmkl-demo-")
     order = np.random.default_rng(0).permutation(data.sizes["sample"])
     seen, unseen = (data.isel(sample=rows) for rows in np.split(order, [_TRAINING_SAMPLES]))
     model = train(seen, run, verbose=True)
     description, scores = describe_model(model), evaluate(model, unseen)
     lines = [model_text(description), f"On {scores['samples']} unseen digits: {figures(scores)}"]
-    return "\n".join([*lines, f"Saved in {run}"]), description | scores | {"run": run}
+    report = str(write_report(run, Path(run) / "report.html", data=unseen))
+    lines += [f"Saved in {run}", f"Report: {report}"]
+    return "\n".join(lines), description | scores | {"run": run, "report": report}

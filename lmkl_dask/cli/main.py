@@ -15,6 +15,7 @@ from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
 from lmkl_dask.cli.features_command import add_features
+from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
 
@@ -31,6 +32,7 @@ _COMMANDS = (
     model_commands.add_predict,
     model_commands.add_evaluate,
     add_compare,
+    add_report,
 )
 
 

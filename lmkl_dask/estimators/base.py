@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from lmkl_dask.data.dataset import per_sample
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.display import fitted_html
 from lmkl_dask.estimators.inputs import InputLayout, is_pairwise, to_dataset
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
@@ -72,6 +73,12 @@ class MultiViewEstimator(Stored, BaseEstimator):
         """Write all that prediction needs to a Zarr store, which `load` reads."""
         check_is_fitted(self)
         save_model(self, path)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        if "text/html" in bundle and hasattr(self, "n_iter_"):
+            bundle["text/html"] = fitted_html(self) + bundle["text/html"]
+        return bundle
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

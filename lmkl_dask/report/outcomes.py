@@ -1,0 +1,85 @@
+"""Predictions beside the truth: from leave-one-out, or on data that the user gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.dataset import per_sample
+from lmkl_dask.data.labels import regression_targets
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.inputs import to_dataset
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.report.trust import MOST_SAMPLES, at_most
+from lmkl_dask.runs.evaluation import class_codes
+from lmkl_dask.runs.predictions import batches
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """For classes, places in `classes`; for regression, (sample, target) values.
+
+    `confidence` is the probability of the predicted class, where the model gives one.
+    """
+
+    source: str
+    truth: Array
+    predicted: Array
+    classes: Array | None = None
+    confidence: Array | None = None
+
+    def confusion(self) -> pd.DataFrame:
+        """Counts of (true, predicted) class."""
+        assert self.classes is not None
+        counts = np.zeros((len(self.classes),) * 2, int)
+        np.add.at(counts, (self.truth, self.predicted), 1)
+        return pd.DataFrame(counts, self.classes, self.classes)
+
+
+def outcomes_of(model: Any, data: Any = None, y: Any = None) -> Outcomes:
+    check_is_fitted(model)
+    if data is not None:
+        return _on_data(model, data, y)
+    if not isinstance(model, LocalizedGP):
+        raise InputError(f"{type(model).__name__} keeps no held-out scores. Give labelled data.")
+    summary, source = model.model_.summary, "leave-one-out"
+    if not is_classifier(model):
+        return Outcomes(source, summary.held_out_truth, summary.held_out)
+    temperature = np.exp(model.model_.kernel.weights.values["log_temperature"])
+    # The probit's probabilities are not those of the held-out scores.
+    confidence = None if model.model_.probit else softmax(temperature * summary.held_out, 1).max(1)
+    truth, predicted = summary.held_out_truth.argmax(axis=1), summary.held_out.argmax(axis=1)
+    return Outcomes(source, truth, predicted, model.classes_, confidence)
+
+
+def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
+    dataset, source = to_dataset(model, data, reset=False), "given data"
+    if y is not None:
+        y = per_sample(y, "label", dataset.sizes["sample"])
+        dataset = dataset.assign_coords(label=(("sample", "target")[: y.ndim], y))
+    if "label" not in dataset.variables:
+        raise InputError("This plot needs y, or a Dataset with labels.")
+    labels = dataset["label"].to_numpy()
+    usable = ~pd.isna(labels).reshape(len(labels), -1).any(axis=1)
+    if is_classifier(model):
+        usable &= class_codes(model.classes_, labels) >= 0
+    if "problem" in dataset.coords:
+        usable &= (dataset["problem"].to_series().fillna("") == "").to_numpy()
+    if not usable.any():
+        raise InputError("No sample has both features and a label that the model knows.")
+    dataset = at_most(dataset if usable.all() else dataset.isel(sample=usable), MOST_SAMPLES)
+    labels, parts = dataset["label"].to_numpy(), list(batches(model, dataset))
+    values = np.concatenate([part.values for part in parts])
+    if not is_classifier(model):
+        truth = regression_targets(labels).reshape(len(labels), -1)
+        if truth.shape != values.shape:
+            raise InputError(f"The model has {values.shape[1]} targets, not {truth.shape[1]}.")
+        return Outcomes(source, truth, values)
+    confidence = None if parts[0].probability is None else values.max(axis=1)
+    codes = class_codes(model.classes_, labels)
+    return Outcomes(source, codes, values.argmax(axis=1), model.classes_, confidence)

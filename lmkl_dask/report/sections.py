@@ -1,0 +1,72 @@
+"""Which plots a report shows, and what it says beneath each."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from sklearn.base import is_classifier
+
+from lmkl_dask.images.loading import UnreadableImageError, load_image
+from lmkl_dask.report import score_plots, trust_plots, weight_plots
+from lmkl_dask.report.subject import Subject
+from lmkl_dask.report.trust import Trust
+
+
+class Section(NamedTuple):
+    heading: str
+    caption: str
+    figure: Figure
+
+
+def sections(subject: Subject) -> Iterator[Section]:
+    yield from _trust_sections(subject)
+    yield from _score_sections(subject)
+    if len(subject.model.history_) > 1:
+        caption = "A curve that is still moving at its end calls for more iterations."
+        yield Section("Convergence", caption, weight_plots.plot_convergence(subject.model))
+
+
+def _trust_sections(subject: Subject) -> Iterator[Section]:
+    model, trust = subject.model, subject.trust
+    caption = "A view with a larger share has more say in which samples count as similar."
+    yield Section("Trust in each view", caption, weight_plots.plot_weights(model))
+    if len(weight_plots.patch_shares(model)) > 1:
+        figure = weight_plots.plot_patch_weights(model, _first_photo(trust))
+        yield Section("Trust in each patch", "Brighter patches weigh more.", figure)
+    if trust and trust.values.shape[1] > 1:
+        caption = "Each dot is a sample, placed by the two main directions of all its features."
+        yield Section("Where each view is trusted", caption, trust_plots.draw_map(trust))
+    # With global weights, no sample is trusted less than another.
+    if trust and trust.relative.min(axis=None) < 0.99:
+        caption = "Look at these first for spoiled or unusual inputs. Missing views are not shown."
+        yield Section("Least trusted samples", caption, trust_plots.draw_least_trusted(trust))
+    if weight_plots.has_clusters(model) and is_classifier(model):
+        caption = "Clusters are regions of the data with their own weights, found without labels."
+        yield Section("Classes in each cluster", caption, weight_plots.plot_cluster_classes(model))
+
+
+def _score_sections(subject: Subject) -> Iterator[Section]:
+    outcomes = subject.outcomes
+    if subject.comparison is not None:
+        caption = "All methods were trained and tested on the same splits."
+        yield Section("Comparison", caption, score_plots.plot_comparison(subject.comparison))
+    if outcomes is None:
+        return
+    if outcomes.classes is None:
+        caption = "A perfect prediction lies on the dashed line."
+        yield Section("Predictions", caption, score_plots.draw_predictions(outcomes))
+        return
+    caption = "The numbers count samples; the shade is their share of the true class."
+    yield Section("Confusion", caption, score_plots.draw_confusion(outcomes))
+    if outcomes.confidence is not None:
+        caption = "Dots below the dashed line are overconfident. The numbers count samples."
+        yield Section("Calibration", caption, score_plots.draw_calibration(outcomes))
+
+
+def _first_photo(trust: Trust | None) -> object:
+    if trust is None or trust.image_folder is None:
+        return None
+    try:
+        return load_image(trust.image_folder / str(trust.values.dropna(how="all").index[0]))
+    except UnreadableImageError:
+        return None

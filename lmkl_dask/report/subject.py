@@ -1,0 +1,100 @@
+"""Gathers all that a report is about: the model, some data, and the scores on it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from sklearn.utils.validation import check_is_fitted
+
+from lmkl_dask.data.readers import read
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.base import MultiViewEstimator
+from lmkl_dask.estimators.inputs import to_dataset
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.images.folder import holds_images
+from lmkl_dask.report.outcomes import Outcomes, outcomes_of
+from lmkl_dask.report.trust import Trust, trust_in
+from lmkl_dask.runs.evaluation import evaluate
+from lmkl_dask.runs.folder import RunFolder
+from lmkl_dask.runs.job import Job, make_job
+from lmkl_dask.runs.loading import load
+from lmkl_dask.runs.sources import prediction_data
+
+
+@dataclass
+class Subject:
+    """`scores` are those on the given data. `gaps` says what the report lacks, and why."""
+
+    name: str
+    model: Any
+    scores: dict[str, Any] | None = None
+    outcomes: Outcomes | None = None
+    trust: Trust | None = None
+    comparison: xr.Dataset | None = None
+    gaps: list[str] = field(default_factory=list)
+
+
+def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any) -> Subject:
+    subject, job = _open(source)
+    model = subject.model
+    subject.comparison = _read_comparison(comparison) if _is_path(comparison) else comparison
+    if read_options and not _is_path(data):
+        raise InputError("Options for reading need data, given as a path (--data).")
+    # Scores on the training data would flatter the model.
+    if job and _is_path(data) and Path(data).resolve() == Path(job.path or "").resolve():
+        data = data if read_options else None
+    if _is_path(data):
+        recorded = getattr(model, "read_options_", {})
+        data = prediction_data(os.fspath(data), model, recorded, read_options)
+    dataset = None if data is None else to_dataset(model, data, reset=False)
+    if dataset is not None and "label" in dataset.variables:
+        subject.scores, subject.outcomes = evaluate(model, dataset), outcomes_of(model, dataset)
+    elif isinstance(model, LocalizedGP):
+        subject.outcomes = outcomes_of(model)
+    if hasattr(model, "view_weights") and dataset is not None:
+        subject.trust = trust_in(model, dataset)
+    elif hasattr(model, "view_weights"):
+        try:
+            subject.trust = trust_in(model, _training_data(source, job))
+        except InputError as error:
+            subject.gaps.append(f"To see the trust in each sample, give data (--data). {error}")
+    return subject
+
+
+def _open(source: Any) -> tuple[Subject, Job | None]:
+    """Also the run's job, if that names its data."""
+    if isinstance(source, MultiViewEstimator):
+        check_is_fitted(source)
+        return Subject(type(source).__name__, source), None
+    if not _is_path(source):
+        raise InputError(f"Expected a fitted model or a path, not {type(source).__name__}.")
+    subject = Subject(Path(source).resolve().name, load(source))
+    try:
+        return subject, make_job(RunFolder(source).job)
+    except InputError:
+        return subject, None
+
+
+def _training_data(source: Any, job: Job | None) -> xr.Dataset:
+    if job is None:
+        raise InputError("The model does not say where its training data is.")
+    # A run keeps the features of its photos, and a report changes nothing in a run.
+    return read(Path(source) / "features.zarr") if holds_images(job.path or "") else job.read()
+
+
+def _read_comparison(path: Any) -> xr.Dataset:
+    """From the table that `lmkl compare --out` writes."""
+    reader = pd.read_parquet if os.fspath(path).endswith(".parquet") else pd.read_csv
+    try:
+        table = reader(path).set_index(["method", "split"])
+        scores = table["accuracy" if "accuracy" in table else "rmse"].astype(float)
+        return scores.to_xarray().sel(method=table.index.unique("method").to_numpy()).to_dataset()
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{path} is not a table from lmkl compare --out: {error}") from None
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
