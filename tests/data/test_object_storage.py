@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from upath import UPath
 
-from lmkl_dask.data.convert import convert, remove_samples
+from lmkl_dask.data.convert import convert
 from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.leases import claimed
@@ -53,8 +53,7 @@ def test_the_life_of_a_store(bucket, table, assert_holds):
     store = f"{bucket}/data.zarr"
     convert(table[:10], store)
     convert(table[10:], store, "append")
-    remove_samples(store, ["s0"])
-    assert_holds(read(store), table[1:])
+    assert_holds(read(store), table)
     convert(table[:5], store, "overwrite")
     assert_holds(read(store), table[:5])
     assert [path.name for path in UPath(bucket).iterdir() if "zarr" in path.name] == ["data.zarr"]

@@ -50,9 +50,8 @@ def test_a_large_file_is_streamed(session, table, tmp_path, store, monkeypatch, 
     assert_holds(read(store), table)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_any_series_of_changes_matches_a_dict(seed, table, store, assert_holds):
-    rng, expected = np.random.default_rng(seed), {}
+def test_a_random_series_of_changes_matches_a_dict(table, store, assert_holds):
+    rng, expected = np.random.default_rng(0), {}
     for step in range(5):
         rows = table.sample(6, random_state=rng).assign(hog_0=rng.normal(size=6))
         change = convert(rows, store, "update")

@@ -29,6 +29,9 @@ def assign_roles(
         if pattern in (None, NONE) or sides[role]:
             continue
         for sheet in sheets:
+            # The terms beside a matrix of word counts may include "id" and "label".
+            if sheet.table.ids is not None and (role == "id" or _is_feature(pattern, expected)):
+                continue
             if columns := sheet.find(pattern):
                 sheet.roles[role] = columns
         given = any(role in sheet.roles for sheet in sheets)
@@ -48,6 +51,10 @@ def assign_roles(
             _guess_id_by_content(sheet)
     roles = ("label", "id", "group")
     return [_side_sheet(table, role, options) for role in roles for table in sides[role]]
+
+
+def _is_feature(name: str, expected: Expected | None) -> bool:
+    return bool(expected and any(name in columns for columns in expected.columns.values()))
 
 
 def _any_labels(sheets: list[Sheet]) -> bool:
