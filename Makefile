@@ -6,7 +6,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/lmkl demo
 
 test: $(VENV)/installed-for-tests
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest -m 'not slow'
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
