@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from lmkl_dask.arrays import Array
 
@@ -17,7 +17,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6
 """They stay apart for colour-blind readers."""
 GREY = "#a6a6a6"
 
-_LONGEST_NAME = 26
+_LONGEST_NAME, _CONTEXT = 28, 5
 _MOST_WRITTEN_COLUMNS = 16
 
 
@@ -48,6 +48,22 @@ def plain(name: object) -> str:
     return text.replace("$", r"\$")
 
 
+def distinct(names: Iterable[object]) -> list[str]:
+    """As `plain`. Where that would make two names alike, their common start and end are cut."""
+    texts = [str(name) for name in names]
+    if len({plain(text) for text in texts}) < len(set(texts)):
+        start = _common_length(texts)
+        end = _common_length([text[start:][::-1] for text in texts])
+        cuts = (text[max(start - _CONTEXT, 0) : len(text) - end + _CONTEXT] for text in texts)
+        texts = [f"…{cut}…" for cut in cuts]
+    return [plain(text) for text in texts]
+
+
+def _common_length(texts: list[str]) -> int:
+    alike = [len(set(chars)) == 1 for chars in zip(*texts, strict=False)]
+    return [*alike, False].index(False)
+
+
 def tidy(axes: Axes, title: str = "") -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(title, loc="left", fontsize=11)
@@ -56,19 +72,19 @@ def tidy(axes: Axes, title: str = "") -> Axes:
 
 def name_rows(axes: Axes, names: Iterable[object]) -> None:
     """The first on top."""
-    labels = [plain(name) for name in names]
+    labels = distinct(names)
     axes.set_yticks(range(len(labels)), labels, fontsize=9)
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def name_columns(axes: Axes, names: Iterable[object]) -> None:
-    labels = [plain(name) for name in names]
+    labels = distinct(names)
     upright = len(labels) * max(map(len, labels)) <= 48
     axes.set_xticks(range(len(labels)), labels, fontsize=9, rotation=0 if upright else 90)
 
 
-def percent() -> PercentFormatter:
-    return PercentFormatter(1, symbol="%")
+def percent() -> FuncFormatter:
+    return FuncFormatter(lambda share, _: f"{100 * share:g}%")
 
 
 def share_grid(

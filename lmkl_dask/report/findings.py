@@ -92,7 +92,7 @@ def _views(model: Any) -> Iterator[str]:
     leaders = [f"{_quoted(view)} ({share:.0%})" for view, share in own.iloc[:_NAMED].items()]
     yield f"The most trust goes to {_listed(leaders)}."
     if len(own) > _NAMED:
-        yield f"The least goes to {_quoted(own.index[-1])} ({own.iloc[-1]:.1%})."
+        yield f"The least goes to {_quoted(own.index[-1])} ({100 * own.iloc[-1]:.2g}%)."
     if JOINT in shares:
         yield f"The joint view, which sees all views together, has {shares[JOINT]:.0%}."
 

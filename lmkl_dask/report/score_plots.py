@@ -70,7 +70,7 @@ def draw_confusion(outcomes: Outcomes) -> Figure:
     if len(kept) < len(counts):
         title += f": the {len(kept)} most confused of {len(counts)} classes"
     names, cells = list(table.index[kept]), np.ix_(kept, kept)
-    margin = 0.07 * max(len(canvas.plain(name)) for name in names)
+    margin = 0.07 * max(map(len, canvas.distinct(names)))
     side = min(2.6 + 0.25 * len(kept), 7.0) + margin
     figure = canvas.new_figure(side, side + 0.3)
     axes = canvas.tidy(figure.subplots(), title)
@@ -92,7 +92,7 @@ def draw_calibration(outcomes: Outcomes) -> Figure:
     areas = 15 + 250 * np.sqrt(sizes / sizes.sum())
     axes.scatter(means["claimed"], means["right"], areas, canvas.COLOURS[0], clip_on=False)
     for (claimed, share), size in zip(means.to_numpy(), sizes, strict=True):
-        offset = {"xytext": (-9, 4), "textcoords": "offset points"}
+        offset: dict[str, Any] = {"xytext": (-9, 4), "textcoords": "offset points"}
         axes.annotate(f"{size:,}", (claimed, share), ha="right", fontsize=8, **offset)
     axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
     axes.set(xlim=(0, 1.04), ylim=(-0.04, 1.08))

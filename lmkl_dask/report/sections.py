@@ -34,7 +34,7 @@ def _trust_sections(subject: Subject) -> Iterator[Section]:
         figure = weight_plots.plot_patch_weights(model, _first_photo(trust))
         yield Section("Trust in each patch", "Brighter patches weigh more.", figure)
     if trust and trust.values.shape[1] > 1:
-        caption = "Each dot is a sample, placed by the two main directions of all its features."
+        caption = "Each dot is a sample, and similar samples lie close together."
         yield Section("Where each view is trusted", caption, trust_plots.draw_map(trust))
     # With global weights, no sample is trusted less than another.
     if trust and trust.relative.min(axis=None) < 0.99:

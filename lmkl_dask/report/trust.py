@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
+from sklearn.manifold import TSNE
 from sklearn.preprocessing import scale
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
@@ -22,7 +23,8 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.images.store import FOLDER
 
 MOST_SAMPLES = 10_000
-_MOST_MAPPED, _MOST_CELLS = 1500, 20_000_000
+_MOST_MAPPED, _MOST_CELLS = 1000, 20_000_000
+_FEWEST_EMBEDDED = 8
 _DIRECTIONS = 10
 
 
@@ -62,15 +64,16 @@ def at_most(dataset: xr.Dataset, count: int) -> xr.Dataset:
 
 
 def map_of(dataset: xr.Dataset) -> tuple[Array, Array]:
-    """Some rows, and their first two principal components. All views count alike."""
+    """Some rows, and their places in a t-SNE plane, in which all views count alike."""
     views = Samples.from_dataset(dataset).views
-    fitting = max(_MOST_CELLS // max(sum(map(stored_width, views.values())), 1), 50)
+    fitting = max(int(_MOST_CELLS / (1 + sum(map(stored_width, views.values())))), 50)
     rows = _draw(dataset.sizes["sample"], min(_MOST_MAPPED, fitting))
     parts = [_condensed(view) for view in gather_rows(current_session(), views, rows)]
-    joined = np.hstack([*parts, np.zeros((len(rows), 1))])
-    if joined.shape[1] > 3:
-        joined = _components(joined, 2)
-    return rows, np.pad(joined, ((0, 0), (0, 1)))[:, :2]
+    joined = np.hstack(parts)
+    if joined.shape[1] <= 2 or len(rows) < _FEWEST_EMBEDDED or not joined.any():
+        return rows, np.pad(joined, ((0, 0), (0, 1)))[:, :2]
+    embedding = TSNE(perplexity=min(30, len(rows) / 4), max_iter=350, random_state=0)
+    return rows, embedding.fit_transform(joined)
 
 
 def _condensed(view: Rows) -> Array:
@@ -81,14 +84,9 @@ def _condensed(view: Rows) -> Array:
     else:
         cells = np.ma.masked_invalid(view)
         view = scale((cells - cells.mean(axis=0)).filled(0.0), with_mean=False)
-    part = _components(view, _DIRECTIONS)
-    part -= part.mean(axis=0)
+    left, values, _ = randomized_svd(view, min(_DIRECTIONS, *view.shape), random_state=0)
+    part = (left - left.mean(axis=0)) * values
     return part / (np.sqrt(part.var(axis=0).sum()) or 1.0)
-
-
-def _components(table: Rows, count: int) -> Array:
-    left, values, _ = randomized_svd(table, min(count, *table.shape), random_state=0)
-    return left * values
 
 
 def _draw(total: int, count: int) -> Array:

@@ -50,7 +50,7 @@ def draw_map(trust: Trust) -> Figure:
         shades = [colours.get(view, canvas.GREY) for view in views]
         axes.scatter(*places.T, c=shades, s=12 if len(rows) > 300 else 28, linewidths=0, alpha=0.8)
         canvas.tidy(axes, title).set(xticks=[], yticks=[])
-    entries = [(canvas.plain(view), colour) for view, colour in colours.items()]
+    entries = list(zip(canvas.distinct(colours), colours.values(), strict=True))
     if others := len(ranked) - len(colours):
         entries.append((f"{others} more", canvas.GREY))
     handles = [axes.scatter([], [], color=colour) for _, colour in entries]
@@ -109,5 +109,8 @@ def _strips(relative: pd.DataFrame, count: int, title: str) -> Figure:
         where = axes.get_yaxis_transform()
         axes.text(1.02, row, ", ".join(ids), transform=where, va="center", fontsize=8)
     canvas.name_rows(axes, relative.columns)
-    axes.set(xlabel="trust, as a multiple of the view's median", xlim=(0, None))
+    axes.set(xlabel="trust, as a multiple of the view's median")
+    if relative.min(axis=None) < 0.1:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
     return figure

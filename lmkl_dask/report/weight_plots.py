@@ -51,18 +51,18 @@ def plot_cluster_classes(model: Any) -> Figure:
     if not (has_clusters(model) and is_classifier(model)):
         raise InputError("This plot needs a LocalizedGPClassifier with two clusters or more.")
     clusters, remark = _largest_clusters(model)
-    counts = clusters["class_size"].to_pandas()
-    shares = counts.div(counts.sum(axis=1).clip(lower=1e-300), axis=0)
+    counts: Any = clusters["class_size"].to_pandas()
+    shares = counts / model.cluster_weights_["class_size"].sum("cluster").to_numpy().clip(1e-300)
     shown = shares[shares.max().nlargest(_MOST_CLASSES).index]
     # Classes stand beside the others of their cluster.
     shown = shown.iloc[:, np.argsort(shown.to_numpy().argmax(axis=0), kind="stable")]
-    remark += _cut(shown.shape[1], shares.shape[1], "classes", "most prominent")
-    longest = max(len(canvas.plain(name)) for name in shown.columns)
+    remark += _cut(shown.shape[1], shares.shape[1], "classes", "most concentrated")
+    longest = max(map(len, canvas.distinct(shown.columns)))
     figure = canvas.new_figure(canvas.rows_height(len(shown)) + 0.06 * longest)
     axes = figure.subplots()
     rows = [f"{name} ({size:,.0f})" for name, size in counts.sum(axis=1).items()]
     canvas.share_grid(axes, shown.to_numpy(), rows, list(shown.columns))
-    canvas.tidy(axes, f"Share of each cluster{remark}")
+    canvas.tidy(axes, f"Share of each class that lies in the cluster{remark}")
     axes.set(xlabel="class", ylabel="cluster (samples)")
     return figure
 
