@@ -213,7 +213,27 @@ class IterativeEstimator(ClassicalEstimator):
                 last_note = time.monotonic() if due else last_note
                 advance(note=f"objective {objective:.6g}" if due else "")
 
-            return self._iterate(training, Stopping(self.tol, self.max_iter, report))
+            return self._iterate(training, self._stopping(report))
+
+    def _stopping(self, report: Callable[[float], None]) -> Stopping:
+        return Stopping(self.tol, self.max_iter, report)
+
+
+@with_parameters
+class RelevanceEstimator(IterativeEstimator):
+    """A new vector or kernel must raise the log evidence by `min_gain`.
+
+    The published methods have 0, which overfits where many columns gain a little by chance.
+    """
+
+    min_gain: float = 0.0
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        require_number("min_gain", self.min_gain, Real, 0)
+
+    def _stopping(self, report: Callable[[float], None]) -> Stopping:
+        return Stopping(self.tol, self.max_iter, report, self.min_gain)
 
 
 class ClassicalClassifier(MultiViewClassifier, ClassicalEstimator):

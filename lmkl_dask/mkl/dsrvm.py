@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import ClassVar
 
-from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, IterativeEstimator
+from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
 from lmkl_dask.mkl.parameters import require_number, with_parameters
 from lmkl_dask.mkl.solvers.bayes.dsrvm import fit_dsrvm
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
@@ -11,7 +11,7 @@ from lmkl_dask.mkl.training import Training
 
 
 @with_parameters
-class _DSRVM(IterativeEstimator):
+class _DSRVM(RelevanceEstimator):
     n_init: int = 1
 
     _copies: ClassVar[int] = 3

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
-from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, IterativeEstimator
+from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
 from lmkl_dask.mkl.parameters import require_choice, require_number, with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.bayes import mrvm
@@ -23,7 +23,7 @@ def _probabilities(predictor: ExpansionPredictor, views: Sequence[Rows], present
 
 
 @with_parameters
-class _MultiKernelRVM(IterativeEstimator):
+class _MultiKernelRVM(RelevanceEstimator):
     tol: float = 1e-2
 
     _copies: ClassVar[int] = 3

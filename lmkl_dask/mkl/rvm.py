@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from lmkl_dask.arrays import Array, Rows
-from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, IterativeEstimator
+from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
 from lmkl_dask.mkl.parameters import require_choice, with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.bayes import rvm
@@ -28,7 +28,7 @@ class RelevancePredictor(ExpansionPredictor):
 
 
 @with_parameters
-class _RVM(IterativeEstimator):
+class _RVM(RelevanceEstimator):
     basis: str = "all"
 
     _copies: ClassVar[int] = 2

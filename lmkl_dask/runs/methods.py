@@ -36,7 +36,12 @@ def estimator_class(method: str, task: str) -> type:
 
 
 def tuning_grid(method: str, target_spread: float = 1.0) -> dict[str, list[Any]]:
-    """Empty where a method sets its own regularisation. In regression, C has the target's units."""
+    """From the simplest model on. Empty where a method sets its own regularisation.
+
+    In regression, C has the target's units.
+    """
+    if method in ("rvm", "dsrvm", "mrvm"):
+        return {"min_gain": [8.0, 3.0, 1.0, 0.0]}
     if method in ("svm", "mkl", "product", "gated"):
         return {"C": [cost * target_spread for cost in _COSTS]}
-    return {"penalty": [1e-4, 1e-3, 1e-2, 1e-1]} if method == "mark" else {}
+    return {"penalty": [1e-1, 1e-2, 1e-3, 1e-4]} if method == "mark" else {}

@@ -157,6 +157,15 @@ def test_prediction_touches_only_retained_samples_and_active_kernels():
     assert Counting.entries == test.sizes["sample"] * len(model.support_)
 
 
+@pytest.mark.parametrize("stem", ["RVM", "DSRVM", "MultiKernelRVM"])
+def test_min_gain_keeps_out_vectors_that_fit_noise(stem):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 30)), rng.normal(size=60)
+    models = [getattr(mkl, f"{stem}Regressor")(min_gain=gain).fit(X, y) for gain in (0, 8)]
+    assert len(models[0].support_) > 5 and len(models[1].support_) <= 1
+    assert_allclose(models[1].predict(rng.normal(size=(9, 30))), y.mean(), atol=0.5)
+
+
 def test_the_scale_of_a_kernel_does_not_decide_its_weight():
     train, _ = problem()
     grams, y = gaussians(train, train), train["label"].to_numpy()

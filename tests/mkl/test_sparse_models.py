@@ -162,7 +162,7 @@ def test_dsrvm_with_one_pinned_kernel_is_the_rvm():
         model.act(dsrvm.VECTORS, 1e-6)
         model.half_step(dsrvm.VECTORS)
         oracle.improve(1, 1e-6)
-        oracle.improve(regression.ACTIONS_PER_ROUND, 1e-6, may_add=False)
+        oracle.improve(regression.ACTIONS_PER_ROUND, 1e-6, min_gain=np.inf)
     assert model.factors[dsrvm.VECTORS].active.tolist() == oracle.active.tolist()
     assert_allclose(model.factors[dsrvm.VECTORS].mean, oracle.mean[:, 0], rtol=1e-6)
 

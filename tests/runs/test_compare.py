@@ -71,17 +71,19 @@ def test_every_row_is_the_score_of_a_fit_made_by_hand(classes):
 def test_regression_is_scored_by_rmse_and_correlation():
     data = sample_data(0)
     train, test = data.isel(sample=TRAIN), data.isel(sample=TEST)
-    result = one_split(data, methods=[{"method": "rvm", "basis": "best"}])
+    result = one_split(data, methods=[{"method": "rvm", "basis": "best", "min_gain": 0}])
     late = [LocalizedGPRegressor(**QUICK, **ALONE).fit(train[[v]]).predict(test[[v]]) for v in "ab"]
     expected = {
-        "rvm:basis=best": RVMRegressor(basis="best").fit(train).predict(test),
+        "rvm:basis=best:min_gain=0": RVMRegressor(basis="best").fit(train).predict(test),
         "late integration": np.mean(late, axis=0),
     }
     for name, predicted in expected.items():
         row = result.sel(model=name)
         assert row["rmse"] == pytest.approx(root_mean_squared_error(test["label"], predicted))
         assert row["correlation"] == pytest.approx(np.corrcoef(test["label"], predicted)[0, 1])
-    assert_array_equal(result["weight"].sel(model="rvm:basis=best", view=["a", "b"]), [1, 0])
+    assert_array_equal(
+        result["weight"].sel(model="rvm:basis=best:min_gain=0", view=["a", "b"]), [1, 0]
+    )
 
 
 def test_tuning_never_sees_the_test_labels_and_picks_a_useful_cost():

@@ -11,11 +11,15 @@ from lmkl_dask.mkl.solvers.expansion import KernelExpansion
 
 @dataclass(frozen=True)
 class Stopping:
-    """Each solver says what `tol` bounds. `report` hears the objective as it goes."""
+    """Each solver says what `tol` bounds. `report` hears the objective as it goes.
+
+    `min_gain` is the log evidence that a relevance vector machine asks of a new vector or kernel.
+    """
 
     tol: float
     max_iter: int
     report: Callable[[float], None] | None = None
+    min_gain: float = 0.0
 
     def record(self, history: list[float], objective: float) -> None:
         history.append(float(objective))

@@ -19,6 +19,7 @@ from lmkl_dask.runs.comparison.splits import Split, inner_folds, subsample
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 
 SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
+_OVERFITTED = 1.05
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,14 @@ def _tune(
             total += loss(contestant.task, pool.labels[test], model.predict(pool.cut(test, train)))
         return total
 
-    return min(ParameterGrid(grid), key=total_loss) if folds else {}
+    best, least = {}, np.inf
+    for setting in ParameterGrid(grid) if folds else []:
+        total = total_loss(setting)
+        if total < least:
+            best, least = setting, total
+        elif "min_gain" in setting and total > _OVERFITTED * least:
+            break  # a lower min_gain would keep still more vectors, and take far longer
+    return best
 
 
 def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome]) -> Outcome:

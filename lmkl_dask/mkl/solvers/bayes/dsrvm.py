@@ -97,14 +97,14 @@ class DoublySparseModel:
             for factor, length in zip(self.factors, lengths, strict=True):
                 factor.rescale(np.sqrt(np.prod(lengths)) / length)
 
-    def act(self, side: int, tol: float) -> None:
+    def act(self, side: int, tol: float, min_gain: float = 0.0) -> None:
         """The best action on one factor's precisions, then those that need no new column."""
         own = self.factors[side]
         search = RelevanceSearch(
             self.products(side), own.active, own.precisions, self.noise_precision
         )
-        search.improve(1, tol, keep_one=True)
-        search.improve(ACTIONS_PER_ROUND, tol, may_add=False, keep_one=True)
+        search.improve(1, tol, min_gain, keep_one=True)
+        search.improve(ACTIONS_PER_ROUND, tol, min_gain=np.inf, keep_one=True)
         before, own.active, own.precisions = own.active, search.active, search.precisions
         kept = np.flatnonzero(np.isin(before, own.active))
         if len(kept) < len(before):
@@ -151,7 +151,7 @@ def raise_bound(model: DoublySparseModel, stopping: Stopping) -> tuple[list[floa
     stale = 0
     while stale < _PATIENCE and len(history) <= stopping.max_iter:
         for side in (VECTORS, KERNELS):
-            model.act(side, stopping.tol)
+            model.act(side, stopping.tol, stopping.min_gain)
             model.settle(side, stopping.tol)
         stopping.record(history, -model.bound)
         stale = stale + 1 if history[-2] - history[-1] <= stopping.tol else 0

@@ -41,7 +41,7 @@ def maximise_laplace_evidence(
     stale = 0
     while stale < _PATIENCE and len(history) <= stopping.max_iter:
         search = RelevanceSearch(linearise(columns, signs, mode), mode.active, mode.precisions, 1.0)
-        if not search.improve(_ACTIONS_PER_ROUND, stopping.tol):
+        if not search.improve(_ACTIONS_PER_ROUND, stopping.tol, stopping.min_gain):
             return best, history, True
         start = np.append(search.mean, mode.mean[-1])
         mode = find_mode(columns, signs, search.active, search.precisions, start)

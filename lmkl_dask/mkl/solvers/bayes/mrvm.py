@@ -34,7 +34,7 @@ def fit_constructive(grams: Array, codes: Array, stopping: Stopping) -> Solution
     while True:
         basis, intercept = combine(columns.values, weights), latents.mean(axis=0)
         search = RelevanceSearch(Products.of(basis, latents), active, precisions, 1.0)
-        search.improve(ACTIONS_PER_ROUND, stopping.tol, keep_one=True)
+        search.improve(ACTIONS_PER_ROUND, stopping.tol, stopping.min_gain, keep_one=True)
         same_vectors = np.array_equal(active, search.active)
         active, precisions = search.active, search.precisions
         latents, log_likelihood = expected_latents(basis[active].T @ search.mean + intercept, codes)
@@ -87,7 +87,7 @@ def fit_gaussian(grams: Array, targets: Array, stopping: Stopping) -> Solution:
     while True:
         basis = combine(columns.values, weights)
         search = RelevanceSearch(Products.of(basis, standard), active, precisions, tau)
-        search.improve(ACTIONS_PER_ROUND, stopping.tol)
+        search.improve(ACTIONS_PER_ROUND, stopping.tol, stopping.min_gain)
         floor = -history[-1] if history else -np.inf
         stopping.record(history, -update_noise(search, basis, standard, floor))
         same_vectors = np.array_equal(active, search.active)

@@ -29,7 +29,7 @@ def maximise_evidence(
     stopping.record(history, -log_evidence(search, columns, targets))
     converged = False
     while not converged and len(history) <= stopping.max_iter:
-        taken = search.improve(ACTIONS_PER_ROUND, stopping.tol)
+        taken = search.improve(ACTIONS_PER_ROUND, stopping.tol, stopping.min_gain)
         stopping.record(history, -update_noise(search, columns, targets, -history[-1]))
         converged = not taken and history[-2] - history[-1] <= stopping.tol
     return search, history, converged

@@ -84,18 +84,21 @@ class RelevanceSearch:
         """Σγ: how many coefficients the data fix, rather than the prior."""
         return len(self.active) - self.precisions @ np.diag(self.covariance)
 
-    def best_action(self, may_add: bool = True, keep_one: bool = False) -> Action:
+    def best_action(self, min_gain: float = 0.0, keep_one: bool = False) -> Action:
         variances = np.diag(self.covariance)
         sparsity, quality = self._sparsity.copy(), np.mean(self._quality**2, axis=1)
         sparsity[self.active] = 1 / variances - self.precisions
         quality[self.active] = np.mean(self.mean**2, axis=1) / variances**2
-        allowed = (self._copies == 0) & may_add
+        allowed = self._copies == 0
         allowed[self.active] = True
         relevant = allowed & (quality > sparsity) & (sparsity > 0)
 
         gains = np.zeros(len(sparsity))
         ratio = quality[relevant] / sparsity[relevant]
         gains[relevant] = ratio - 1 - np.log(ratio)
+        weak = gains * self.mean.shape[1] / 2 < min_gain
+        weak[self.active] = False
+        gains[weak] = 0.0
         own_sparsity, own_quality = sparsity[self.active], quality[self.active]
         gains[self.active] -= own_quality * variances - np.log1p(own_sparsity / self.precisions)
         if keep_one and len(self.active) == 1 and not relevant[self.active[0]]:
@@ -105,10 +108,13 @@ class RelevanceSearch:
         precision = sparsity[best] ** 2 / excess if relevant[best] else np.inf
         return Action(best, precision, gains[best] * self.mean.shape[1] / 2)
 
-    def improve(self, steps: int, tol: float, may_add: bool = True, keep_one: bool = False) -> int:
-        """Take up to `steps` actions that gain more than `tol`. Returns how many were taken."""
+    def improve(self, steps: int, tol: float, min_gain: float = 0.0, keep_one: bool = False) -> int:
+        """Take up to `steps` actions that gain more than `tol`. Returns how many were taken.
+
+        A new column must also gain `min_gain`.
+        """
         for taken in range(steps):
-            action = self.best_action(may_add, keep_one)
+            action = self.best_action(min_gain, keep_one)
             if not action.gain > tol:
                 return taken
             self.apply(action)
