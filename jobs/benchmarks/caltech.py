@@ -1,6 +1,6 @@
 """Image features on a Caltech-101 folder with 30 images per class, 15 of them for training.
 
-python jobs/benchmarks/caltech.py FOLDER extract fixed random rates --work WORK
+python jobs/benchmarks/caltech.py FOLDER extract fixed random direct rates --work WORK
 """
 
 import argparse
@@ -59,13 +59,11 @@ def accuracy(training: xr.Dataset, test: xr.Dataset, views: list[str]) -> float:
     return 100 * LocalizedGPClassifier(random_state=0).fit(training[views]).score(test[views])
 
 
-def fixed_split(data: xr.Dataset) -> None:
-    """The views and their kernels, just as `lmkl train` takes them."""
-    chosen = first_of_each_class(data["sample"].values)
-    for name, views in CHOICES.items():
-        start = time.monotonic()
-        score = accuracy(data.isel(sample=chosen), data.isel(sample=~chosen), views)
-        print(f"| {name} | {score:.1f} | {time.monotonic() - start:.0f} s |", flush=True)
+def direct(data: xr.Dataset) -> None:
+    """The fixed split, with the views and their kernels just as `lmkl train` takes them."""
+    chosen, start = first_of_each_class(data["sample"].values), time.monotonic()
+    score = accuracy(data.isel(sample=chosen), data.isel(sample=~chosen), PAPER)
+    print(f"The four combined: {score:.1f}% in {time.monotonic() - start:.0f} s")
 
 
 def similarities(data: xr.Dataset, view: str, work: Path) -> np.ndarray:
@@ -78,7 +76,7 @@ def similarities(data: xr.Dataset, view: str, work: Path) -> np.ndarray:
     return np.load(file)
 
 
-def random_splits(data: xr.Dataset, work: Path, count: int) -> None:
+def compare(data: xr.Dataset, work: Path, splits: list[tuple[np.ndarray, np.ndarray]]) -> None:
     """The paper's kernels are computed once and given as precomputed, which is far quicker."""
     grams = {view: similarities(data, view, work) for view in PAPER}
     kernel = {"kernel": {"kind": "precomputed", "repair": True}}
@@ -91,15 +89,12 @@ def random_splits(data: xr.Dataset, work: Path, count: int) -> None:
             chosen.coords[f"{view}_self_similarity"] = ("sample", gram[rows, rows])
         return chosen
 
-    labels = data["label"].values
-    splitter = StratifiedShuffleSplit(
-        count, train_size=PER_CLASS * len(set(labels)), random_state=0
-    )
-    splits = [(part(a, a), part(b, a)) for a, b in splitter.split(labels, labels)]
+    parts = [(part(training, training), part(test, training)) for training, test in splits]
     for name, views in CHOICES.items():
-        scores = np.array([accuracy(*split, views) for split in splits])
+        scores = np.array([accuracy(*split, views) for split in parts])
+        spread = f" ± {scores.std(ddof=1):.1f}" if len(scores) > 1 else ""
         each = " ".join(f"{score:.1f}" for score in scores)
-        print(f"| {name} | {scores.mean():.1f} ± {scores.std(ddof=1):.1f} | {each} |", flush=True)
+        print(f"| {name} | {scores.mean():.1f}{spread} | {each} |", flush=True)
 
 
 def rates(folder: Path, data: xr.Dataset) -> None:
@@ -120,7 +115,9 @@ def rates(folder: Path, data: xr.Dataset) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("steps", nargs="+", choices=["extract", "fixed", "random", "rates"])
+    parser.add_argument(
+        "steps", nargs="+", choices=["extract", "fixed", "random", "direct", "rates"]
+    )
     parser.add_argument("--work", type=Path, required=True, help="keeps features and kernels")
     parser.add_argument("--splits", type=int, default=5)
     args = parser.parse_args()
@@ -128,10 +125,18 @@ def main() -> None:
     if "extract" in args.steps:
         extract_features(args.folder, store)
     data = read(store).compute()
+    if sorted(data["sample"].values) != find_photos(args.folder).ids:
+        parser.error(f"{store} does not hold every image yet. Run the step extract again.")
     if "fixed" in args.steps:
-        fixed_split(data)
+        chosen = first_of_each_class(data["sample"].values)
+        compare(data, args.work, [(np.flatnonzero(chosen), np.flatnonzero(~chosen))])
     if "random" in args.steps:
-        random_splits(data, args.work, args.splits)
+        labels = data["label"].values
+        size = PER_CLASS * len(set(labels))
+        splitter = StratifiedShuffleSplit(args.splits, train_size=size, random_state=0)
+        compare(data, args.work, list(splitter.split(labels, labels)))
+    if "direct" in args.steps:
+        direct(data)
     if "rates" in args.steps:
         rates(args.folder, data)
 

@@ -64,6 +64,16 @@ def test_repaired_best_match_is_definite_beyond_its_landmarks():
     assert np.linalg.eigvalsh(Repaired(BestMatch(4), 20).fit(rows)(rows))[0] > -1e-12
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_repair_treats_landmarks_and_other_rows_by_one_formula(seed):
+    rows = pack_sets(random_sets(seed, 12))
+    kernel = Repaired(BestMatch(4), 6).fit(rows)
+    values, vectors = np.linalg.eigh(kernel.kernel_(rows[::2]))
+    kept = values > max(-values[0], 1e-12)
+    features = kernel.kernel_(rows, rows[::2]) @ vectors[:, kept] / np.sqrt(values[kept])
+    assert_allclose(kernel(rows), features @ features.T, atol=1e-9)
+
+
 def test_packing_marks_empty_sets_and_refuses_what_does_not_fit():
     assert_allclose(pack_sets([[[1, 2]], []], capacity=2), [[1, 1, 2, 0, 0], [np.nan] * 5])
     with pytest.raises(InputError, match="more than the capacity"):
