@@ -1,9 +1,7 @@
 """What the localized Gaussian process classifier and regressor share."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
+from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import JOINT, per_sample
@@ -23,8 +22,8 @@ from lmkl_dask.gp.model import Model, Prediction, Predictor
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.settings import Settings, resolve_settings
 from lmkl_dask.gp.training import History, Task, fit_model
-
-_FACTOR = "factor"
+from lmkl_dask.storage.files import copy_tree
+from lmkl_dask.storage.paths import locate
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -104,7 +103,7 @@ class LocalizedGP(MultiViewEstimator):
         unlabelled: Any = None,
     ) -> Task:
         self._settings()
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         samples, kernels = self._training_samples(X, y, groups)
         assert samples.labels is not None
         values, weights = self._values(samples.labels, sample_weights(sample_weight, len(samples)))
@@ -254,14 +253,13 @@ class LocalizedGP(MultiViewEstimator):
         used = xr.DataArray(values, {"view": [layer.name for layer in kernel.layers] + joint}, dims)
         return used.reindex(view=self.layer_names_ + joint, fill_value=0.0)
 
-    def _save_parts(self, store: Path) -> None:
+    def _save_parts(self, parts: UPath) -> None:
         factor = self.model_.posterior.factor_path
-        if factor and Path(factor).exists():
-            shutil.copytree(factor, store / _FACTOR)
+        if factor and locate(factor).exists():
+            copy_tree(locate(factor), parts)
 
-    def _find_parts(self, store: Path) -> None:
-        kept = (store / _FACTOR).exists()
-        self.model_.posterior.factor_path = str(store / _FACTOR) if kept else None
+    def _find_parts(self, parts: UPath) -> None:
+        self.model_.posterior.factor_path = str(parts) if parts.exists() else None
 
 
 def _coordinate(X: Any, name: str) -> Array | None:

@@ -1,54 +1,124 @@
-"""Starts a local cluster, or joins a running one, for the length of a job."""
+"""Starts a cluster, or joins a running one, for the length of a job."""
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
 
 from dask.system import CPU_COUNT
 
-from lmkl_dask.errors import ClusterError, InputError
+from lmkl_dask.errors import ClusterError, InputError, unknown_name
+from lmkl_dask.execution.batch_clusters import kubernetes_cluster, slurm_cluster
+from lmkl_dask.execution.session import active_client
 
+TLS_KEYS = ("tls_ca_file", "tls_cert", "tls_key")
+PLACES = ("scheduler", "slurm", "kubernetes")
+_KINDS = {
+    "workers": (int, "a whole number"),
+    "wait_minutes": (int | float, "a number"),
+    "slurm": (dict, "a table"),
+    "kubernetes": (dict, "a table"),
+} | dict.fromkeys(("scheduler", *TLS_KEYS), (str | os.PathLike, "text"))
 _CONNECT_SECONDS = 10
+_WAIT_MINUTES = 60
+
+
+def check_cluster(options: Mapping[str, Any]) -> None:
+    """`options` is a job's [cluster] table."""
+    for name, value in options.items():
+        if name not in _KINDS:
+            raise unknown_name("key of [cluster]:", name, _KINDS)
+        kind: Any = _KINDS[name][0]
+        if isinstance(value, bool) or not isinstance(value, kind):
+            raise InputError(f"{name} must be {_KINDS[name][1]}, not {value!r}.")
+        if isinstance(value, int | float) and not value > 0:
+            raise InputError(f"{name} must be above 0, not {value}.")
+    places = [name for name in PLACES if name in options]
+    places += ["workers"] * ("workers" in options and "scheduler" in options)
+    if len(places) > 1:
+        raise InputError(f"Give either {places[0]} or {places[1]}, not both.")
+    if (given := options.keys() & TLS_KEYS) and len(given) < len(TLS_KEYS):
+        raise InputError(f"TLS needs all of {', '.join(TLS_KEYS)}.")
+    if given and "kubernetes" in options:
+        raise InputError("dask-kubernetes cannot use TLS. Give the address of a DaskCluster.")
 
 
 @contextmanager
-def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[None]:
-    """Make a client the active one. With neither argument, leave things as they are."""
-    if workers is not None and scheduler is not None:
-        raise InputError("Give either workers or scheduler, not both.")
-    if scheduler is not None:
-        with _running_cluster(scheduler):
-            yield
-    elif workers is not None:
-        with _local_cluster(workers):
-            yield
-    else:
+def connect(workers: int | None = None, scheduler: str | None = None, **rest: Any) -> Iterator[None]:
+    """Make a client the active one. The arguments are the keys of [cluster].
+
+    Without a place to run, or with a client already active, things are left as they are.
+    """
+    given = {"workers": workers, "scheduler": scheduler} | rest
+    options = {name: value for name, value in given.items() if value is not None}
+    check_cluster(options)
+    with ExitStack() as stack:
+        if options.keys() & {"workers", *PLACES} and active_client() is None:
+            _enter(stack, options)
         yield
 
 
-@contextmanager
-def _running_cluster(address: str) -> Iterator[None]:
+def _enter(stack: ExitStack, options: dict[str, Any]) -> None:
+    from distributed import Client
+
+    count = options.get("workers", 1)
+    if "scheduler" in options:
+        stack.enter_context(_joined(options["scheduler"], _security(options)))
+        return
+    if "slurm" in options:
+        cluster = slurm_cluster(options["slurm"], count, _security(options))
+    elif "kubernetes" in options:
+        cluster = kubernetes_cluster(options["kubernetes"], count)
+    else:
+        cluster = _local_cluster(count)
+    client = stack.enter_context(Client(stack.enter_context(cluster)))
+    minutes = options.get("wait_minutes", _WAIT_MINUTES)
+    try:
+        # The plan is made for the workers that are there.
+        client.wait_for_workers(count, timeout=60 * minutes)
+    except TimeoutError:
+        raise ClusterError(
+            f"Not all of {count} workers came in {minutes:g} minutes. See their logs, ask for "
+            "fewer, or raise wait_minutes."
+        ) from None
+
+
+def _security(options: Mapping[str, Any]) -> Any:
+    """None leaves it to Dask's own configuration."""
+    from distributed import Security
+
+    if not options.keys() & TLS_KEYS:
+        return None
+    authority, cert, key = files = [os.fspath(options[name]) for name in TLS_KEYS]
+    for name, file in zip(TLS_KEYS, files, strict=True):
+        if not Path(file).is_file():
+            raise InputError(f"The {name} {file} does not exist.")
+    roles = ("client", "scheduler", "worker")
+    pairs = {f"tls_{role}_cert": cert for role in roles} | {f"tls_{r}_key": key for r in roles}
+    return Security(require_encryption=True, tls_ca_file=authority, **pairs)
+
+
+def _joined(address: str, security: Any) -> Any:
     from distributed import Client
 
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
-    with client:
-        yield
+        return Client(address, timeout=_CONNECT_SECONDS, security=security)
+    except TypeError:
+        raise InputError(f"{address} needs {', '.join(TLS_KEYS)}.") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        raise InputError(f"No Dask scheduler answers at {address}: {cause}") from None
 
 
-@contextmanager
-def _local_cluster(workers: int) -> Iterator[None]:
-    from distributed import Client, LocalCluster
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
     from distributed.system import MEMORY_LIMIT
 
-    if workers < 1:
-        raise InputError(f"workers must be at least 1, not {workers}.")
     environment = dict(os.environ)
     try:
-        cluster = LocalCluster(
+        return LocalCluster(
             n_workers=workers,
             threads_per_worker=max(CPU_COUNT // workers, 1),
             memory_limit=MEMORY_LIMIT // workers,
@@ -65,5 +135,3 @@ def _local_cluster(workers: int) -> Iterator[None]:
         # Dask leaves its workers' thread limits here, where every later child would inherit them.
         os.environ.clear()
         os.environ.update(environment)
-    with cluster, Client(cluster):
-        yield

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 _QUIET_SECONDS = 3.0
@@ -13,6 +14,25 @@ _LINE_SECONDS = 10.0
 
 class Advance(Protocol):
     def __call__(self, steps: int = 1, note: str = "") -> None: ...
+
+
+class Observer(Protocol):
+    def expect(self, seconds: float) -> None: ...
+
+    def step(self, stage: str, done: int, total: int | None, note: str) -> None: ...
+
+
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """It hears of all progress in this thread, shown or not."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 class Progress:
@@ -26,6 +46,11 @@ class Progress:
         self._delay = _QUIET_SECONDS if verbose == "auto" else 0.0 if verbose else math.inf
         self.seconds: dict[str, float] = {}
 
+    def expect(self, seconds: float) -> None:
+        """How long the work will take, by its plan."""
+        if observer := _observer.get():
+            observer.expect(seconds)
+
     def say(self, text: str) -> None:
         elapsed = time.monotonic() - self._start
         if elapsed >= self._delay:
@@ -36,7 +61,18 @@ class Progress:
         start = time.monotonic()
         interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
         show: Callable = self._bar if interactive and self._delay < math.inf else self._lines
-        with show(name, total) as advance:
+        observer, done = _observer.get(), 0
+        with show(name, total) as shown:
+
+            def advance(steps: int = 1, note: str = "") -> None:
+                nonlocal done
+                done += steps
+                shown(steps, note)
+                if observer:
+                    observer.step(name, done, total, note)
+
+            if observer:
+                observer.step(name, 0, total, "")
             yield advance
         self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - start
 

@@ -11,6 +11,7 @@ import dask
 import dask.local
 import dask.threaded
 from dask.system import CPU_COUNT
+from upath import UPath
 
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
@@ -44,8 +45,12 @@ class Session(ABC):
         """Bring what is shared or kept to the driver."""
 
     @abstractmethod
-    def require_access(self, path: Path) -> None:
-        """Fail unless every worker sees this existing, absolute path."""
+    def require_access(self, path: Path | UPath, write: bool = False) -> None:
+        """Fail unless every worker sees this existing, absolute path, and can `write` in it."""
+
+    @abstractmethod
+    def check_workers(self) -> None:
+        """Wait for a worker, and fail unless all have the driver's version of this package."""
 
     def spill_space(self) -> int:
         """Bytes of disk to which the workers can move what memory cannot hold."""
@@ -88,8 +93,11 @@ class ThreadSession(Session):
     def fetch(self, refs: Sequence[Ref]) -> list[Any]:
         return list(refs)
 
-    def require_access(self, path: Path) -> None:
+    def require_access(self, path: Path | UPath, write: bool = False) -> None:
         """Threads see what the driver sees."""
+
+    def check_workers(self) -> None:
+        """Threads run the driver's code."""
 
     def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]:
         wanted = set(keys)
@@ -106,17 +114,20 @@ class ThreadSession(Session):
         )
 
 
+def active_client() -> Any:
+    try:
+        return sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+
+
 def current_session(verbose: bool | str = False) -> Session:
     """The active client if there is one, else threads. Inside a worker's task, that one thread."""
     progress = Progress(verbose)
     distributed = sys.modules.get("distributed")
-    if distributed is None:
-        return ThreadSession(progress)
-    if getattr(distributed.worker.thread_state, "key", None):
+    if distributed and getattr(distributed.worker.thread_state, "key", None):
         return ThreadSession(progress, cores=1)
-    try:
-        client = distributed.default_client()
-    except ValueError:
+    if (client := active_client()) is None:
         return ThreadSession(progress)
     from lmkl_dask.execution.cluster import ClusterSession
 

@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from upath import UPath
 
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.errors import NumericalWarning
@@ -36,8 +36,8 @@ def solve_exact(
     problem: Problem,
     kernel: LocalizedKernel,
     precisions: Sequence[str],
-    store: Path | None,
-    earlier: Path | None,
+    store: UPath | None,
+    earlier: UPath | None,
 ) -> Posterior:
     """In the first of `precisions` that passes the residual check.
 
@@ -95,8 +95,8 @@ class _Solver:
         problem: Problem,
         kernel: LocalizedKernel,
         precision: str,
-        store: Path | None,
-        earlier: Path | None,
+        store: UPath | None,
+        earlier: UPath | None,
     ) -> None:
         self._problem, self._session, self._kernel = problem, problem.session, kernel
         self._precision, self._store, self._earlier = precision, store, earlier

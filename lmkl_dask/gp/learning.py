@@ -31,6 +31,8 @@ from lmkl_dask.tiles.jitter import with_jitter
 
 _FIRST_STAGE = 4000
 """A learning set more than twice this large starts from the answer on half this many samples."""
+_RESOURCES = ("store", "tile_size", "memory_budget")
+"""Settings whose change leaves the logged steps valid."""
 _CV_POWERS = (1.0, 0.25, 0.5, 2.0, 4.0, 8.0)
 
 
@@ -137,7 +139,7 @@ def _optimize(
     if not settings.max_iter or not len(parameters):
         return parameters.weights(origin), Descent(origin, [], 0, True), 0.0
     per_sample = 1 if classes and settings.objective == "loo" else columns
-    identity = digest([identity, {k: v for k, v in asdict(settings).items() if k != "store"}])
+    identity = digest([identity, asdict(settings) | dict.fromkeys(_RESOURCES)])
 
     def attempt(jitter: float) -> Descent:
         def evaluate(vector: Array) -> tuple[float, Array]:

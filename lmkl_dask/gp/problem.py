@@ -1,10 +1,10 @@
 """One fit's inputs, as its stages see them."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.blocks import RowBlocks
@@ -28,7 +28,7 @@ class Problem:
     data: TrainingSet
     targets: Targets
     seed: int
-    checkpoints: Path | None
+    checkpoints: UPath | None
 
     def blocks(self, size: int, entries: Array | slice = slice(None)) -> RowBlocks:
         hints = np.full((len(self.ids), 2), -1)

@@ -6,11 +6,11 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from upath import UPath
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import stored_width
@@ -19,6 +19,7 @@ from lmkl_dask.data.labels import group_codes
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.absence import FEWEST_MISSING, Absence
 from lmkl_dask.gp.costs import Shape
@@ -36,6 +37,7 @@ from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.targets import Targets
 from lmkl_dask.gp.training_set import training_set
 from lmkl_dask.kernels import Kernel, Precomputed
+from lmkl_dask.storage.paths import locate
 
 _FLOAT32_NOISE = 1e-4
 """Below this share of the diagonal as noise, float32 is not worth trying."""
@@ -70,11 +72,11 @@ class History:
     factor at `earlier_factor` is then extended where samples were only added.
     """
 
-    checkpoints: Path | None = None
+    checkpoints: UPath | None = None
     plan: Plan | None = None
     earlier: Model | None = None
     hold: bool = False
-    earlier_factor: Path | None = None
+    earlier_factor: UPath | None = None
 
 
 def shape_of(task: Task) -> Shape:
@@ -89,6 +91,12 @@ def shape_of(task: Task) -> Shape:
 
 
 def fit_model(session: Session, settings: Settings, task: Task, history: History) -> Model:
+    # One plan for all attempts, whichever workers are left.
+    history = replace(history, plan=history.plan or make_plan(shape_of(task), settings, session))
+    return retrying(session, lambda: _fit_once(session, settings, task, history))
+
+
+def _fit_once(session: Session, settings: Settings, task: Task, history: History) -> Model:
     problem = _pose(session, settings, task, history)
     if history.earlier and history.hold:
         earlier = history.earlier
@@ -132,11 +140,10 @@ def _pose(session: Session, settings: Settings, task: Task, history: History) ->
     groups = none if samples.groups is None else group_codes(samples.groups)
     data = training_set(found, task.values, strata, task.weights, groups, task.clusters, task.seed)
     # Copies have been merged, and samples without a view or a weight left out.
-    counts = {
-        name: min(getattr(plan, name), len(data)) for name in ("learn_samples", "n_landmarks")
-    }
-    plan = replace(plan, **counts)
+    plan = replace(plan, learn_samples=min(plan.learn_samples, len(data)))
+    plan = replace(plan, n_landmarks=min(plan.n_landmarks, len(data)))
     session.progress.say(f"plan: {plan}")
+    session.progress.expect(plan.seconds)
     relative = settings.noise == "learned"
     targets = Targets(data, task.classification, settings.center_targets, relative)
     parts = (samples.views, samples.ids, data, targets, task.seed, history.checkpoints)
@@ -179,7 +186,7 @@ def _solve(problem: Problem, kernel: LocalizedKernel, signal: float, history: Hi
     return posterior
 
 
-def _factor_store(problem: Problem) -> tuple[Path | None, Any]:
+def _factor_store(problem: Problem) -> tuple[UPath | None, Any]:
     """Where the factor is written, if at all, and a temporary folder that goes with the model."""
     settings = problem.settings
     if problem.checkpoints:
@@ -187,7 +194,7 @@ def _factor_store(problem: Problem) -> tuple[Path | None, Any]:
     if not settings.keep_factor:
         return None, None
     if settings.store:
-        gram = Path(settings.store).absolute()
+        gram = locate(settings.store)
         return gram.with_name(f"{gram.stem}.factor.zarr"), None
     scratch = tempfile.mkdtemp(prefix="lmkl-")
-    return Path(scratch) / "factor.zarr", scratch
+    return locate(scratch) / "factor.zarr", scratch

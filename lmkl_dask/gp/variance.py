@@ -1,8 +1,7 @@
 """Latent variances, by triangular solves: k** - |L⁻¹ k*|², plus the landmarks' own uncertainty."""
 
-from pathlib import Path
-
 import numpy as np
+from upath import UPath
 
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
@@ -11,6 +10,7 @@ from lmkl_dask.gp.exact import covariance_tiles
 from lmkl_dask.gp.landmarks import LEAST_JITTER, Wave, landmark_root, summarize
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, kernel_tile
 from lmkl_dask.gp.posterior import Posterior
+from lmkl_dask.storage.paths import locate
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.factor_store import read_tiles, usable_tiles
 from lmkl_dask.tiles.jitter import with_jitter
@@ -28,12 +28,12 @@ class Variances:
     def __init__(self, session: Session, posterior: Posterior, kernel: Ref, remake: bool) -> None:
         self._session, self._posterior, self._kernel = session, posterior, kernel
         self._precision = posterior.precision
-        self._stored: Path | None = None
+        self._stored: UPath | None = None
         self._roots: list[Tiles] = []
         self._inner: Tiles | None = None
         self.source = "exact"
         count, noise = len(posterior.gates), posterior.site_noise
-        path = Path(posterior.factor_path) if posterior.factor_path else None
+        path = locate(posterior.factor_path) if posterior.factor_path else None
         whole = set(lower_pairs(len(posterior.fingerprints)))
         if noise is None:
             self._from_summary()

@@ -1,76 +1,85 @@
 """A run folder: what it holds, and the record that ties it to one job on one state of the data."""
 
-import json
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import tomli_w
 
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.formats import replacing, require_format, stamp
-from lmkl_dask.storage.locks import locked
+from lmkl_dask.estimators.saving import is_saved
+from lmkl_dask.storage.files import children, naming_faults, read_json, remove, write_json, writing
+from lmkl_dask.storage.formats import require_format, stamp, write_manifest
+from lmkl_dask.storage.leases import claimed
+from lmkl_dask.storage.paths import Location, locate, reaching
 
 
-class RunFolder:
-    def __init__(self, path: Any) -> None:
-        self.path = Path(path).absolute()
-        self.manifest = self.path / "run.json"
+class JobFolder:
+    """A folder in which one job at a time works. A file named after its kind marks it."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, path: Location) -> None:
+        self.path = locate(path)
+        self.manifest = self.path / f"{self.kind}.json"
+
+    def exists(self) -> bool:
+        return self.manifest.is_file()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """A folder that holds anything else is left alone."""
+        with naming_faults(self.path), reaching(self.path), claimed(self.path):
+            if not self.exists():
+                others = [child for child in children(self.path) if child.name[0] != "."]
+                if self.path.is_file() or others:
+                    raise InputError(
+                        f"{self.path} exists and is not a {self.kind} folder. Choose another."
+                    )
+                self.write({})
+            self.record()
+            yield
+
+    def record(self) -> dict[str, Any]:
+        record = read_json(self.manifest)
+        if not isinstance(record, dict):
+            raise InputError(f"{self.path} is not a {self.kind} folder.")
+        require_format(record, self.kind, self.path)
+        return record
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        write_json(self.manifest, {**record, **stamp(self.kind)}, durable=True)
+
+
+class RunFolder(JobFolder):
+    """Once a job has begun, its record has `settings`, `resources`, `data` and `plan`."""
+
+    kind = "run"
+
+    def __init__(self, path: Location) -> None:
+        super().__init__(path)
         self.job = self.path / "job.toml"
         self.gram = self.path / "gram.zarr"
         self.model = self.path / "model.zarr"
         self.metrics = self.path / "metrics.json"
         self.checkpoints = self.path / "checkpoints"
 
-    def exists(self) -> bool:
-        return self.manifest.is_file()
-
     def finished(self) -> bool:
-        return self.model.exists()
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """For one job at a time. A folder that holds anything else is left alone."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with locked(self.path):
-            if not self.exists():
-                if self.path.is_file() or any(self.path.glob("[!.]*")):
-                    raise InputError(f"{self.path} exists and is not a run folder. Choose another.")
-                write_json(self.manifest, stamp("run"))
-            self.record()
-            yield
-
-    def record(self) -> dict[str, Any]:
-        """Once a job has begun: its `settings`, its `data` fingerprint and its `plan`."""
-        try:
-            record = json.loads(self.manifest.read_text(encoding="utf-8"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.manifest} cannot be read: {error}") from None
-        require_format(record, "run", self.path)
-        return record
+        return is_saved(self.model)
 
     def begin(self, record: Mapping[str, Any], job: Mapping[str, Any]) -> None:
-        with replacing(self.job) as draft:
+        with writing(self.job) as draft:
             draft.write_text(tomli_w.dumps(job), encoding="utf-8")
-        write_json(self.manifest, {**stamp("run"), **record})
+        self.write(record)
 
     def clear(self) -> None:
         """The Gram store and image features stay: they know what they were made from."""
+        self.write({})
         if self.model.exists():
-            # One rename, so that a kill cannot leave half a model.
-            self.checkpoints.mkdir(exist_ok=True)
-            self.model.rename(self.checkpoints / "replaced.zarr")
-        self.drop_checkpoints()
-        for made in (self.metrics, self.path / "report.html"):
-            made.unlink(missing_ok=True)
-        write_json(self.manifest, stamp("run"))
+            # Its files go with the next save. One write, so that no kill leaves half a model.
+            write_manifest(self.model, "model", {})
+        for made in (self.checkpoints, self.metrics, self.path / "report.html"):
+            remove(made)
 
     def drop_checkpoints(self) -> None:
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
-
-
-def write_json(path: Path, content: Any) -> None:
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding="utf-8")
+        remove(self.checkpoints)

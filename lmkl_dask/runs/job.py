@@ -10,21 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from upath import UPath
 
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
 from lmkl_dask.runs.sources import training_data
+from lmkl_dask.storage.paths import Location, is_local, is_location, locate
 
 TASKS = ("auto", "classification", "regression")
 _WORDS = ("method", "task")
-_TABLES = ("data", "model", "plan")
+_TABLES = ("data", "model", "cluster", "retrain", "plan")
 """A run's job.toml records its [plan]; a new run makes its own."""
+_KEYS = (*_WORDS, "out", *_TABLES)
 _MOST_PLAIN_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class Job:
-    """`path` is absolute or a URL. Without one, the data is `dataset`, given in Python."""
+    """`path` is absolute or a URL. Without one, the data is `dataset`, given in Python.
+
+    `retrain` is None without that table, and `out` is the folder to use unless another is given.
+    """
 
     method: str = DEFAULT_METHOD
     task: str = "auto"
@@ -32,6 +39,22 @@ class Job:
     data: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     dataset: xr.Dataset | None = field(default=None, compare=False)
+    cluster: dict[str, Any] = field(default_factory=dict)
+    retrain: dict[str, Any] | None = None
+    out: str | None = None
+
+    def folder(self, given: Location | None) -> Location:
+        if not (found := given or self.out):
+            raise InputError("Say where the job is to be kept: give --out.")
+        return found
+
+    def placed(self, options: Mapping[str, Any]) -> "Job":
+        """With keys of [cluster] that override the file's. A new place replaces the old."""
+        given = {name: value for name, value in options.items() if value is not None}
+        old = ("workers", *PLACES) if given.keys() & {"workers", *PLACES} else ()
+        cluster = {name: value for name, value in self.cluster.items() if name not in old} | given
+        check_cluster(cluster)
+        return replace(self, cluster=cluster)
 
     def read(self, work_folder: str | None = None) -> xr.Dataset:
         if self.dataset is not None:
@@ -62,12 +85,12 @@ def make_job(
         job = source
     elif isinstance(source, xr.Dataset):
         job = Job(dataset=source)
-    elif not isinstance(source, str | os.PathLike):
+    elif not is_location(source):
         raise InputError(f"Expected a path or an xarray Dataset, not {type(source).__name__}.")
-    elif os.fspath(source).endswith(".toml"):
-        job = _from_file(Path(source))
+    elif str(source).endswith(".toml"):
+        job = _from_file(locate(source))
     else:
-        job = Job(path=_resolved(os.fspath(source), Path.cwd()))
+        job = Job(path=_resolved(str(source), UPath.cwd()))
     if job.dataset is not None and read_options:
         raise InputError("Options for reading apply to files, and the data is already a Dataset.")
     given = dict(settings or {})
@@ -79,15 +102,15 @@ def make_job(
     return job
 
 
-def _from_file(path: Path) -> Job:
+def _from_file(path: UPath) -> Job:
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read the job file {path}: {error.strerror or error}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     for key, value in content.items():
-        if key not in _WORDS + _TABLES:
+        if key not in _KEYS:
             raise _misplaced(key, path)
         if not isinstance(value, dict if key in _TABLES else str):
             kind = f"a table, [{key}]" if key in _TABLES else "text"
@@ -95,19 +118,28 @@ def _from_file(path: Path) -> Job:
     data = content.get("data", {})
     if not isinstance(data.get("path"), str):
         raise InputError(f'{path} does not say where the data is. Add path = "..." under [data].')
-    where = _resolved(data.pop("path"), path.absolute().parent)
+    where = _resolved(data.pop("path"), path.parent)
     words = {key: content[key] for key in _WORDS if key in content}
-    return Job(**words, path=where, data=data, model=content.get("model", {}))
+    cluster = content.get("cluster", {})
+    check_cluster(cluster)
+    cluster |= {name: _resolved(cluster[name], path.parent) for name in cluster.keys() & TLS_KEYS}
+    out = _resolved(content.get("out", f"{path.stem}.run"), path.parent)
+    tables = {"model": content.get("model", {}), "retrain": content.get("retrain")}
+    return Job(**words, path=where, data=data, cluster=cluster, out=out, **tables)
 
 
-def _misplaced(key: str, path: Path) -> InputError:
+def _misplaced(key: str, path: UPath) -> InputError:
     if key in estimator_class(DEFAULT_METHOD, "classification")().get_params():
         return InputError(f"In {path}, {key} belongs under [model].")
-    return unknown_name(f"key in {path}:", key, _WORDS + _TABLES)
+    return unknown_name(f"key in {path}:", key, _KEYS)
 
 
-def _resolved(path: str, base: Path) -> str:
-    return path if "://" in path else os.path.normpath(base / Path(path).expanduser())
+def _resolved(path: str, base: UPath) -> str:
+    if "://" in path:
+        return path
+    if is_local(base) or Path(path).is_absolute():
+        return os.path.normpath(Path(base.path) / Path(path).expanduser())
+    return str((base / path).resolve())
 
 
 def _require_known(parameters: Mapping[str, Any], method: str, tasks: Any) -> None:

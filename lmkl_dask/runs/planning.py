@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.plan import make_plan
 from lmkl_dask.gp.training import shape_of
@@ -18,8 +19,9 @@ def plan(data: Any, *, read_options: Mapping[str, Any] | None = None, **settings
     Print it, read its fields, or call `to_dict`.
     """
     job = make_job(data, read_options, settings)
-    dataset = job.read()
-    return plan_of(job.estimator(job.task_for(dataset)), dataset)
+    with connect(**job.cluster):
+        dataset = job.read()
+        return plan_of(job.estimator(job.task_for(dataset)), dataset)
 
 
 def plan_of(estimator: Any, dataset: xr.Dataset) -> Any:

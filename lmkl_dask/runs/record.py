@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from upath import UPath
 
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.runs.job import Job
 from lmkl_dask.storage.state import digest
 
 _WITHOUT_EFFECT = ("verbose", "store")
+_RESOURCES = ("tile_size", "memory_budget")
+"""A run may be continued with others."""
 
 
 def filled_parameters(estimator: Any) -> dict[str, Any]:
@@ -31,10 +33,15 @@ def filled_parameters(estimator: Any) -> dict[str, Any]:
     }
 
 
-def settings_record(job: Job, task: str, estimator: Any) -> dict[str, str]:
-    """A short fingerprint of each setting, so that a difference can be named."""
-    settings = {"method": job.method, "task": task} | filled_parameters(estimator)
-    return {name: digest(_plain(value, exact=True))[:12] for name, value in settings.items()}
+def job_record(
+    job: Job, task: str, estimator: Any, dataset: xr.Dataset, cells: Scan
+) -> dict[str, Any]:
+    """Each setting has a short fingerprint of its own, so that a difference can be named."""
+    given = {"method": job.method, "task": task} | filled_parameters(estimator)
+    settings = {name: digest(_plain(value, exact=True))[:12] for name, value in given.items()}
+    resources = {name: settings.pop(name, None) for name in _RESOURCES}
+    data = data_fingerprint(dataset, Samples.from_dataset(dataset), cells)
+    return {"settings": settings, "resources": resources, "data": data}
 
 
 def data_fingerprint(dataset: xr.Dataset, samples: Samples, cells: Scan) -> str:
@@ -53,14 +60,15 @@ def job_content(job: Job, task: str, estimator: Any, plan: Any) -> dict[str, Any
     return {"method": job.method, "task": task} | _plain(tables, exact=False)
 
 
-def require_same(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Any) -> None:
-    way_out = "Choose another --out, or start anew with --overwrite."
+def difference(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Any) -> str | None:
+    """In words, why the work of the `earlier` job cannot serve this one."""
     before, settings = earlier["settings"], now["settings"]
     if changed := [name for name in before | settings if before.get(name) != settings.get(name)]:
         names = "method" if "method" in changed else ", ".join(changed)
-        raise InputError(f"{folder} belongs to another job, which differs in {names}. {way_out}")
+        return f"{folder} belongs to another job, which differs in {names}."
     if earlier["data"] != now["data"]:
-        raise InputError(f"The data has changed since {folder} was begun. {way_out}")
+        return f"The data has changed since {folder} was begun."
+    return None
 
 
 def _plain(value: Any, exact: bool) -> Any:
@@ -71,6 +79,6 @@ def _plain(value: Any, exact: bool) -> Any:
         return value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(item, exact) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, os.PathLike | UPath):
+        return str(value)
     return value if exact or isinstance(value, str | int | float) else repr(value)

@@ -1,6 +1,5 @@
 """Writes result tables as CSV or Parquet, a part at a time."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,24 +8,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.formats import replacing
+from lmkl_dask.storage.files import writing
+from lmkl_dask.storage.paths import Location, locate
 
 _FORMULA = r"^(?![+-]\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
 """Where a spreadsheet would start to compute. A signed number is harmless."""
 
 
-def require_table_name(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
-    if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
+def require_table_name(path: Location, inputs: Iterable[str] = ()) -> None:
+    target = locate(path)
+    if any(str(target.resolve()) == str(locate(source).resolve()) for source in inputs):
         raise InputError(f"{path} is also the input, which would be lost. Choose another name.")
-    if Path(path).suffix.lower() not in (".csv", ".parquet") or Path(path).is_dir():
+    if target.suffix.lower() not in (".csv", ".parquet") or target.is_dir():
         raise InputError(f"{path} must be a file name that ends in .csv or .parquet.")
 
 
-def write_table(frames: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> int:
+def write_table(frames: Iterable[pd.DataFrame], path: Location) -> int:
     """The file appears only when it is whole. Returns the number of rows."""
     require_table_name(path)
-    write = _write_csv if Path(path).suffix.lower() == ".csv" else _write_parquet
-    with replacing(Path(path)) as draft:
+    write = _write_csv if locate(path).suffix.lower() == ".csv" else _write_parquet
+    with writing(locate(path)) as draft:
         return write(frames, draft)
 
 

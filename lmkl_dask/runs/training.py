@@ -1,30 +1,51 @@
 """Trains a job into a run folder, or continues it there."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import dask.array as da
 import xarray as xr
 
-from lmkl_dask.data.checks import scan
+from lmkl_dask.data.checks import Scan, require_finite, scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
-from lmkl_dask.execution.session import current_session
+from lmkl_dask.estimators.saving import load_model
+from lmkl_dask.execution.connect import connect
+from lmkl_dask.execution.recovery import retrying
+from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.training import History, store_gram
+from lmkl_dask.runs.continuing import continued_plan
 from lmkl_dask.runs.describing import describe_model
-from lmkl_dask.runs.folder import RunFolder, write_json
+from lmkl_dask.runs.folder import JobFolder, RunFolder
 from lmkl_dask.runs.job import Job, make_job
-from lmkl_dask.runs.loading import load
+from lmkl_dask.runs.loading import know_all_classes
 from lmkl_dask.runs.planning import plan_of
-from lmkl_dask.runs.record import data_fingerprint, job_content, require_same, settings_record
+from lmkl_dask.runs.record import difference, job_content, job_record
+from lmkl_dask.runs.status import reporting
+from lmkl_dask.storage.files import write_json
+from lmkl_dask.storage.leases import require_claim
+from lmkl_dask.storage.paths import Location, locate
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An unfitted estimator with its data, checked once, and what identifies both."""
+
+    job: Job
+    task: str
+    estimator: Any
+    dataset: xr.Dataset
+    cells: Scan
+    record: dict[str, Any]
 
 
 def train(
     data: Any,
-    out: str | os.PathLike[str],
+    out: Location | None = None,
     *,
     overwrite: bool = False,
     read_options: Mapping[str, Any] | None = None,
@@ -35,52 +56,92 @@ def train(
     `settings` are `method`, `task` and the estimator's parameters. An unfinished run of the same
     job is continued and a finished one loaded. Another job is refused, unless `overwrite`.
     """
-    job, run = make_job(data, read_options, settings), RunFolder(out)
-    with run.claimed():
-        dataset = job.read(str(run.path))
-        task = job.task_for(dataset)
-        estimator = job.estimator(task)
-        session = current_session(estimator.verbose)
-        earlier = {} if overwrite else run.record()
-        # A job that cannot fit is refused before its data is read.
-        plan = None if "plan" in earlier else plan_of(estimator, dataset)
-        samples = Samples.from_dataset(dataset)
-        cells = scan(session, samples.views)
-        record = {
-            "settings": settings_record(job, task, estimator),
-            "data": data_fingerprint(dataset, samples, cells),
-        }
-        if plan is not None:
+    job = make_job(data, read_options, settings)
+    run = RunFolder(job.folder(out))
+    with working_in(run, job):
+        dataset, earlier = job.read(str(run.path)), run.record()
+        if "plan" not in earlier or overwrite:
+            # A job that cannot fit is refused before its data is read.
+            plan_of(job.estimator(job.task_for(dataset)), dataset)
+        fit = checked_fit(job, dataset, run)
+        fault = difference(earlier, fit.record, run.path) if "plan" in earlier else None
+        if fault and not overwrite:
+            raise InputError(f"{fault} Choose another --out, or start anew with --overwrite.")
+        if overwrite and run.finished():
             run.clear()
-            run.begin(record | {"plan": plan.to_dict()}, job_content(job, task, estimator, plan))
-        else:
-            require_same(earlier, record, run.path)
-            if run.finished():
-                session.progress.say("this job has already finished")
-                run.drop_checkpoints()
-                return load(run.model)
-        try:
-            _fit(estimator, dataset, run, cells)
-        except InputError:
-            # The job must change before it can go on, so it does not keep the folder.
-            if plan is not None and not run.checkpoints.exists():
-                run.clear()
-            raise
-        estimator.read_options_ = dataset.attrs.get("read_options", job.data)
+        return complete(fit, run, History(), run)
+
+
+@contextmanager
+def working_in(folder: JobFolder, job: Job) -> Iterator[None]:
+    """In this order, so that a second job is refused before it asks for a cluster."""
+    with folder.claimed(), reporting(folder.path), connect(**job.cluster):
+        yield
+
+
+def checked_fit(job: Job, dataset: xr.Dataset, folder: JobFolder) -> Fit:
+    task = job.task_for(dataset)
+    estimator, samples = job.estimator(task), Samples.from_dataset(dataset)
+    session = current_session(estimator.verbose)
+
+    def checked() -> Scan:
+        _require_access(session, job, samples, folder)
+        return scan(session, samples.views)
+
+    cells = retrying(session, checked)
+    require_finite(cells.states, list(samples.views))
+    record = job_record(job, task, estimator, dataset, cells)
+    return Fit(job, task, estimator, dataset, cells, record)
+
+
+def _require_access(session: Session, job: Job, samples: Samples, folder: JobFolder) -> None:
+    """Data in memory goes from the driver to the workers; only lazy views do they read."""
+    session.require_access(folder.path, write=True)
+    if job.path and any(isinstance(view, da.Array) for view in samples.views.values()):
+        session.require_access(locate(job.path))
+
+
+def complete(fit: Fit, run: RunFolder, history: History, claim: JobFolder) -> Any:
+    """The model of `fit`, from whatever `run` has of it. The work of another job is dropped."""
+    estimator, earlier = fit.estimator, run.record()
+    fresh = "plan" not in earlier or difference(earlier, fit.record, run.path)
+    if not fresh and run.finished():
+        current_session(estimator.verbose).progress.say("this job has already finished")
+        run.drop_checkpoints()
+        know_all_classes()
+        return load_model(run.model)
+    if fresh or earlier["resources"] != fit.record["resources"]:
+        plan = history.plan or plan_of(estimator, fit.dataset)
+    else:
+        plan = continued_plan(estimator, fit.dataset, earlier["plan"])
+    if fresh:
+        run.clear()
+    content = job_content(fit.job, fit.task, estimator, plan)
+    run.begin(fit.record | {"plan": plan.to_dict()}, content)
+    try:
+        _fit(fit, run, history, plan)
+    except InputError:
+        # The job must change before it can go on, so it does not keep the folder.
+        if fresh and not run.checkpoints.exists():
+            run.clear()
+        raise
+    estimator.read_options_ = fit.dataset.attrs.get("read_options", fit.job.data)
+    require_claim(claim.path)
+    with current_session(estimator.verbose).progress.stage("save"):
         write_json(run.metrics, describe_model(estimator))
         estimator.save(run.model)
         run.drop_checkpoints()
-        return estimator
+    return estimator
 
 
-def _fit(estimator: Any, dataset: xr.Dataset, run: RunFolder, cells: Any) -> None:
-    given = estimator.store
+def _fit(fit: Fit, run: RunFolder, history: History, plan: Plan) -> None:
+    estimator, given = fit.estimator, fit.estimator.store
     estimator.store = given or str(run.gram)
     if isinstance(estimator, LocalizedGP):
-        history = History(run.checkpoints, Plan(**run.record()["plan"]))
-        estimator._fit(replace(estimator._task(dataset), cells=cells), history)
+        task = replace(estimator._task(fit.dataset), cells=fit.cells)
+        estimator._fit(task, replace(history, checkpoints=run.checkpoints, plan=plan))
     else:
-        estimator.fit(dataset)
+        estimator.fit(fit.dataset)
     # A clone of the model must not write into this run.
     estimator.store = given
 
@@ -102,6 +163,6 @@ def _write_gram(job: Job, store: str, run: str | None) -> str:
     if not isinstance(estimator, LocalizedGP):
         raise InputError(f"lmkl gram takes no method; {job.method} writes its own while it trains.")
     everything = run is None and "learn_samples" not in job.model
-    session = current_session(estimator.verbose)
-    store_gram(session, estimator._settings(), estimator._task(dataset), everything)
+    session, task = current_session(estimator.verbose), estimator._task(dataset)
+    retrying(session, lambda: store_gram(session, estimator._settings(), task, everything))
     return store

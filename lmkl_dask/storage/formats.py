@@ -9,12 +9,29 @@ from typing import Any
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from upath import UPath
 from zarr.codecs import Crc32cCodec
+from zarr.storage import FsspecStore, LocalStore
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.files import children, is_vacant, read_json, remove, write_json
+from lmkl_dask.storage.paths import Location, existing, is_local
 
-FORMATS = {"dataset": 1, "factor": 1, "gram": 1, "model": 1, "run": 1}
+FORMATS = {
+    "dataset": 1,
+    "factor": 1,
+    "gram": 1,
+    "lease": 1,
+    "model": 1,
+    "retraining": 1,
+    "run": 1,
+    "status": 1,
+    "step": 1,
+    "sums": 1,
+}
+MANIFEST = "zarr.json"
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -22,7 +39,7 @@ def stamp(kind: str) -> dict[str, Any]:
     return {"lmkl_kind": kind, "lmkl_format": FORMATS[kind]}
 
 
-def require_format(attributes: Mapping[str, Any], kind: str, path: Path) -> None:
+def require_format(attributes: Mapping[str, Any], kind: str, path: Location) -> None:
     if attributes.get("lmkl_kind") != kind:
         raise InputError(f"{path} is not a finished lmkl {kind} store.")
     if attributes["lmkl_format"] > FORMATS[kind]:
@@ -32,24 +49,54 @@ def require_format(attributes: Mapping[str, Any], kind: str, path: Path) -> None
         )
 
 
-def open_store(path: Path, kind: str) -> zarr.Group:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
+def zarr_store(path: UPath, read_only: bool = False) -> Any:
+    if is_local(path):
+        return LocalStore(path.path, read_only=read_only)
+    # Zarr's own connection would keep a second cache of listings, and is never closed.
+    shared = AsyncFileSystemWrapper(path.fs, asynchronous=True)
+    return FsspecStore(shared, read_only=read_only, path=path.path)
+
+
+def open_store(where: Location, kind: str) -> zarr.Group:
+    path = existing(where)
     try:
-        group = zarr.open_group(path, mode="r")
+        group = zarr.open_group(zarr_store(path, read_only=True), mode="r", zarr_format=3)
     except (ValueError, OSError) as error:
         raise InputError(f"{path} is not an lmkl {kind} store, or is damaged: {error}") from None
     require_format(group.attrs, kind, path)
     return group
 
 
-def require_replaceable(path: Path, kind: str) -> None:
-    """Only nothing, an empty folder or a store of the same kind may be written over."""
-    if path.exists() and (path.is_file() or any(path.iterdir())):
-        try:
-            open_store(path, kind)
-        except InputError as error:
-            raise InputError(f"{error} It is left as it is; choose another path.") from None
+def attributes_of(path: UPath, kind: str) -> dict[str, Any]:
+    """Of a store that may be written over; empty where there is nothing. Else it is refused."""
+    try:
+        manifest = read_json(path / MANIFEST)
+        if manifest is None and is_vacant(path):
+            return {}
+        attributes = (manifest or {}).get("attributes", {})
+        require_format(attributes, kind, path)
+    except InputError as error:
+        raise InputError(f"{error} It is left as it is; remove it, or use another path.") from None
+    return attributes
+
+
+def write_manifest(path: UPath, kind: str, attributes: Mapping[str, Any]) -> None:
+    """One atomic write, which makes `path` a Zarr group."""
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {**stamp(kind), **attributes}}
+    write_json(path / MANIFEST, group, durable=True)
+
+
+@contextmanager
+def rebuilding(path: UPath, kind: str, attributes: Mapping[str, Any]) -> Iterator[zarr.Group]:
+    """An emptied store, which gets its attributes last. Killed half-way, it is still known as
+    ours, and as unfinished."""
+    attributes_of(path, kind)
+    write_manifest(path, kind, {})
+    for child in children(path):
+        if child.name != MANIFEST:
+            remove(child)
+    yield zarr.open_group(zarr_store(path), mode="r+", zarr_format=3)
+    write_manifest(path, kind, attributes)
 
 
 @contextmanager

@@ -18,7 +18,8 @@ def locate(path: Location) -> UPath:
     try:
         found = UPath(path)
         if not is_local(found):
-            found.fs.invalidate_cache()
+            # Other processes write here too, so a remembered listing would be wrong.
+            found = UPath(found, use_listings_cache=False)
             found.exists()
     except Exception as error:  # each storage library has errors of its own
         raise InputError(f"Cannot reach {path}: {error}") from None

@@ -4,15 +4,14 @@ Each row of tiles has a fingerprint of all that it depends on, which is the rows
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import zarr
+from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph
-from lmkl_dask.storage.formats import open_store, replacing, require_replaceable, stamp
+from lmkl_dask.storage.formats import attributes_of, rebuilding
 from lmkl_dask.tiles.layout import Tiles
 from lmkl_dask.tiles.store import TileStore, create_tiles
 
@@ -25,29 +24,28 @@ class DamagedTileError(InputError):
 
 
 def create_factor(
-    path: Path, fingerprints: Sequence[str], size: int, tile_size: int, dtype: Any
+    path: UPath, fingerprints: Sequence[str], size: int, tile_size: int, dtype: Any
 ) -> TileStore:
     """A store that already holds tiles of this very factor is kept."""
-    require_replaceable(path, "factor")
-    if _fingerprints(path) != list(fingerprints):
-        with replacing(path) as draft:
-            group = zarr.create_group(draft)
+    while _fingerprints(path) != list(fingerprints) or not (store := TileStore.at(path, "factor")):
+        with rebuilding(path, "factor", {"fingerprints": list(fingerprints)}) as group:
             create_tiles(group, "factor", ("sample", "other"), (size, size), tile_size, dtype=dtype)
-            group.attrs.update({**stamp("factor"), "fingerprints": list(fingerprints)})
-    return TileStore(path, "factor")
+    return store
 
 
-def usable_tiles(path: Path | None, fingerprints: Sequence[str]) -> set[tuple[int, int]]:
+def usable_tiles(path: UPath | None, fingerprints: Sequence[str]) -> set[tuple[int, int]]:
     """The complete tiles at `path` that are also tiles of the factor with these fingerprints."""
     if path is None:
         return set()
     pairs = enumerate(zip(_fingerprints(path), fingerprints, strict=False))
     rows = {row for row, (theirs, ours) in pairs if theirs == ours}
-    return {at for at in TileStore(path, "factor").complete() if at[0] in rows} if rows else set()
+    store = TileStore.at(path, "factor") if rows else None
+    return {at for at in store.complete() if at[0] in rows} if store else set()
 
 
-def read_tiles(graph: Graph, path: Path, places: Any) -> Tiles:
-    return {(i, j): graph.add(_read_factor, TileStore(path, "factor"), i, j) for i, j in places}
+def read_tiles(graph: Graph, path: UPath, places: Any) -> Tiles:
+    store = TileStore.at(path, "factor") or TileStore(path, "factor", token="")
+    return {(i, j): graph.add(_read_factor, store, i, j) for i, j in places}
 
 
 def checkpoint(tile: Array, store: TileStore, i: int, j: int) -> Array:
@@ -63,8 +61,5 @@ def _read_factor(store: TileStore, i: int, j: int) -> Array:
     return tile
 
 
-def _fingerprints(path: Path) -> list[str]:
-    if not (path / "zarr.json").exists():
-        return []
-    recorded: Any = open_store(path, "factor").attrs["fingerprints"]
-    return list(recorded)
+def _fingerprints(path: UPath) -> list[str]:
+    return list(attributes_of(path, "factor").get("fingerprints", []))

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import zarr
-from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from upath import UPath
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import WrapperStore
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.formats import require_format
-from lmkl_dask.storage.paths import is_local
+from lmkl_dask.storage.formats import require_format, zarr_store
 
 REMOVED_IN = "removed_in"
 """Its attributes hold the store's `token`, the number of its `state`, and `batches`: a digest of
@@ -21,14 +19,6 @@ each part that came without ids."""
 
 LAYOUT = "lmkl_layout"
 """A root attribute: the `views` in order, the `coordinates`, and whether it has `own_ids`."""
-
-
-def zarr_store(path: UPath, read_only: bool = False) -> Any:
-    if is_local(path):
-        return LocalStore(path.path, read_only=read_only)
-    # Zarr's own connection would keep a second cache of listings, and is never closed.
-    shared = AsyncFileSystemWrapper(path.fs, asynchronous=True)
-    return FsspecStore(shared, read_only=read_only, path=path.path)
 
 
 def root_metadata(path: UPath) -> dict[str, Any]:
@@ -94,7 +84,7 @@ class State:
     def of(cls, path: UPath) -> "State":
         root = root_metadata(path)
         attributes = root.get("attributes", {})
-        require_format(attributes, "dataset", path)  # type: ignore[arg-type]
+        require_format(attributes, "dataset", path)
         if LAYOUT not in attributes:
             raise InputError(f"{path} cannot be changed. Convert it to a new store first.")
         listed = (root.get("consolidated_metadata") or {}).get("metadata")

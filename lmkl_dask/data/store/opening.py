@@ -10,9 +10,9 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import DiskMatrix, block_bytes, require_room
 from lmkl_dask.data.sparse_view import SparseView
-from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadata, zarr_store
+from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadata
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.formats import require_format
+from lmkl_dask.storage.formats import require_format, zarr_store
 
 _INTERNAL = (LAYOUT, "coordinates")
 
@@ -24,7 +24,7 @@ def open_dataset(path: UPath) -> xr.Dataset:
     if "lmkl_kind" in attributes:
         if attributes["lmkl_kind"] != "dataset":
             raise InputError(f"{path} holds a {attributes['lmkl_kind']}, not data.")
-        require_format(attributes, "dataset", path)  # type: ignore[arg-type]
+        require_format(attributes, "dataset", path)
     try:
         dataset = xr.open_zarr(zarr_store(path, read_only=True), consolidated=False)
     except (OSError, ValueError, KeyError) as error:

@@ -18,10 +18,10 @@ from lmkl_dask.data.blocks import RowBlocks, block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.sparse_view import SparseView, as_sparse_rows
-from lmkl_dask.data.store.layout import LAYOUT, REMOVED_IN, State, zarr_store
+from lmkl_dask.data.store.layout import LAYOUT, REMOVED_IN, State
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
-from lmkl_dask.storage.formats import create_array, stamp
+from lmkl_dask.storage.formats import create_array, stamp, zarr_store
 
 _CHUNK_BYTES = 2**22
 _COLUMN_CHUNK = 2**16

@@ -1,0 +1,40 @@
+"""Starts work again when a worker took with it data that only the driver can give."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from lmkl_dask.errors import ClusterError
+from lmkl_dask.execution.session import Session
+
+T = TypeVar("T")
+
+MOST_LOSSES = 10
+
+
+class LostWorkError(ClusterError):
+    """Dask can repeat a task, but not bring back what the driver sent to a worker."""
+
+
+def retrying(session: Session, work: Callable[[], T]) -> T:
+    """`work` must share its inputs anew at each call."""
+    return next(resuming(session, lambda _: iter([work()])))
+
+
+def resuming(session: Session, parts: Callable[[int], Iterator[T]]) -> Iterator[T]:
+    """After a loss, `parts` is told how many it has given, and goes on from there."""
+    given = losses = 0
+    while True:
+        try:
+            if losses:
+                session.check_workers()
+            for part in parts(given):
+                yield part
+                given += 1
+            return
+        except LostWorkError as error:
+            if (losses := losses + 1) > MOST_LOSSES:
+                raise ClusterError(
+                    f"Work was lost {losses} times, since workers keep dying. If memory is short, "
+                    "give them more, or lower tile_size or memory_budget."
+                ) from error
+        session.progress.say("a worker was lost with its data; that work is done again")

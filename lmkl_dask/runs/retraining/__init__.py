@@ -1,0 +1,1 @@
+"""Retraining on a schedule: versions of a model, of which one is current."""

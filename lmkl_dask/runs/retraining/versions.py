@@ -1,0 +1,92 @@
+"""A retraining folder: a run for each version, and one file that says which is current.
+
+Writing that file is the promotion, so a reader sees the old model or the new one.
+"""
+
+from typing import Any
+
+from lmkl_dask.errors import InputError
+from lmkl_dask.runs.folder import JobFolder, RunFolder
+from lmkl_dask.storage.files import children, remove
+from lmkl_dask.storage.leases import require_claim
+from lmkl_dask.storage.paths import Location
+
+Version = dict[str, Any]
+
+
+class RetrainingFolder(JobFolder):
+    """The record has `versions`, and `served`: those that have been current, the present last."""
+
+    kind = "retraining"
+
+    def record(self) -> dict[str, Any]:
+        return {"versions": [], "served": []} | super().record()
+
+    def run(self, number: int) -> RunFolder:
+        return RunFolder(self.path / "versions" / str(number))
+
+    def current(self) -> Version | None:
+        record = self.record()
+        return record["versions"][record["served"][-1] - 1] if record["served"] else None
+
+    def current_run(self) -> RunFolder:
+        if (current := self.current()) is None:
+            raise InputError(f"{self.path} has no model yet. Run lmkl retrain.")
+        return self.run(current["version"])
+
+    def add(self, version: Version) -> None:
+        record = self.record()
+        record["versions"].append(version)
+        record["served"] += [version["version"]] * (version["outcome"] == "promoted")
+        require_claim(self.path)
+        self.write(record)
+
+    def prune(self, keep: int) -> None:
+        """Rejected and promoted versions count apart, so bad nights push out no good model."""
+        record = self.record()
+        entries, wanted = record["versions"], set(record["served"][-keep:])
+        for outcome in ("promoted", "rejected"):
+            wanted |= set([one["version"] for one in entries if one["outcome"] == outcome][-keep:])
+        for entry in entries:
+            entry["kept"] = entry["kept"] and entry["version"] in wanted
+        self.write(record)
+        # After the record, and whatever is there: a kill may have cut the last pruning short.
+        dropped = {str(entry["version"]) for entry in entries if not entry["kept"]}
+        for child in children(self.path / "versions"):
+            if child.name in dropped:
+                remove(child)
+
+
+def versions(folder: Location) -> list[Version]:
+    """Oldest first, pruned ones too. docs/operations.md lists the keys.
+
+    Among them are `version`, `outcome`, `current`, `created`, `samples`, `metric`, `scores`
+    (metric to value, on the holdout) and `trust` (view to share).
+    """
+    record = RetrainingFolder(folder).record()
+    return [one | {"current": [one["version"]] == record["served"][-1:]} for one in record["versions"]]
+
+
+def use_version(path: Location, number: int | None) -> None:
+    """Make a kept version current, also a rejected one. None goes back to the one before."""
+    folder = RetrainingFolder(path)
+    folder.record()
+    with folder.claimed():
+        record = folder.record()
+        if number is None and len(record["served"]) < 2:
+            raise InputError(f"No version of {folder.path} was current before this one.")
+        served = record["served"][:-1] if number is None else [*record["served"], number]
+        kept = [entry["version"] for entry in record["versions"] if entry["kept"]]
+        if served[-1] not in kept or not folder.run(served[-1]).finished():
+            raise InputError(f"{folder.path} has no model of version {served[-1]}; it keeps {kept}.")
+        if record["served"][-1:] != [number]:
+            folder.write(record | {"served": served})
+
+
+def prune_versions(path: Location, keep: int) -> None:
+    if keep < 1:
+        raise InputError(f"At least 1 version must be kept, not {keep}.")
+    folder = RetrainingFolder(path)
+    folder.record()
+    with folder.claimed():
+        folder.prune(keep)
