@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test
+.PHONY: demo reference test
 demo: $(VENV)/installed
 	$(VENV)/bin/lmkl demo
+
+reference: $(VENV)/installed
+	$(VENV)/bin/python docs/make_reference.py
 
 test: $(VENV)/installed-for-tests
 	$(VENV)/bin/pytest -m 'not slow'

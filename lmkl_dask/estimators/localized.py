@@ -13,8 +13,10 @@ from lmkl_dask.data.labels import encode_classes, regression_targets
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.meanings import GAUSSIAN_PROCESS, documented
 
 
+@documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP):
     """A Gaussian process classifier that learns where to trust each view of the samples."""
@@ -26,6 +28,7 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP):
     class_weight: Any = None
 
     def predict(self, X: Any) -> Array:
+        """The most probable class of each sample."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -69,6 +72,7 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP):
         return self.classes_
 
 
+@documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGPRegressor(MultiViewRegressor, LocalizedGP):
     """A Gaussian process for one or several targets that learns where to trust each view."""

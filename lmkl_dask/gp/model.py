@@ -120,7 +120,8 @@ class Predictor:
         model, targets, nothing = self._model, self._model.targets, trust[:, :0]
         if not self._basis:
             return Prediction(trust, cluster, nothing, nothing, nothing, nothing)
-        weights, blind, noise = model.kernel.weights, ~present.any(axis=1), noise[:, None]
+        weights, noise = model.kernel.weights, noise[:, None]
+        blind = present.sum(axis=1) == 0
         if model.absence:
             mean, added = model.absence.correct(weights, targets, present, mean)
             variance = variance + added[:, None]

@@ -99,7 +99,7 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
     defaults = RECIPES[parameters["recipe"]] | {"likelihood": "gaussian"}
     if not classification:
         defaults["center_targets"] = True
-    values = {}
+    values: dict[str, Any] = {}
     for field in fields(Settings):
         given = parameters.get(field.name)
         values[field.name] = defaults.get(field.name) if given is None else given

@@ -8,6 +8,8 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.estimators.meanings import documented
+from lmkl_dask.mkl.meanings import CLASSICAL
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -15,7 +17,8 @@ _Class = TypeVar("_Class", bound=type)
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def with_parameters(cls: _Class) -> _Class:
     """Writes the `__init__` that scikit-learn expects, from the class's and its bases' fields."""
-    return dataclass(kw_only=True, eq=False, repr=False)(cls)  # type: ignore[return-value]
+    dataclass(kw_only=True, eq=False, repr=False)(cls)
+    return documented(CLASSICAL)(cls)
 
 
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:

@@ -1,0 +1,189 @@
+"""Writes docs/reference.md from the code's docstrings, signatures and parser: `make reference`."""
+
+import argparse
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import lmkl_dask
+from lmkl_dask import errors, mkl
+from lmkl_dask.cli.main import make_parser
+from lmkl_dask.data.readers import ReadOptions
+from lmkl_dask.estimators.meanings import GAUSSIAN_PROCESS
+from lmkl_dask.gp.settings import RECIPES
+from lmkl_dask.kernels.names import _BY_NAME
+from lmkl_dask.mkl.meanings import CLASSICAL
+from lmkl_dask.runs import job
+from lmkl_dask.runs.methods import DEFAULT_METHOD, METHOD_NAMES, estimator_class
+from lmkl_dask.runs.sources import IMAGE_OPTIONS
+
+PAGE = Path(__file__).with_name("reference.md")
+PROCESSES = (lmkl_dask.LocalizedGPClassifier, lmkl_dask.LocalizedGPRegressor)
+JOB_KEYS = {
+    "method": f"One of {', '.join(METHOD_NAMES)}. By default {DEFAULT_METHOD}.",
+    "task": f"One of {', '.join(job.TASKS)}.",
+    "data": "`path`, relative to the job file; the [flags for reading data](#reading-data), with _ "
+    f"for -; for photos, {' and '.join(IMAGE_OPTIONS)} as in [lmkl features](#lmkl-features).",
+    "model": "Any parameter of the method's estimator. `random_state` is 0 by default.",
+    "plan": "Written by a run, as a record. A new run makes its own.",
+}
+READING = "reading data"
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [[cell.replace("|", r"\|") for cell in row] for row in [header, *rows]]
+    lines.insert(1, ["---"] * len(lines[0]))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def prose(thing: Any) -> str:
+    """A docstring without its list of parameters."""
+    text = inspect.cleandoc(thing.__doc__ or "").split("\n\nParameters\n")[0]
+    return re.sub(r"\bdocs/(\w+\.md)", r"[\1](\1)", text).replace("<", "&lt;")
+
+
+def one_line(thing: Any) -> str:
+    return " ".join(prose(thing).split())
+
+
+def defaults(thing: Any) -> dict[str, Any]:
+    return {name: one.default for name, one in inspect.signature(thing).parameters.items()}
+
+
+def call(name: str, thing: Any) -> str:
+    signature = inspect.signature(thing)
+    bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
+    bare = [one for one in bare if one.name != "self"]
+    return f"`{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}`"
+
+
+def members(classes: Iterable[type]) -> str:
+    """The project's own public methods and properties, each once."""
+    rows: dict[str, str] = {}
+    for cls in classes:
+        for name, member in inspect.getmembers(cls):
+            function = member.fget if isinstance(member, property) else member
+            ours = inspect.isfunction(function) and function.__module__.startswith("lmkl_dask")
+            if ours and not name.startswith("_"):
+                shown = f"`{name}`" if isinstance(member, property) else call(name, member)
+                rows[shown] = rows.get(shown) or one_line(function)
+    return table(["Member", "Meaning"], sorted(rows.items()))
+
+
+def gaussian_process() -> Iterator[str]:
+    yield "## The Gaussian process"
+    for cls in PROCESSES:
+        yield f"`lmkl_dask.{cls.__name__}`: {one_line(cls)}"
+    rows = []
+    for name, default in (defaults(PROCESSES[1]) | defaults(PROCESSES[0])).items():
+        by_recipe = [f"`{recipe[name]!r}`" for recipe in RECIPES.values() if name in recipe]
+        only = "" if name in defaults(PROCESSES[1]) else " Classifier only."
+        shown = " / ".join(by_recipe) or f"`{default!r}`"
+        rows.append([f"`{name}`", shown, GAUSSIAN_PROCESS[name] + only])
+    yield f"Two defaults are those of the recipes {' / '.join(RECIPES)}, which None selects."
+    yield table(["Parameter", "Default", "Meaning"], rows)
+    yield members(PROCESSES)
+
+
+def classical_methods() -> Iterator[str]:
+    yield "## The classical methods"
+    yield "In `lmkl_dask.mkl`. They take the same forms of input, and share these parameters."
+    classes = [getattr(mkl, name) for name in mkl.__all__]
+    first = defaults(classes[0])
+    shared = [name for name in first if all(name in defaults(cls) for cls in classes)]
+    used = [name for name in CLASSICAL if any(name in defaults(cls) for cls in classes)]
+    rows = [[f"`{n}`", f"`{first[n]!r}`" if n in shared else "below", CLASSICAL[n]] for n in used]
+    yield table(["Parameter", "Default", "Meaning"], rows)
+    yield members(classes)
+    for method in METHOD_NAMES:
+        if method == DEFAULT_METHOD:
+            continue
+        yield f"### method = {method}"
+        for task in job.TASKS[1:]:
+            cls = estimator_class(method, task)
+            own = [f"{name}={one!r}" for name, one in defaults(cls).items() if name not in shared]
+            yield f"`{cls.__name__}({', '.join(own)})`"
+            yield prose(cls)
+
+
+def functions() -> Iterator[str]:
+    yield "## Functions"
+    for module in map(import_module, ("lmkl_dask", "lmkl_dask.images", "lmkl_dask.report")):
+        for name in module.__all__:
+            if inspect.isfunction(function := getattr(module, name)):
+                yield f"### {module.__name__}.{name}"
+                yield call(name, function)
+                yield prose(function)
+
+
+def kernels() -> Iterator[str]:
+    yield "## Kernels"
+    yield "In `lmkl_dask.kernels`. A job file gives one by its `kind`."
+    module, rows = import_module("lmkl_dask.kernels"), []
+    for name in module.__all__:
+        thing = getattr(module, name)
+        kinds = ", ".join(kind for kind, cls in _BY_NAME.items() if cls is thing)
+        rows.append([call(name, thing), kinds, one_line(thing)])
+    yield table(["Name", "kind", "Meaning"], rows)
+
+
+def faults() -> Iterator[str]:
+    yield "## Errors and warnings"
+    yield "In `lmkl_dask.errors`."
+    classes = [cls for _, cls in inspect.getmembers(errors, inspect.isclass)]
+    rows = [[f"`{c.__name__}`", one_line(c)] for c in classes if issubclass(c, Exception)]
+    yield table(["Class", "Meaning"], rows)
+
+
+def flag_row(action: argparse.Action) -> tuple[str, str]:
+    choices = "|".join(map(str, action.choices or ()))
+    value = "" if action.nargs == 0 else str(action.metavar or choices or action.dest.upper())
+    required = " (required)" if action.required and action.option_strings else ""
+    shown = f"{', '.join(action.option_strings)} {value}".strip()
+    return f"`{shown}`", (action.help or "").replace("%%", "%").replace("*", r"\*") + required
+
+
+def commands() -> Iterator[str]:
+    (chooser,) = [one for one in make_parser()._actions if isinstance(one.choices, dict)]
+    own, reading = {}, {}
+    options = {option.name for option in fields(ReadOptions)}
+    for name, parser in chooser.choices.items():
+        actions = [one for one in parser._actions if one.dest != "help"]
+        reading[name] = [flag_row(one) for one in actions if one.dest in options]
+        own[name] = [flag_row(one) for one in actions if one.dest not in options]
+    common = [row for row in own["train"] if all(row in rows for rows in own.values())]
+    yield "## Commands"
+    yield "Every command takes these flags."
+    yield table(["Flag", "Meaning"], common)
+    for name, parser in chooser.choices.items():
+        text = parser.description or ""
+        more = f" It takes the flags for [{READING}](#reading-data)." * bool(reading[name])
+        yield f"### lmkl {name}"
+        yield f"{text[:1].upper()}{text[1:]}.{more}"
+        yield table(["Argument", "Meaning"], [row for row in own[name] if row not in common])
+    yield f"### {READING.capitalize()}"
+    yield table(["Flag", "Meaning"], reading["train"])
+
+
+def job_file() -> Iterator[str]:
+    yield "## The job file"
+    yield "TOML. Flags override it, and an unknown key is an error. `jobs/` has examples."
+    rows = [[f"`{key}`", JOB_KEYS[key]] for key in job._WORDS]
+    yield table(["Key", "Meaning"], rows + [[f"`[{key}]`", JOB_KEYS[key]] for key in job._TABLES])
+
+
+def reference() -> str:
+    parts = (commands, job_file, gaussian_process, classical_methods, functions, kernels, faults)
+    blocks = [block for part in parts for block in part() if block]
+    titles = [block[3:] for block in blocks if block.startswith("## ")]
+    contents = " · ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles)
+    note = "<!-- Made from the code by `make reference`. Edit the docstrings, not this page. -->"
+    return "\n\n".join(["# Reference", note, contents, *blocks]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")

@@ -1,0 +1,12 @@
+"""What the parameters mean that several classical methods have. Each describes its others."""
+
+from lmkl_dask.estimators.meanings import COMMON
+
+CLASSICAL = COMMON | {
+    "scaling": '"auto" standardises where the kernel allows it. Otherwise "none", or steps joined '
+    "by +, from sqrt, standard, pareto, damp and unit. `{view: scaling}` sets views apart.",
+    "missing": 'A missing view is an "error", or is filled with the training "mean".',
+    "C": "The cost of an error. A smaller one gives a smoother model.",
+    "epsilon": 'Errors up to this, in the target\'s units, cost nothing. "auto" is a tenth of its '
+    "deviation.",
+}

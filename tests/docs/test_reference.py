@@ -1,0 +1,25 @@
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from lmkl_dask.runs.methods import METHOD_NAMES, estimator_class
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_reference_matches_the_code():
+    made = runpy.run_path(DOCS / "make_reference.py")["reference"]()
+    stored = (DOCS / "reference.md").read_text(encoding="utf-8")
+    assert stored.splitlines() == made.splitlines(), "Run `make reference`."
+
+
+@pytest.mark.parametrize("method", METHOD_NAMES)
+def test_every_parameter_is_explained(method):
+    """A regressor may leave its parameters to its classifier's docstring, or the reverse."""
+    pair = [estimator_class(method, task) for task in ("classification", "regression")]
+    text = "\n".join(cls.__doc__ for cls in pair)
+    explained = {*re.findall(r"`(\w+)`", text), *re.findall(r"^(\w+) : ", text, re.MULTILINE)}
+    assert {name for cls in pair for name in inspect.signature(cls).parameters} <= explained
