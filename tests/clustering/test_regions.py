@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from sklearn.datasets import make_blobs, make_circles
+from sklearn.metrics import adjusted_rand_score
+
+from lmkl_dask.clustering.regions import find_regions
+
+
+def membership(points, count, spectral=False, soft=False):
+    regions = find_regions(points, count, spectral, soft, seed=0)
+    return regions.membership(points, np.full(len(points), -1)).toarray()
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_k_means_finds_blobs(soft):
+    points, truth = make_blobs(3000, 5, centers=4, random_state=0)
+    shares = membership(points, 4, soft=soft)
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert adjusted_rand_score(truth, shares.argmax(axis=1)) > 0.99
+
+
+def test_spectral_clusters_follow_rings_beyond_their_landmarks():
+    points, truth = make_circles(3000, noise=0.04, factor=0.4, random_state=0)
+    assert adjusted_rand_score(truth, membership(points, 2, spectral=True).argmax(axis=1)) > 0.99
+
+
+def test_there_are_no_more_clusters_than_distinct_points():
+    assert membership(np.repeat([[0.0], [1.0]], 10, axis=0), 4).shape == (20, 2)

@@ -1,0 +1,46 @@
+import pytest
+
+from lmkl_dask.errors import InputError
+from lmkl_dask.execution.session import Resources, ThreadSession
+from lmkl_dask.gp.costs import Shape
+from lmkl_dask.gp.plan import make_plan
+from tests.problems import classifier
+
+
+class Machine(ThreadSession):
+    def resources(self):
+        return Resources(workers=1, cores=4, memory=16 * 2**30, remote=False)
+
+
+def planned(samples, layers=4, **settings):
+    shape = Shape(samples, features=1500, layers=layers, columns=10, held=0)
+    return make_plan(shape, classifier(**settings)._settings(), Machine())
+
+
+@pytest.mark.parametrize(
+    ("samples", "solver", "precision"),
+    [(500, "exact", "float64"), (60_000, "exact", "float32"), (1_000_000, "nystrom", "float32")],
+)
+def test_the_solver_suits_the_size(samples, solver, precision):
+    plan = planned(samples)
+    assert (plan.solver, plan.precision) == (solver, precision)
+    assert plan.peak_memory < 16 * 2**30
+
+
+def test_a_budget_shrinks_the_work():
+    free, tight = planned(6000, 8), planned(6000, 8, memory_budget="200 MB")
+    assert free.keep_gram and not tight.keep_gram and tight.peak_memory < free.peak_memory
+
+
+@pytest.mark.parametrize(
+    ("settings", "way_out"),
+    [
+        ({"solver": "exact"}, "nystrom"),
+        ({"learn_samples": "all"}, "learn_samples"),
+        ({"tile_size": 100_000}, "tile_size"),
+        ({"n_landmarks": 200_000}, "n_landmarks"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_figures_and_a_way_out(settings, way_out):
+    with pytest.raises(InputError, match=rf"needs .*iB of memory.*{way_out}"):
+        planned(500_000, **settings)
