@@ -29,6 +29,9 @@ JOB_KEYS = {
     "data": "`path`, relative to the job file; the [flags for reading data](#reading-data), with _ "
     f"for -; for photos, {' and '.join(IMAGE_OPTIONS)} as in [lmkl features](#lmkl-features).",
     "model": "Any parameter of the method's estimator. `random_state` is 0 by default.",
+    "out": "The folder to use without `--out`; by default the job file's name with `.run`.",
+    "cluster": "Where the job runs. See [operations](operations.md#clusters).",
+    "retrain": "How a candidate is judged. See [operations](operations.md#retraining).",
     "plan": "Written by a run, as a record. A new run makes its own.",
 }
 READING = "reading data"
@@ -172,7 +175,7 @@ def commands() -> Iterator[str]:
 def job_file() -> Iterator[str]:
     yield "## The job file"
     yield "TOML. Flags override it, and an unknown key is an error. `jobs/` has examples."
-    rows = [[f"`{key}`", JOB_KEYS[key]] for key in job._WORDS]
+    rows = [[f"`{key}`", JOB_KEYS[key]] for key in (*job._WORDS, "out")]
     yield table(["Key", "Meaning"], rows + [[f"`[{key}]`", JOB_KEYS[key]] for key in job._TABLES])
 
 

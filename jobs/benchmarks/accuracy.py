@@ -14,7 +14,16 @@ import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
-from protocol import CLEAN_ONLY, CONDITIONS, MULTI_VIEW, SEEDS, Baselines, in_memory, public_set, split
+from protocol import (
+    CLEAN_ONLY,
+    CONDITIONS,
+    MULTI_VIEW,
+    SEEDS,
+    Baselines,
+    in_memory,
+    public_set,
+    split,
+)
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss, roc_auc_score
@@ -80,7 +89,9 @@ def against_baselines(train: xr.Dataset, test: xr.Dataset, spoiled: np.ndarray, 
     }
     if spoiled.any():
         trust = model.view_weights(test)
-        each = [roc_auc_score(mask, -trust.sel(view=v)) for v, mask in zip(test, spoiled.T, strict=True)]
+        each = [
+            roc_auc_score(mask, -trust.sel(view=v)) for v, mask in zip(test, spoiled.T, strict=True)
+        ]
         return row | {"auc": np.mean(each)}
     calibrated = CalibratedClassifierCV(machine, cv=3, ensemble=False).fit(seen, baselines.labels)
     return row | {
@@ -104,7 +115,9 @@ def with_gaps(train: xr.Dataset, test: xr.Dataset, _: np.ndarray, seed: int) -> 
     def lose(data: xr.Dataset) -> tuple[xr.Dataset, np.ndarray]:
         count = data.sizes["sample"]
         lost = np.where(random.random(count) < 0.5, random.integers(len(data), size=count), -1)
-        kept = {v: data[v].where(xr.DataArray(lost != at, dims="sample")) for at, v in enumerate(data)}
+        kept = {
+            v: data[v].where(xr.DataArray(lost != at, dims="sample")) for at, v in enumerate(data)
+        }
         return data.assign(kept), lost < 0
 
     (train, whole), (test, _) = lose(train), lose(test)
@@ -129,7 +142,7 @@ def with_copies(train: xr.Dataset, test: xr.Dataset, _: np.ndarray, seed: int) -
     random, tripled = np.random.default_rng(seed), repeated(3)
     for name in tripled:
         view = tripled[name]
-        tripled[name] = view + 0.02 * view.std("sample") * random.normal(size=view.shape)
+        tripled[name] = view + random.normal(0, 0.02 * view.std("sample").values, view.shape)
     forms = {"original": train, "doubled": repeated(2).drop_vars("group"), "tripled": tripled}
     return {name: percent(fitted(data).predict(test), test) for name, data in forms.items()}
 

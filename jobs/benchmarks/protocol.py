@@ -46,9 +46,7 @@ def public_set(folder: Path, name: str) -> xr.Dataset:
     return in_memory(folder / path, **options)
 
 
-def split(
-    data: xr.Dataset, condition: str, seed: int
-) -> tuple[xr.Dataset, xr.Dataset, np.ndarray]:
+def split(data: xr.Dataset, condition: str, seed: int) -> tuple[xr.Dataset, xr.Dataset, np.ndarray]:
     """Corrupts the whole set, then splits it. Also says which test views are spoiled."""
     count, labels = data.sizes["sample"], data["label"].to_numpy()
     spoiled = np.zeros((count, len(data)), bool)

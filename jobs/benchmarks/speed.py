@@ -75,7 +75,9 @@ def gradient(work: Path) -> None:
     ours = model.stage_seconds_["learn"] / model.model_.summary.evaluations
     kernels, theirs = model.stage_seconds_["gram"], peers.gpytorch_seconds(data, clusters=6)
     print(f"Loss and gradient: {ours:.2f} s, {ours / limit:.2f} x potrf + potri; GPyTorch", end=" ")
-    print(f"{theirs:.1f} s, {theirs / ours:.1f} x ours, {theirs / (ours + kernels):.1f} x with kernels")
+    print(
+        f"{theirs:.1f} s, {theirs / ours:.1f} x ours, {theirs / (ours + kernels):.1f} x with kernels"
+    )
 
 
 def _race(train: xr.Dataset, test: xr.Dataset, peer: Any, repeats: int = 1) -> None:
@@ -83,7 +85,9 @@ def _race(train: xr.Dataset, test: xr.Dataset, peer: Any, repeats: int = 1) -> N
     ours, predicted = timed(lambda: model.fit(train).predict(test), repeats)
     theirs, expected = timed(lambda: peer(train, test), repeats)
     print(f"N = {train.sizes['sample']}: {ours:.2f} s, {np.mean(predicted == truth):.2%};", end=" ")
-    print(f"{peer.__name__} {theirs:.2f} s, {np.mean(expected == truth):.2%}; {theirs / ours:.2f} x")
+    print(
+        f"{peer.__name__} {theirs:.2f} s, {np.mean(expected == truth):.2%}; {theirs / ours:.2f} x"
+    )
 
 
 def himalaya(work: Path) -> None:
@@ -147,7 +151,9 @@ def workers(work: Path) -> None:
 
 def learn_on_all(work: Path) -> None:
     with dask_cluster(2) as address:
-        _train(work, 12_000, f"--scheduler={address}", "--set=recipe=paper", "--set=learn_samples=all")
+        _train(
+            work, 12_000, f"--scheduler={address}", "--set=recipe=paper", "--set=learn_samples=all"
+        )
 
 
 def spill(work: Path) -> None:
@@ -157,7 +163,19 @@ def spill(work: Path) -> None:
         _train(work, 32_000, f"--scheduler={address}", *flags)
 
 
-_ALL = cholesky, gradient, himalaya, svc, small, planner, exact, million, workers, learn_on_all, spill
+_ALL = (
+    cholesky,
+    gradient,
+    himalaya,
+    svc,
+    small,
+    planner,
+    exact,
+    million,
+    workers,
+    learn_on_all,
+    spill,
+)
 PARTS = {part.__name__: part for part in _ALL}
 
 if __name__ == "__main__":

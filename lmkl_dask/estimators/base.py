@@ -87,10 +87,16 @@ class MultiViewEstimator(Stored, BaseEstimator):
         return tags
 
 
+def coordinate(X: Any, name: str) -> Any:
+    """Its values, if X is labelled and has it."""
+    labelled = isinstance(X, xr.Dataset | xr.DataArray)
+    return X[name].to_numpy() if labelled and name in X.coords else None
+
+
 def _labels_of(X: Any, y: Any) -> Any:
-    if y is None and "label" not in getattr(X, "coords", {}):
+    if (labels := coordinate(X, "label") if y is None else y) is None:
         raise InputError("Scoring needs y, or a Dataset with labels.")
-    return X["label"].to_numpy() if y is None else y
+    return labels
 
 
 class MultiViewClassifier(ClassifierMixin, MultiViewEstimator):

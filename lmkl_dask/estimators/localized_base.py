@@ -16,7 +16,7 @@ from lmkl_dask.data.dataset import JOINT, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.base import MultiViewEstimator
+from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.model import Model, Prediction, Predictor
 from lmkl_dask.gp.plan import Plan
@@ -53,6 +53,7 @@ class LocalizedGP(MultiViewEstimator):
     objective: str | None = None
     center_targets: bool | None = None
     intercept: bool | None = None
+    adapt_to_missing: bool | None = None
     solver: str = "auto"
     n_landmarks: int | str = "auto"
     learn_samples: int | str = "auto"
@@ -108,7 +109,7 @@ class LocalizedGP(MultiViewEstimator):
         assert samples.labels is not None
         values, weights = self._values(samples.labels, sample_weights(sample_weight, len(samples)))
         self.layer_names_ = list(kernels)
-        clusters = _coordinate(X, "cluster") if clusters is None else clusters
+        clusters = coordinate(X, "cluster") if clusters is None else clusters
         codes, self.cluster_names_ = np.full(len(samples), -1), None
         if clusters is not None:
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
@@ -229,7 +230,7 @@ class LocalizedGP(MultiViewEstimator):
         return samples, Prediction(*map(np.concatenate, zip(*batches, strict=True))), source
 
     def _given_clusters(self, X: Any, count: int) -> Array:
-        given = _coordinate(X, "cluster")
+        given = coordinate(X, "cluster")
         if given is None or self.cluster_names_ is None:
             return np.full(count, -1)
         codes = pd.Index(self.cluster_names_).get_indexer(given)
@@ -260,7 +261,3 @@ class LocalizedGP(MultiViewEstimator):
 
     def _find_parts(self, parts: UPath) -> None:
         self.model_.posterior.factor_path = str(parts) if parts.exists() else None
-
-
-def _coordinate(X: Any, name: str) -> Array | None:
-    return X[name].to_numpy() if name in getattr(X, "coords", {}) else None

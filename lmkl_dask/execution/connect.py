@@ -46,7 +46,9 @@ def check_cluster(options: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def connect(workers: int | None = None, scheduler: str | None = None, **rest: Any) -> Iterator[None]:
+def connect(
+    workers: int | None = None, scheduler: str | None = None, **rest: Any
+) -> Iterator[None]:
     """Make a client the active one. The arguments are the keys of [cluster].
 
     Without a place to run, or with a client already active, things are left as they are.

@@ -116,9 +116,11 @@ class ThreadSession(Session):
 
 def active_client() -> Any:
     try:
-        return sys.modules["distributed"].default_client()
+        client = sys.modules["distributed"].default_client()
     except (KeyError, ValueError):
         return None
+    # One that is closed inside its own `with` block stays the current one.
+    return None if client.status == "closed" else client
 
 
 def current_session(verbose: bool | str = False) -> Session:

@@ -1,4 +1,4 @@
-"""Keeps predictions calibrated when a view fails that was always there in training.
+"""Keeps a model too large to refit calibrated when a view fails that it always had in training.
 
 The remaining layers' share of the mean is too small and off centre. So each layer's contribution
 to cross-validated predictions on the reference set is saved, and for any set of lost layers an

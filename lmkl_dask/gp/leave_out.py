@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.tiles import blas
 
 
 class HeldOut(NamedTuple):
@@ -49,3 +50,15 @@ class Folds:
             direct = (covariance * d_variance[at][:, None, :]) @ covariance
             entries.append(((outer + outer.transpose(0, 2, 1)) / 2 - direct).ravel())
         return thin, np.concatenate(entries)
+
+
+def hold_out_dense(matrix: Array, folds: Folds, y: Array) -> tuple[HeldOut, Array]:
+    """For a K that is one tile; also gives K⁻¹ Y. `matrix` becomes L⁻¹."""
+    blas.factorize(matrix)
+    blas.invert_triangular(matrix)
+    solved = matrix.T @ (matrix @ y)
+    if len(folds.rows) == len(matrix):
+        entries = np.einsum("ij,ij->j", matrix, matrix)[folds.rows]
+    else:
+        entries = (matrix.T @ matrix)[folds.rows, folds.cols]
+    return folds.hold_out(entries, solved), solved

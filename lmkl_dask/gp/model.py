@@ -18,8 +18,9 @@ from lmkl_dask.gp.absence import Absence
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, hinted_blocks
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.posterior import Posterior
+from lmkl_dask.gp.refit import Refits
 from lmkl_dask.gp.summary import Summary
-from lmkl_dask.gp.targets import Targets
+from lmkl_dask.gp.targets import Observed, Targets
 from lmkl_dask.gp.variance import Variances
 from lmkl_dask.storage.state import Stored
 from lmkl_dask.tiles.layout import PANEL, add_up
@@ -41,6 +42,8 @@ class Prediction(NamedTuple):
 
 
 class Model(Stored):
+    """`observed` is kept for samples that lack views, if the model is small enough to refit."""
+
     def __init__(
         self,
         posterior: Posterior,
@@ -48,11 +51,13 @@ class Model(Stored):
         summary: Summary,
         plan: Plan,
         absence: Absence | None,
+        observed: Observed | None,
         probit: bool,
         remake_factor: bool,
     ) -> None:
         self.posterior, self.targets, self.summary, self.plan = posterior, targets, summary, plan
         self.absence, self.probit, self.remake_factor = absence, probit, remake_factor
+        self.observed = None if observed is None else tuple(observed)
 
     @property
     def kernel(self) -> LocalizedKernel:
@@ -66,12 +71,16 @@ class Predictor:
         self._session, self._model, posterior = session, model, model.posterior
         (self._kernel,) = session.share([model.kernel])
         self._basis: list[list[Any]] = []
-        self.variances = None
+        self.variances = self._refits = None
         if means:
             cuts, basis = spans(len(posterior.gates), posterior.tile_size), posterior.basis
             points = session.share([basis.take(cut) for cut in cuts])
             coefficients = session.share([posterior.coefficients[cut] for cut in cuts])
             self._basis = list(map(list, zip(points, coefficients, strict=True)))
+        if means and model.observed and posterior.site_noise is not None:
+            observed = Observed(*model.observed)
+            noisy = basis._replace(noise=posterior.site_noise[:, 0] * observed.weights)
+            (self._refits,) = session.share([Refits(noisy, observed, model.targets, variances)])
         if means and (variances or model.probit):
             self.variances = Variances(session, posterior, self._kernel, model.remake_factor)
 
@@ -106,11 +115,12 @@ class Predictor:
         parts = [graph.add(_mean_part, self._kernel, points, panel) for panel in panels]
         mean = add_up(graph, parts) if parts else None
         variance = self.variances.task(graph, points) if self.variances else None
-        return graph.add(_collect, located, mean, variance)
+        return graph.add(_collect, self._kernel, self._refits, located, mean, variance)
 
     def _finish(
         self,
         present: Array,
+        refitted: Array,
         trust: Array,
         cluster: Array,
         mean: Array,
@@ -123,7 +133,7 @@ class Predictor:
         weights, noise = model.kernel.weights, noise[:, None]
         blind = present.sum(axis=1) == 0
         if model.absence:
-            mean, added = model.absence.correct(weights, targets, present, mean)
+            mean, added = model.absence.correct(weights, targets, present | refitted, mean)
             variance = variance + added[:, None]
         if not targets.classification:
             mean = np.where(blind[:, None], targets.prior, mean * targets.scale + targets.centre)
@@ -165,9 +175,17 @@ def _mean_part(kernel: LocalizedKernel, points: Points, panel: list[list[Any]]) 
 
 
 def _collect(
-    located: tuple[Points, Array, Array], mean: Array | None, variance: Array | None
+    kernel: LocalizedKernel,
+    refits: Refits | None,
+    located: tuple[Points, Array, Array],
+    mean: Array | None,
+    variance: Array | None,
 ) -> tuple[Array, ...]:
     points, present, cluster = located
     trust = (points.gates**2).sum(axis=2)
-    mean, variance = (trust[:, :0] if part is None else part for part in (mean, variance))
-    return present, trust, cluster, mean, variance, points.noise
+    mean, variance = (trust[:, :0] if part is None else part.copy() for part in (mean, variance))
+    noise, refitted = points.noise.copy(), np.zeros((len(present), 1), bool)
+    for rows, *answers in refits.predict(kernel, points, present) if refits else []:
+        mean[rows], variance[rows], noise[rows] = answers
+        refitted[rows] = True
+    return present, refitted, trust, cluster, mean, variance, noise

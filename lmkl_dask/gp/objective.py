@@ -11,7 +11,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.gp.leave_out import Folds, HeldOut
 from lmkl_dask.gp.mixture import Mixture
-from lmkl_dask.gp.targets import Observed, Targets, cross_entropy
+from lmkl_dask.gp.targets import Observed, Targets, cross_entropy, log_density_loss
 from lmkl_dask.gp.weights import Traits, Values, Weights
 from lmkl_dask.gram.tensor import GramTensor, gram_tile
 from lmkl_dask.tiles import blas
@@ -100,12 +100,16 @@ class Objective:
         """The loss, and its gradient by the means, the variances and the softmax's own numbers."""
         if not self.targets.classification:
             columns, squares = held.residual.shape[1], (held.residual**2).sum(axis=1)
-            loss = float((squares / held.variance + columns * np.log(held.variance)).sum()) / 2
+            loss = log_density_loss(held.residual, held.variance)
             d_variance = (columns - squares / held.variance) / held.variance / 2
             return loss, -held.residual / held.variance[:, None], d_variance, {}
         tau = np.exp(weights.values["log_temperature"])
         scores = self.observed.y - held.residual + self.targets.shift + weights.values["bias"]
-        loss, d_logits = cross_entropy(tau * scores, self.observed)
+        # Uneven weights count as their effective sample size, or a few heavy samples would
+        # outweigh the priors.
+        given = self.observed.weights
+        effective = self.observed._replace(weights=given * given.sum() / (given @ given))
+        loss, d_logits = cross_entropy(tau * scores, effective)
         direct = {"log_temperature": tau * np.vdot(d_logits, scores), "bias": tau * d_logits.sum(0)}
         return loss, tau * d_logits, np.zeros(len(scores)), direct
 

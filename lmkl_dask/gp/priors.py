@@ -31,7 +31,7 @@ def starting_values(settings: Settings, weights: Weights, seed: int) -> Values:
     """Where these differ from the plain average. They are also the priors' means."""
     values: Values = {}
     if settings.reliability:
-        values["agreement_trust"] = np.array(1.0 * settings.learn_weights)
+        values["agreement_trust"] = np.array(0.5 * settings.learn_weights)
         values["agreement_noise"] = np.array(-0.5 * (settings.noise == "learned"))
     if settings.rank > 1:
         # At 0, the further columns of α would have no gradient.
@@ -57,7 +57,7 @@ def _priors(settings: Settings, weights: Weights, classes: int, missing: bool) -
         if missing:
             priors["gap_scale"] = Prior(0.5)
     if settings.reliability and settings.learn_weights:
-        priors["bin_trust"] = Prior(0.4, 0.5)
+        priors |= {"bin_trust": Prior(0.4, 0.5), "agreement_trust": Prior(0.6, 0.5)}
     if settings.widths == "learned" and any(weights.exponential):
         priors["shared_log_power"] = Prior(0.5)
         if settings.learn_weights:

@@ -7,11 +7,11 @@ import numpy as np
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.leave_out import Folds
+from lmkl_dask.gp.leave_out import Folds, hold_out_dense
 from lmkl_dask.gp.targets import Observed, Targets, best_temperature
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.kernels import Kernel, Precomputed
-from lmkl_dask.tiles import blas
+from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 
 FOR_CLASSES = [
     "sqrt+pareto",
@@ -27,6 +27,8 @@ chance under all of them, and may still matter in the joint view."""
 
 _CLEAR_GAIN = 3.0
 _NOISE = 0.4
+_NARROW = 16
+"""So few features are usually measurements in different units, which need standardising."""
 _ROWS = 600
 _FEWEST_FOR_UNIT = 10
 """Unit length would erase a view with a feature or two."""
@@ -73,12 +75,16 @@ def _best_layer(
     raw, observed = reference[rows], Observed(*(part[rows] for part in observed))
     folds = Folds(observed.groups)
     best, least = None, np.inf
-    for scaling in FOR_CLASSES if targets.classification else FOR_REGRESSION:
+    candidates = FOR_CLASSES if targets.classification else FOR_REGRESSION
+    if raw.shape[1] < _NARROW:
+        candidates = list(dict.fromkeys(["standard", *candidates]))
+    for scaling in candidates:
         if "unit" in scaling and raw.shape[1] < _FEWEST_FOR_UNIT:
             continue
         layer = Layer(name, position, kernel, reference, scaling, normalize)
         features = layer.prepare(raw, np.ones(len(rows), bool))
-        loss = _held_out_loss(layer.tile(features, features), folds, targets, observed)
+        # With an intercept, as in the model; else the scaling that best mimics one would win.
+        loss = _held_out_loss(layer.tile(features, features) + 1, folds, targets, observed)
         if best is None:
             best, least = layer, loss - _CLEAR_GAIN
         elif loss < least:
@@ -90,16 +96,9 @@ def _best_layer(
 def _held_out_loss(gram: Array, folds: Folds, targets: Targets, observed: Observed) -> float:
     gram[np.diag_indices_from(gram)] += _NOISE / observed.weights
     try:
-        blas.factorize(gram)
-    except blas.NotPositiveDefiniteError:
+        residual = hold_out_dense(gram, folds, observed.y)[0].residual
+    except NotPositiveDefiniteError:
         return np.inf
-    blas.invert_triangular(gram)
-    solved = gram.T @ (gram @ observed.y)
-    if len(folds.rows) == len(gram):
-        entries = np.einsum("ij,ij->j", gram, gram)[folds.rows]
-    else:
-        entries = (gram.T @ gram)[folds.rows, folds.cols]
-    residual = folds.hold_out(entries, solved).residual
     if targets.classification:
         return best_temperature(observed.y - residual + targets.shift, observed)[1]
     return len(gram) / 2 * float(np.log(observed.weights @ residual**2 + 1e-12).sum())

@@ -23,6 +23,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "objective": "loo",
         "center_targets": True,
         "intercept": True,
+        "adapt_to_missing": True,
     },
     "paper": {
         "n_clusters": 4,
@@ -36,6 +37,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "objective": "likelihood",
         "center_targets": False,
         "intercept": False,
+        "adapt_to_missing": False,
     },
 }
 
@@ -80,6 +82,7 @@ class Settings:
     objective: str
     center_targets: bool
     intercept: bool
+    adapt_to_missing: bool
     likelihood: str
     solver: str
     n_landmarks: Any

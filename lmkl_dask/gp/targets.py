@@ -69,6 +69,12 @@ def cross_entropy(logits: Array, observed: Observed) -> tuple[float, Array]:
     return loss, weights * (np.exp(log_shares) - observed.values)
 
 
+def log_density_loss(residual: Array, variance: Array) -> float:
+    """Of normal predictions, summed over samples and targets, without the constant."""
+    squares = (residual**2).sum(axis=1)
+    return float((squares / variance + residual.shape[1] * np.log(variance)).sum()) / 2
+
+
 def best_temperature(
     scores: Array, observed: Observed, offset: Array | None = None
 ) -> tuple[float, float]:

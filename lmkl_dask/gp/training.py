@@ -33,6 +33,7 @@ from lmkl_dask.gp.plan import Plan, make_plan
 from lmkl_dask.gp.posterior import Posterior
 from lmkl_dask.gp.probit import solve_probit
 from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.refit import MOST_SAMPLES
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.targets import Targets
 from lmkl_dask.gp.training_set import training_set
@@ -113,7 +114,9 @@ def _fit_once(session: Session, settings: Settings, task: Task, history: History
     posterior = _solve(problem, kernel, float(summary.cluster_trust.sum(axis=0).max()), history)
     probit, remake = settings.likelihood == "probit", settings.keep_factor is not False
     plan = replace(problem.plan, precision=posterior.precision)
-    return Model(posterior, problem.targets, summary, plan, absence, probit, remake)
+    refits = settings.adapt_to_missing and not probit and len(problem.data) <= MOST_SAMPLES
+    observed = problem.targets.observed(problem.data, slice(None)) if refits else None
+    return Model(posterior, problem.targets, summary, plan, absence, observed, probit, remake)
 
 
 def store_gram(session: Session, settings: Settings, task: Task, everything: bool) -> None:
@@ -128,6 +131,9 @@ def store_gram(session: Session, settings: Settings, task: Task, everything: boo
 
 def _pose(session: Session, settings: Settings, task: Task, history: History) -> Problem:
     samples = task.samples
+    if len(samples.views) == 1:
+        # There is no other view to agree with, or to trust instead.
+        settings = replace(settings, reliability=False)
     # A job that cannot fit is refused before its data is read.
     plan = history.plan or make_plan(shape_of(task), settings, session)
     # The last column of a precomputed row is its place, which would make copies differ.
@@ -155,7 +161,8 @@ def _absence(
 ) -> Absence | None:
     data, positions = problem.data, [layer.position for layer in kernel.layers]
     unseen = (~data.present).sum(axis=0)[positions] < FEWEST_MISSING
-    if len(set(positions)) < 2 or not unseen.any() or problem.settings.likelihood == "probit":
+    wanted = problem.settings.adapt_to_missing and problem.settings.likelihood != "probit"
+    if len(set(positions)) < 2 or not unseen.any() or not wanted:
         return None
     hints = np.column_stack([data.groups[entries], data.clusters[entries]])
     inputs = [kernel, (*rows, hints), problem.targets.observed(data, entries)]

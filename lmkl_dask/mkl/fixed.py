@@ -7,6 +7,7 @@ import numpy as np
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.estimators.base import coordinate
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
 from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.solution import Solution
@@ -26,7 +27,7 @@ class _FixedMKL(SvmEstimator):
         given = self.weights
         if given is None:
             return np.full(len(names), 1 / len(names))
-        if "view" in getattr(given, "coords", {}):
+        if coordinate(given, "view") is not None:
             given = given.to_series().to_dict()
         if isinstance(given, Mapping):
             for name in given.keys() - set(names):

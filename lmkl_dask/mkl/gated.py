@@ -12,6 +12,7 @@ from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.base import coordinate
 from lmkl_dask.kernels import Linear
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
@@ -101,7 +102,7 @@ class _GatedMKL(IterativeEstimator, SvmEstimator):
     def view_weights(self, X: Any) -> xr.DataArray:
         """The trust η² in each kernel of each sample, as (sample, view)."""
         gates = self._map_blocks(X, GatedPredictor.gates)
-        ids = X["sample"].to_numpy() if "sample" in getattr(X, "coords", {}) else range(len(gates))
+        ids = range(len(gates)) if (given := coordinate(X, "sample")) is None else given
         return xr.DataArray(gates**2, {"sample": ids, "view": self.kernel_names_}, name="weight")
 
 

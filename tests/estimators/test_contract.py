@@ -77,7 +77,7 @@ def test_a_class_of_one_sample_is_named_and_keeps_its_column():
 
 
 def test_class_weights_help_a_rare_class():
-    (views, labels), (new, truth) = blobs(570, 2, spread=2), blobs(1000, 2, seed=1, spread=2)
+    (views, labels), (new, truth) = (blobs(n, 2, n, 3, (12, 12)) for n in (570, 1000))
     rows = (labels == 0) | (np.arange(570) < 30)
     plain, balanced = (
         classifier(class_weight=weight).fit(take(views, rows), labels[rows]).predict(new)
@@ -110,7 +110,9 @@ def test_other_faults_at_the_door():
     faults = {
         "'b' has 89 rows": lambda: classifier().fit(views | {"b": views["b"][1:]}, labels),
         "one class": lambda: classifier().fit(views, np.ones(90)),
-        "[Rr]ow 4": lambda: classifier().fit(views, pd.Series(labels, dtype="Int64").mask(lambda s: s.index == 4)),
+        "[Rr]ow 4": lambda: classifier().fit(
+            views, pd.Series(labels, dtype="Int64").mask(lambda s: s.index == 4)
+        ),
         "'b'": lambda: model.predict({"a": views["a"]}),
         "'a'.* 2 ": lambda: model.predict(views | {"a": views["a"][:, :2]}),
         "spectral": lambda: classifier(clustering="spectal").fit(views, labels),

@@ -38,7 +38,7 @@ def test_a_fit_leaves_nothing_on_the_cluster_and_holds_nothing_of_it(client):
         time.sleep(0.05)
     assert not any(client.has_what().values())
     frozen = pickle.dumps(model)
-    client.close()
+    assert b"distributed" not in frozen
     np.testing.assert_allclose(pickle.loads(frozen).predict_proba(views), expected)
 
 

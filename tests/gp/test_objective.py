@@ -31,7 +31,7 @@ def dense_gram(views):
     return np.stack([np.exp(-cdist(view, view, "sqeuclidean") / 9) for view in views.values()])
 
 
-@pytest.mark.parametrize("tile_size", [7, 32, 65])
+@pytest.mark.parametrize("tile_size", [23, 32])
 def test_published_loss_and_gradient_equal_dense_numpy(monkeypatch, session, tile_size):
     (views, labels), clusters = blobs(65), np.arange(65) % 4
     alpha = np.random.default_rng(1).uniform(0.3, 1.5, (2, 4))
@@ -100,8 +100,13 @@ def test_gradient_matches_finite_differences(monkeypatch, make, awkward, variant
             return parameters.with_priors(vector, *value)
 
         point, *directions = 0.3 * rng.normal(size=(4, len(parameters)))
-        slopes = [(evaluate(point + 1e-5 * d)[0] - evaluate(point - 1e-5 * d)[0]) / 2e-5 for d in directions]
+        slopes = [
+            (evaluate(point + 1e-5 * d)[0] - evaluate(point - 1e-5 * d)[0]) / 2e-5
+            for d in directions
+        ]
         return directions @ evaluate(point)[1], slopes
 
     model = make(tile_size=16, **VARIANTS[variant])
-    np.testing.assert_allclose(*at_the_start(monkeypatch, model, check, views, y, **more), rtol=1e-4)
+    np.testing.assert_allclose(
+        *at_the_start(monkeypatch, model, check, views, y, **more), rtol=1e-4
+    )

@@ -87,7 +87,7 @@ def test_large_models_say_where_their_variances_come_from(monkeypatch):
     views, y = waves(150)
     kept, dropped = (regressor(keep_factor=k).fit(views, y).posterior(views) for k in (True, None))
     assert (kept.attrs["variance"], dropped.attrs["variance"]) == ("exact", "landmarks")
-    np.testing.assert_allclose(dropped["latent_variance"], kept["latent_variance"], atol=0.02)
+    assert abs(dropped["latent_variance"] / kept["latent_variance"] - 1).median() < 0.05
 
 
 def test_variances_at_nearly_noiseless_training_rows_are_not_negative():

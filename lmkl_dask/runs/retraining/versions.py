@@ -64,7 +64,9 @@ def versions(folder: Location) -> list[Version]:
     (metric to value, on the holdout) and `trust` (view to share).
     """
     record = RetrainingFolder(folder).record()
-    return [one | {"current": [one["version"]] == record["served"][-1:]} for one in record["versions"]]
+    return [
+        one | {"current": [one["version"]] == record["served"][-1:]} for one in record["versions"]
+    ]
 
 
 def use_version(path: Location, number: int | None) -> None:
@@ -78,7 +80,9 @@ def use_version(path: Location, number: int | None) -> None:
         served = record["served"][:-1] if number is None else [*record["served"], number]
         kept = [entry["version"] for entry in record["versions"] if entry["kept"]]
         if served[-1] not in kept or not folder.run(served[-1]).finished():
-            raise InputError(f"{folder.path} has no model of version {served[-1]}; it keeps {kept}.")
+            raise InputError(
+                f"{folder.path} has no model of version {served[-1]}; it keeps {kept}."
+            )
         if record["served"][-1:] != [number]:
             folder.write(record | {"served": served})
 
