@@ -10,28 +10,39 @@ if TYPE_CHECKING:
     from lmkl_dask.runs.compare import compare
     from lmkl_dask.runs.loading import load
     from lmkl_dask.runs.planning import plan
+    from lmkl_dask.runs.retraining.night import retrain
+    from lmkl_dask.runs.status import cancel, status
+    from lmkl_dask.runs.submitting import submit
     from lmkl_dask.runs.training import train
 
 # Imported on first use, so that a worker loads only the rooms that its tasks need.
 _HOMES = {
     "LocalizedGPClassifier": "estimators.localized",
     "LocalizedGPRegressor": "estimators.localized",
+    "cancel": "runs.status",
     "compare": "runs.compare",
     "load": "runs.loading",
     "plan": "runs.planning",
     "read": "data.readers",
     "read_gram": "gram.store",
+    "retrain": "runs.retraining.night",
+    "status": "runs.status",
+    "submit": "runs.submitting",
     "train": "runs.training",
 }
 
 __all__ = [
     "LocalizedGPClassifier",
     "LocalizedGPRegressor",
+    "cancel",
     "compare",
     "load",
     "plan",
     "read",
     "read_gram",
+    "retrain",
+    "status",
+    "submit",
     "train",
 ]
 

@@ -75,9 +75,7 @@ def gradient(work: Path) -> None:
     ours = model.stage_seconds_["learn"] / model.model_.summary.evaluations
     kernels, theirs = model.stage_seconds_["gram"], peers.gpytorch_seconds(data, clusters=6)
     print(f"Loss and gradient: {ours:.2f} s, {ours / limit:.2f} x potrf + potri; GPyTorch", end=" ")
-    print(
-        f"{theirs:.1f} s, {theirs / ours:.1f} x ours, {theirs / (ours + kernels):.1f} x with kernels"
-    )
+    print(f"{theirs:.1f} s, {theirs / ours:.1f} x; with kernels {theirs / (ours + kernels):.1f} x")
 
 
 def _race(train: xr.Dataset, test: xr.Dataset, peer: Any, repeats: int = 1) -> None:

@@ -1,12 +1,14 @@
 """Flags that several commands share."""
 
 import argparse
+import os
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 from lmkl_dask.errors import InputError
+from lmkl_dask.execution.connect import TLS_KEYS
 from lmkl_dask.runs.job import TASKS, Job, make_job
 
 
@@ -29,16 +31,32 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--task", choices=TASKS, help="what the labels are; by default auto")
     add_read_flags(parser)
+    add_cluster_flags(parser)
+    parser.set_defaults(takes_job=True)
+
+
+def add_out_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="RUN", help="the job's folder; by default the job file's")
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_mutually_exclusive_group()
+    group = parser.add_argument_group("where to run")
+    where = group.add_mutually_exclusive_group()
     where.add_argument("--workers", type=int, metavar="N", help="start N local worker processes")
     where.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
+    meanings = ("the authority's certificate", "this client's certificate", "its private key")
+    for name, meaning in zip(TLS_KEYS, meanings, strict=True):
+        flag = "--" + name.replace("_", "-")
+        group.add_argument(flag, type=os.path.abspath, metavar="FILE", help=f"for TLS: {meaning}")
 
 
-def job_from(args: argparse.Namespace) -> Job:
-    job = make_job(args.path, read_options(args))
+def cluster_options(args: argparse.Namespace) -> dict[str, Any]:
+    """As keys of [cluster]."""
+    return {name: getattr(args, name, None) for name in ("workers", "scheduler", *TLS_KEYS)}
+
+
+def job_from(args: argparse.Namespace, retrain_keys: Collection[str] = ()) -> Job:
+    job = make_job(args.path, read_options(args)).placed(cluster_options(args))
     settings: dict[str, Any] = {"task": args.task} if args.task else {}
     for assignment in args.set:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -49,7 +67,7 @@ def job_from(args: argparse.Namespace) -> Job:
         if dot and not isinstance(table, dict):
             raise InputError(f"{name} is already {table!r}, so {key} cannot be set as well.")
         settings[name] = table | {entry: _value(text)} if dot else _value(text)
-    return make_job(job, settings=settings)
+    return make_job(job, None, settings, retrain_keys)
 
 
 def _value(text: str) -> Any:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from lmkl_dask.cli import model_commands
-from lmkl_dask.cli.arguments import add_cluster_flags
+from lmkl_dask.cli import model_commands, operating_commands
+from lmkl_dask.cli.arguments import add_cluster_flags, cluster_options
 from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
@@ -19,7 +19,7 @@ from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
 
-FAILED, BAD_INPUT = 1, 2
+FAILED, BAD_INPUT, REJECTED = 1, 2, 3
 
 _COMMANDS = (
     add_demo,
@@ -33,6 +33,13 @@ _COMMANDS = (
     model_commands.add_evaluate,
     add_compare,
     add_report,
+    operating_commands.add_submit,
+    operating_commands.add_retrain,
+)
+_WITHOUT_CLUSTER = (
+    operating_commands.add_status,
+    operating_commands.add_cancel,
+    operating_commands.add_versions,
 )
 
 
@@ -41,11 +48,12 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lmkl", description=text, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=metadata.version("lmkl-dask"))
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for add in _COMMANDS:
+    for add in (*_COMMANDS, *_WITHOUT_CLUSTER):
         command = add(subparsers)
         # An abbreviation that works today would break when a later flag shares its start.
         command.allow_abbrev = False
-        add_cluster_flags(command)
+        if add in _COMMANDS and not command.get_default("takes_job"):
+            add_cluster_flags(command)
         command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
@@ -56,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            with connect(_workers(args), args.scheduler):
+            with connect(**_cluster(args)):
                 text, result = args.run(args)
     except InputError as error:
         return _fail(args, str(error), BAD_INPUT)
@@ -67,12 +75,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, earlier)
     print(json.dumps(result) if args.json else text)
-    return 0
+    return REJECTED if result.get("outcome") == "rejected" else 0
 
 
-def _workers(args: argparse.Namespace) -> int | None:
-    unsaid = args.workers is None and args.scheduler is None
-    return getattr(args, "default_workers", None) if unsaid else args.workers
+def _cluster(args: argparse.Namespace) -> dict[str, Any]:
+    """A job opens its own, since its file has a say."""
+    options = {} if getattr(args, "takes_job", False) else cluster_options(args)
+    unsaid = options.get("workers") is None and options.get("scheduler") is None
+    return options | {"workers": getattr(args, "default_workers", None)} if unsaid else options
 
 
 def _fail(args: argparse.Namespace, message: str, status: int) -> int:

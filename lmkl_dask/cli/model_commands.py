@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from lmkl_dask.cli.arguments import add_command, add_job_flags, job_from
+from lmkl_dask.cli.arguments import add_command, add_job_flags, add_out_flag, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.gram.store import read_gram
@@ -22,15 +22,16 @@ from lmkl_dask.runs.training import train, write_gram
 def add_train(subparsers: Any) -> argparse.ArgumentParser:
     parser = add_command(subparsers, "train", "train a model, or continue a run", _train)
     add_job_flags(parser)
-    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    add_out_flag(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is there")
     return parser
 
 
 def _train(args: argparse.Namespace) -> Output:
-    model = train(job_from(args), args.out, overwrite=args.overwrite, verbose=True)
-    description = describe_model(model)
-    return f"{model_text(description)}\nSaved in {args.out}", description | {"run": args.out}
+    job = job_from(args)
+    run = str(job.folder(args.out))
+    description = describe_model(train(job, run, overwrite=args.overwrite, verbose=True))
+    return f"{model_text(description)}\nSaved in {run}", description | {"run": run}
 
 
 def add_plan(subparsers: Any) -> argparse.ArgumentParser:

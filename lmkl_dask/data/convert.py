@@ -137,7 +137,7 @@ def _delete(folder: UPath) -> None:
 
 def _create(session: Session, folder: UPath, dataset: xr.Dataset) -> None:
     samples = _checked(dataset)
-    draft = start_store(folder, dataset, samples, _has_own_ids(dataset, samples))
+    draft = start_store(folder, dataset, samples, has_own_ids(dataset, samples))
     draft.add(session, samples, _sample_columns(dataset, samples))
     draft.commit()
 
@@ -185,7 +185,7 @@ def _checked(dataset: xr.Dataset) -> Samples:
     return samples
 
 
-def _has_own_ids(dataset: xr.Dataset, samples: Samples) -> bool:
+def has_own_ids(dataset: xr.Dataset, samples: Samples) -> bool:
     counted = np.array_equal(samples.ids, np.arange(len(samples)))
     return bool(dataset.attrs.get("own_ids", not counted))
 
@@ -228,7 +228,7 @@ def _require_same_layout(
             ):
                 require(f"The features of {name!r}", str(stored), str(given))
     have = {True: "ids", False: "no ids"}
-    require("The ids", have[state.layout["own_ids"]], have[_has_own_ids(dataset, samples)])
+    require("The ids", have[state.layout["own_ids"]], have[has_own_ids(dataset, samples)])
     arrays = {name: state.arrays[name] for name in state.layout["coordinates"]}
     shapes = {name: array.shape[1:] for name, array in arrays.items() if array.dims[0] == "sample"}
     require("The values per sample", sorted(shapes), sorted(columns))

@@ -18,7 +18,7 @@ from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.model import Model, Prediction, Predictor
+from lmkl_dask.gp.model import Model, Prediction, predict
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.settings import Settings, resolve_settings
 from lmkl_dask.gp.training import History, Task, fit_model
@@ -215,13 +215,8 @@ class LocalizedGP(MultiViewEstimator):
         check_is_fitted(self)
         needs_diagonal = means and (variances or self.model_.probit)
         samples = self._test_samples(X, self.allow_absent_views, needs_diagonal)
-        predictor = Predictor(current_session(self.verbose), self.model_, means, variances)
-        source = predictor.variances.source if predictor.variances else None
-        return (
-            samples,
-            predictor.batches(samples.views, self._given_clusters(X, len(samples))),
-            source,
-        )
+        session, clusters = current_session(self.verbose), self._given_clusters(X, len(samples))
+        return samples, *predict(session, self.model_, samples.views, clusters, means, variances)
 
     def _predict(
         self, X: Any, means: bool = True, variances: bool = False

@@ -25,7 +25,7 @@ COMMON = {
 }
 
 GAUSSIAN_PROCESS = COMMON | {
-    "recipe": '"auto", or "paper" for the model as published. It fills in the parameters left None.',
+    "recipe": '"auto", or "paper" for the model as published. It fills in parameters left None.',
     "n_clusters": "How many regions of the data get their own weights. 1 gives global weights.",
     "clustering": '"kmeans" or "spectral", in the joint space of all views. With "sample", every '
     "learning sample has its own weights, and a new sample takes those of the nearest.",

@@ -17,6 +17,8 @@ from lmkl_dask.gp.exact import covariance_tiles
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, join_points, locate
 from lmkl_dask.gp.posterior import Posterior
 from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.sums_store import SumsStore
+from lmkl_dask.storage.state import digest
 from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
@@ -46,7 +48,13 @@ def solve_landmarks(problem: Problem, kernel: LocalizedKernel, precision: str) -
         LEAST_JITTER[precision],
     )
     waves = list(_training_waves(problem, shared, precision))
-    factor, sums = summarize(session, shared, landmarks, root, waves)
+    store = None
+    if problem.checkpoints:
+        # The folder belongs to one job on one state of the data, but the cores may change.
+        sizes = [size, problem.plan.n_landmarks, session.resources().cores]
+        fingerprint = digest([kernel, precision, jitter, sizes])
+        store = SumsStore(session, problem.checkpoints / "sums.zip", fingerprint)
+    factor, sums = summarize(session, shared, landmarks, root, waves, store)
     graph = Graph()
     solved = session.compute(graph, solve_upper(graph, root, solve(graph, factor, sums)))
     basis = join_points(session.fetch(landmarks))
@@ -81,13 +89,20 @@ def landmark_root(
 
 
 def summarize(
-    session: Session, kernel: Ref, landmarks: Sequence[Ref], root: Tiles, waves: Sequence[Wave]
+    session: Session,
+    kernel: Ref,
+    landmarks: Sequence[Ref],
+    root: Tiles,
+    waves: Sequence[Wave],
+    store: SumsStore | None = None,
 ) -> tuple[Tiles, list[Ref]]:
     """The Cholesky factor of I + ΦᵀΦ, and the blocks of Φᵀ Y / σ."""
     count = len(landmarks)
-    totals: dict[Any, Ref] = {}
+    totals: dict[Any, Ref]
+    done, totals = store.restore() if store else (0, {})
     with session.progress.stage("summarize", len(waves)) as advance:
-        for wave in waves:
+        advance(done)
+        for number, wave in enumerate(waves[done:], done + 1):
             graph = Graph()
             parts = _wave_parts(graph, kernel, landmarks, root, wave(graph))
             sums = {
@@ -95,11 +110,13 @@ def summarize(
                 for at, terms in parts.items()
             }
             totals = keep_tiles(session, graph, sums)
+            if store:
+                store.offer(number, totals)
             advance()
     graph = Graph()
     matrix = {(i, j): totals[i, j] for i, j in lower_pairs(count)}
     matrix |= {(i, i): graph.add(_plus_identity, totals[i, i]) for i in range(count)}
-    return keep_tiles(session, graph, cholesky(graph, matrix)), [totals[i] for i in range(count)]
+    return keep_tiles(session, graph, cholesky(graph, matrix)), [totals[(i,)] for i in range(count)]
 
 
 def _first_sum(graph: Graph, terms: Iterable[Ref]) -> Ref:
@@ -121,7 +138,7 @@ def _wave_parts(
         parts[i, j] = [graph.add(_inner_products, pairs[panel]) for panel in panels]
     for i in range(len(landmarks)):
         pairs = [[row[i], y] for row, y in zip(rows, targets, strict=True)]
-        parts[i] = [graph.add(_inner_products, pairs[panel]) for panel in panels]
+        parts[(i,)] = [graph.add(_inner_products, pairs[panel]) for panel in panels]
     return parts
 
 

@@ -13,6 +13,7 @@ from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.recovery import resuming, retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.absence import Absence
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, hinted_blocks
@@ -64,7 +65,26 @@ class Model(Stored):
         return self.posterior.kernel
 
 
-class Predictor:
+def predict(
+    session: Session, model: Model, views: dict[str, Any], clusters: Array, *wanted: bool
+) -> tuple[Iterator[Prediction], str | None]:
+    """Batches that go on when a worker is lost, and the source of their variances.
+
+    `wanted` is whether to give means, and whether variances.
+    """
+    ready, done = [retrying(session, lambda: _Predictor(session, model, *wanted))], 0
+
+    def remaining(_: int) -> Iterator[Prediction]:
+        nonlocal done
+        predictor = ready.pop() if ready else _Predictor(session, model, *wanted)
+        for batch in predictor.batches(views, clusters, done):
+            done += len(batch.trust)
+            yield batch
+
+    return resuming(session, remaining), ready[0].variances and ready[0].variances.source
+
+
+class _Predictor:
     """Sends a model to the workers once. Without `means` it gives only trust and clusters."""
 
     def __init__(self, session: Session, model: Model, means: bool, variances: bool) -> None:
@@ -84,18 +104,18 @@ class Predictor:
         if means and (variances or model.probit):
             self.variances = Variances(session, posterior, self._kernel, model.remake_factor)
 
-    def batches(self, views: dict[str, Any], clusters: Array) -> Iterator[Prediction]:
-        """In order. `clusters` is -1 where a sample takes its nearest."""
+    def batches(self, views: dict[str, Any], clusters: Array, first: int) -> Iterator[Prediction]:
+        """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""
         session, count = self._session, len(clusters)
         hints = np.column_stack([np.full(count, -1), clusters])
         cores, most = session.resources().cores, min(block_size(views), 2048)
         size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
-        blocks, empty = hinted_blocks(session, views, hints, size), 0
+        blocks, empty = hinted_blocks(session, views, hints, size, np.arange(first, count)), 0
         with session.progress.stage("predict", len(blocks)) as advance:
             for wave in blocks.waves(1 if self.variances else 4):
                 graph = Graph()
                 tasks = [
-                    self._task(graph, blocks.block(graph, at), tuple(views), blocks.spans[at].start)
+                    self._task(graph, blocks.block(graph, at), tuple(views), first + at * size)
                     for at in wave
                 ]
                 parts = zip(*session.compute(graph, tasks), strict=True)

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
+from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.mkl.parameters import require_number
@@ -52,7 +53,7 @@ def compare(
     read_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> xr.Dataset:
-    """Scores, paired differences, times and notes by (model, split). See docs/compare.md.
+    """Scores, paired differences, times and notes by (model, split). See docs/methods.md.
 
     `data`, `read_options` and `settings` are as in `train`. `methods` adds others, such as "mkl",
     "rvm:basis=best" or {"method": "svm", "C": 10}; classical ones train on at most `max_samples`.
@@ -64,18 +65,32 @@ def compare(
     given_test = test is not None or test_part is not None
     if given_test and any(one is not None for one in (splits, train_fraction, per_class)):
         raise InputError("With test data, splits, train_fraction and per_class do not apply.")
+    with connect(**job.cluster):
+        scheme = (splits, train_fraction, per_class)
+        return _compare(job, methods, baselines, scheme, test, test_part, max_samples)
+
+
+def _compare(
+    job: Job,
+    methods: Any,
+    baselines: bool,
+    scheme: tuple[Any, float | None, int | None],
+    test: Any,
+    test_part: str | None,
+    max_samples: int,
+) -> xr.Dataset:
     dataset = job.read()
     task, kernels = job.task_for(dataset), job.model.get("kernels")
     seed = check_random_state(job.model.get("random_state", 0)).randint(2**31)
     rng, session = np.random.default_rng(seed), current_session(job.model.get("verbose", "auto"))
     pool = tested = with_self_similarity(make_pool(session, dataset, task, kernels))
     contestants = line_up(pool, replace(job, task=task), methods, baselines)
-    if given_test:
+    if test is not None or test_part is not None:
         test = _read_test(job, dataset, contestants[0], test, test_part)
         tested = _test_pool(session, pool, test, task, kernels)
         chosen = [Split(np.arange(len(pool)), np.arange(len(tested)))]
     else:
-        chosen = make_splits(pool, splits, train_fraction, per_class, rng)
+        chosen = make_splits(pool, *scheme, rng)
     chosen = without_empty_samples(pool, tested, chosen)
     warn_of_copies(pool, tested, chosen[0])
 

@@ -1,4 +1,4 @@
-"""The plan of a run that is continued, perhaps on other workers than it began on."""
+"""Plans that build on earlier work, perhaps on other workers than made it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -36,3 +36,14 @@ def continued_plan(estimator: Any, dataset: xr.Dataset, recorded: Mapping[str, A
         raise InputError(
             f"The plan of this run does not fit now. {error} Another memory_budget plans anew."
         ) from None
+
+
+def extending_plan(estimator: LocalizedGP, dataset: xr.Dataset, earlier: Plan) -> Plan:
+    """With the tiles of the `earlier` factor, unless the data has outgrown them."""
+    plan = plan_of(estimator, dataset)
+    if (
+        plan.solver == earlier.solver == "exact"
+        and 0.7 <= earlier.tile_size / plan.tile_size <= 1.4
+    ):
+        return replace(plan, tile_size=earlier.tile_size)
+    return plan

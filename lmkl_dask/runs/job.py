@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -78,9 +78,10 @@ def make_job(
     source: Any,
     read_options: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
+    retrain_keys: Collection[str] = (),
 ) -> Job:
-    """From a job file, a path to data or a Dataset. `settings` are `method`, `task` and the
-    estimator's parameters; they and `read_options` override the file's."""
+    """From a job file, a path to data or a Dataset. `settings` are `method`, `task`, any
+    `retrain_keys` and the estimator's parameters; they and `read_options` override the file's."""
     if isinstance(source, Job):
         job = source
     elif isinstance(source, xr.Dataset):
@@ -95,6 +96,8 @@ def make_job(
         raise InputError("Options for reading apply to files, and the data is already a Dataset.")
     given = dict(settings or {})
     words = {key: given.pop(key) for key in _WORDS if key in given}
+    if policy := {key: given.pop(key) for key in retrain_keys if key in given}:
+        job = replace(job, retrain=(job.retrain or {}) | policy)
     job = replace(job, **words, data=job.data | dict(read_options or {}), model=job.model | given)
     if job.task not in TASKS:
         raise unknown_name("task", job.task, TASKS)

@@ -149,9 +149,10 @@ def _fit(fit: Fit, run: RunFolder, history: History, plan: Plan) -> None:
 def write_gram(job: Job, out: str) -> str:
     """To a store, for all samples; or into a run folder, for those that the job learns on."""
     if out.rstrip("/").endswith(".zarr"):
-        return _write_gram(job, out, None)
+        with connect(**job.cluster):
+            return _write_gram(job, out, None)
     run = RunFolder(out)
-    with run.claimed():
+    with run.claimed(), connect(**job.cluster):
         if "plan" in run.record():
             raise InputError(f"A job has begun in {run.path}; lmkl train keeps its Gram store.")
         return _write_gram(job, str(run.gram), str(run.path))

@@ -1,0 +1,116 @@
+"""The commands for unattended jobs."""
+
+import argparse
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+from dask.utils import format_time
+
+from lmkl_dask.cli.arguments import add_command, add_job_flags, add_out_flag, job_from
+from lmkl_dask.cli.data_commands import Output
+from lmkl_dask.cli.printing import figures
+from lmkl_dask.runs.retraining.night import retrain
+from lmkl_dask.runs.retraining.policy import KEYS
+from lmkl_dask.runs.retraining.versions import prune_versions, use_version, versions
+from lmkl_dask.runs.status import cancel, status
+from lmkl_dask.runs.submitting import submit
+
+
+def add_submit(subparsers: Any) -> argparse.ArgumentParser:
+    text = "start train, or retrain for a job with [retrain], detached from the terminal"
+    parser = add_command(subparsers, "submit", text, _submit)
+    add_job_flags(parser)
+    add_out_flag(parser)
+    return parser
+
+
+def _submit(args: argparse.Namespace) -> Output:
+    first = submit(job_from(args, KEYS), args.out)
+    return f"Submitted to {first['folder']}; see lmkl status. Log: {first['log']}", first
+
+
+def add_status(subparsers: Any) -> argparse.ArgumentParser:
+    text = "show a job's stage, progress, loss and time left"
+    parser = add_command(subparsers, "status", text, lambda args: _told(status(args.folder)))
+    parser.add_argument("folder", metavar="RUN", help="a run or retraining folder")
+    return parser
+
+
+def add_cancel(subparsers: Any) -> argparse.ArgumentParser:
+    text = "stop a job; the command that began it continues it"
+    parser = add_command(subparsers, "cancel", text, lambda args: _told(cancel(args.folder)))
+    parser.add_argument("folder", metavar="RUN", help="a run or retraining folder")
+    return parser
+
+
+def _told(state: dict[str, Any]) -> Output:
+    parts = [state["state"]]
+    if state["state"] != "finished":
+        count = "/".join(str(state[key]) for key in ("done", "total") if state[key] is not None)
+        parts.append(f"stage {state['stage']} {count}".rstrip())
+    if state["loss"] is not None:
+        parts.append(f"loss {state['loss']:.6g}")
+    if state["seconds_left"] is not None:
+        parts.append(f"about {format_time(state['seconds_left'])} left")
+    lines = [", ".join(parts), state["error"], state["log"] and f"Log: {state['log']}"]
+    return "\n".join(filter(None, lines)), state
+
+
+def add_retrain(subparsers: Any) -> argparse.ArgumentParser:
+    text = "train a new version if the data has changed, and promote it unless it is worse"
+    parser = add_command(subparsers, "retrain", text, _retrain)
+    add_job_flags(parser)
+    add_out_flag(parser)
+    return parser
+
+
+def _retrain(args: argparse.Namespace) -> Output:
+    result = retrain(job_from(args, KEYS), args.out, verbose=True)
+    return "\n".join(_night_lines(result)), result
+
+
+def _night_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    if result["outcome"] == "unchanged":
+        yield f"Unchanged. {result['reason']}"
+    else:
+        yield f"Version {result['version']} is {result['outcome']}. {result['reason']}"
+        yield f"On {result['scores']['samples']} held-out samples: {figures(result['scores'])}"
+        if new := result["new_classes"]:
+            yield f"New classes {new['classes']}, {new['samples']} held out: {figures(new)}"
+    for one in result["drift"]:
+        if one["kind"] == "solver":
+            yield f"Drift: the solver was {one['before']} and is {one['now']}."
+        else:
+            what = "the trust in" if one["kind"] == "trust" else "the missing share of"
+            change = f"was {one['before']:.0%} and is {one['now']:.0%}"
+            yield f"Drift: {what} {one['view']} {change}, over {one['samples']} samples."
+    yield f"Version {result['current_version']} is current in {result['folder']}"
+
+
+def add_versions(subparsers: Any) -> argparse.ArgumentParser:
+    text = "list, roll back or prune the versions of a retraining folder"
+    parser = add_command(subparsers, "versions", text, _versions)
+    parser.add_argument("folder", metavar="FOLDER", help="a retraining folder")
+    change = parser.add_mutually_exclusive_group()
+    change.add_argument("--rollback", action="store_true", help="go back to the one before")
+    change.add_argument("--use", type=int, metavar="N", help="make version N current")
+    meaning = "delete all but the last N promoted and the last N rejected models"
+    change.add_argument("--prune", type=int, metavar="N", help=meaning)
+    return parser
+
+
+def _versions(args: argparse.Namespace) -> Output:
+    if args.rollback or args.use is not None:
+        use_version(args.folder, args.use)
+    if args.prune is not None:
+        prune_versions(args.folder, args.prune)
+    found = versions(args.folder)
+    rows = [
+        {key: one[key] for key in ("version", "created", "outcome", "samples")}
+        | {"holdout": figures({one["metric"]: one["scores"][one["metric"]]})}
+        | {"model": "current" if one["current"] else "kept" if one["kept"] else "pruned"}
+        for one in found
+    ]
+    text = pd.DataFrame(rows).to_string(index=False) if rows else "There is no version yet."
+    return text, {"versions": found}

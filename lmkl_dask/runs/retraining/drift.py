@@ -1,0 +1,61 @@
+"""What has changed since the current version, beyond the scores."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
+from lmkl_dask.runs.retraining.versions import Version
+
+_FALLEN = 0.7
+"""Of a view's former share of the trust."""
+_RISEN = 0.05
+_LOOKED_AT = 256
+
+
+def condition(model: Any, views: list[str], present: Array) -> dict[str, Any]:
+    """What a version records so that the next can be held against it."""
+    return {
+        "trust": model.weights_.to_series().to_dict(),
+        "missing": _missing(views, present),
+        "solver": model.plan_.solver if isinstance(model, LocalizedGP) else None,
+    }
+
+
+def drift(
+    before: Version, now: Version, model: Any, dataset: xr.Dataset, present: Array, fresh: Array
+) -> list[dict[str, Any]]:
+    """One night's samples hardly move the means of a large store, so they are also seen alone."""
+    found = {(one["kind"], one["view"]): one for one in _changes(before, now, "all")}
+    if len(rows := np.flatnonzero(fresh)) >= FEWEST_TO_JUDGE:
+        recent = {"missing": _missing(list(now["missing"]), present[rows]), "trust": {}}
+        if isinstance(model, LocalizedGP):
+            trust = model.view_weights(dataset.isel(sample=rows[-_LOOKED_AT:])).to_pandas()
+            recent["trust"] = trust.div(trust.sum(axis=1), axis=0).mean().dropna().to_dict()
+        for one in _changes(before, now | recent, "new"):
+            found.setdefault((one["kind"], one["view"]), one)
+    return list(found.values())
+
+
+def _missing(views: list[str], present: Array) -> dict[str, float]:
+    return dict(zip(views, (1 - present.mean(axis=0)).tolist(), strict=True))
+
+
+def _changes(before: Version, now: Version, samples: str) -> Iterator[dict[str, Any]]:
+    def change(kind: str, view: str | None, old: Any, new: Any) -> dict[str, Any]:
+        return {"kind": kind, "view": view, "samples": samples, "before": old, "now": new}
+
+    for view, share in now["trust"].items():
+        old = before["trust"].get(view, 0)
+        # A view that had next to no say swings freely.
+        if share < _FALLEN * old and old > 0.25 / len(before["trust"]):
+            yield change("trust", view, old, share)
+    for view, share in now["missing"].items():
+        if share > (old := before["missing"].get(view, 1)) + _RISEN:
+            yield change("missing", view, old, share)
+    if now["solver"] != before["solver"]:
+        yield change("solver", None, before["solver"], now["solver"])

@@ -1,0 +1,142 @@
+"""One retraining: train a candidate beside the current model, judge it, and perhaps promote it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.convert import has_own_ids
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.training import History
+from lmkl_dask.runs.continuing import extending_plan
+from lmkl_dask.runs.job import make_job
+from lmkl_dask.runs.loading import load
+from lmkl_dask.runs.methods import DEFAULT_METHOD
+from lmkl_dask.runs.retraining.drift import condition, drift
+from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE, Current, judge
+from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
+from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
+from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version
+from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
+from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.state import digest
+
+
+def retrain(
+    data: Any,
+    out: Location | None = None,
+    *,
+    read_options: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a new version in the retraining folder `out`, and promote it unless it is worse.
+
+    `settings` are as for `train`, and the keys of [retrain]. Returns the version's record, whose
+    `outcome` is promoted, rejected or unchanged. See docs/operations.md.
+    """
+    job = make_job(data, read_options, settings, KEYS)
+    policy, folder = make_policy(job.retrain or {}), RetrainingFolder(job.folder(out))
+    if policy.weights == "hold":
+        if job.method != DEFAULT_METHOD:
+            raise InputError(f'weights = "hold" is for the method {DEFAULT_METHOD} only.')
+        job = replace(job, model={"keep_factor": True} | job.model)
+    with working_in(folder, job):
+        whole = checked_fit(job, job.read(str(folder.path)), folder)
+        version = _attempt(whole, folder, policy.for_task(whole.task))
+        folder.prune(policy.keep)
+        current = folder.current()
+    assert current is not None
+    return version | {"current_version": current["version"], "folder": str(folder.path)}
+
+
+def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
+    settings = digest(whole.record["settings"])
+    marks = {"data": whole.record["data"], "settings": settings}
+    marks["policy"] = digest(asdict(policy) | {"keep": None})
+    earlier, last = folder.record()["versions"], folder.current()
+    for version in filter(None, [last, *earlier[-1:]]):
+        if version["fingerprint"] == marks:
+            reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
+            return version | {"outcome": "unchanged", "reason": reason, "drift": []}
+    roster, current = _roster(whole, policy), None
+    if last:
+        if is_classifier(model := load(folder.path)) != (whole.task == "classification"):
+            raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
+        model.verbose = whole.estimator.verbose
+        current = Current(last, model, read_roster(folder.current_run().path))
+    number, fit = len(earlier) + 1, _without_holdout(whole, roster)
+    history = _history(fit, current, policy, settings)
+    start = {"holdout": policy.holdout, "hold": history.hold, "from": last and last["version"]}
+    fit = replace(fit, record=fit.record | {"settings": fit.record["settings"] | start})
+    if not (run := folder.run(number)).exists():
+        run.write({})
+    candidate = complete(fit, run, history, folder)
+    roster.save(run.path)
+    version = {
+        "version": number,
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "samples": fit.dataset.sizes["sample"],
+        "weights": "held" if history.hold else "learned",
+        **judge(candidate, current, whole.dataset, roster, policy),
+        **condition(candidate, list(candidate.layout_.widths), whole.cells.present),
+        "drift": [],
+        "fingerprint": marks,
+        "kept": True,
+    }
+    if current:
+        seen = (whole.dataset, whole.cells.present, current.roster.lacks(roster))
+        version["drift"] = drift(current.version, version, candidate, *seen)
+    folder.add(version)
+    return version
+
+
+def _roster(whole: Fit, policy: Policy) -> Roster:
+    samples, _ = whole.estimator._training_samples(whole.dataset, None)
+    if whole.estimator.layout_.precomputed:
+        raise InputError("Retraining needs features: precomputed kernels cannot grow.")
+    contents = None if has_own_ids(whole.dataset, samples) else whole.cells.hashes
+    roster = make_roster(samples, contents, policy.holdout)
+    if (count := roster.held_out.sum()) < FEWEST_TO_JUDGE or roster.held_out.all():
+        raise InputError(
+            f"The holdout has {count} of {len(samples)} samples; judging a model needs at least "
+            f"{FEWEST_TO_JUDGE}, and not all. Change holdout under [retrain], or add data."
+        )
+    return roster
+
+
+def _without_holdout(whole: Fit, roster: Roster) -> Fit:
+    rows = np.flatnonzero(~roster.held_out)
+    cells = Scan(whole.cells.states[rows], whole.cells.hashes[rows])
+    return replace(whole, dataset=whole.dataset.isel(sample=rows), cells=cells)
+
+
+def _history(fit: Fit, current: Current | None, policy: Policy, settings: str) -> History:
+    estimator = fit.estimator
+    if not current or not all(isinstance(one, LocalizedGP) for one in (estimator, current.model)):
+        return History()
+    earlier = current.model
+    if policy.weights == "learn":
+        return History(earlier=earlier.model_)
+    estimator._task(fit.dataset)
+    changes = {
+        "settings": current.version["fingerprint"]["settings"] != settings,
+        "views": digest(estimator.layout_) != digest(earlier.layout_),
+        "classes": digest(_columns(estimator)) != digest(_columns(earlier)),
+    }
+    if changed := [name for name, differs in changes.items() if differs]:
+        text = f"the {' and '.join(changed)} have changed, so the weights are learned anew"
+        current_session(estimator.verbose).progress.say(text)
+        return History(earlier=earlier.model_)
+    factor = earlier.model_.posterior.factor_path
+    plan = extending_plan(estimator, fit.dataset, earlier.plan_)
+    return History(None, plan, earlier.model_, True, locate(factor) if factor else None)
+
+
+def _columns(model: Any) -> list[Any]:
+    return model.classes_.tolist() if is_classifier(model) else list(model.target_shape_)

@@ -1,0 +1,55 @@
+"""A job's [retrain] table."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from lmkl_dask.errors import InputError, unknown_name
+
+SHARES = ("accuracy", "balanced_accuracy")
+"""Metrics that should be high. The others should be low."""
+_METRICS = {"classification": (*SHARES, "log_loss"), "regression": ("rmse", "mae")}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """docs/operations.md gives the meanings."""
+
+    metric: str = "auto"
+    tolerance: float = 0.01
+    holdout: float = 0.1
+    weights: str = "learn"
+    check_labels: bool = True
+    keep: int = 5
+
+    def for_task(self, task: str) -> "Policy":
+        if self.metric not in ("auto", *_METRICS[task]):
+            raise unknown_name(f"metric for {task}:", self.metric, _METRICS[task])
+        return replace(self, metric=_METRICS[task][0]) if self.metric == "auto" else self
+
+    def is_worse(self, score: float, bar: float) -> bool:
+        if self.metric in SHARES:
+            return not score >= bar - self.tolerance - 1e-12
+        return not score <= bar * (1 + self.tolerance)
+
+
+KEYS = tuple(field.name for field in fields(Policy))
+
+
+def make_policy(table: Mapping[str, Any]) -> Policy:
+    for name in table.keys() - KEYS:
+        raise unknown_name("key of [retrain]:", name, KEYS)
+    policy = Policy(**table)
+    real = {name: type(getattr(policy, name)) in (int, float) for name in KEYS}
+    demands = {
+        "tolerance": (real["tolerance"] and 0 <= policy.tolerance < math.inf, "0 or more"),
+        "holdout": (real["holdout"] and 0 < policy.holdout <= 0.5, "a share up to 0.5"),
+        "weights": (policy.weights in ("learn", "hold"), '"learn" or "hold"'),
+        "check_labels": (type(policy.check_labels) is bool, "true or false"),
+        "keep": (type(policy.keep) is int and policy.keep > 0, "a whole number above 0"),
+    }
+    for name, (met, wanted) in demands.items():
+        if not met:
+            raise InputError(f"In [retrain], {name} must be {wanted}, not {table[name]!r}.")
+    return policy
