@@ -21,6 +21,7 @@ from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
+from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.absence import FEWEST_MISSING, Absence
 from lmkl_dask.gp.costs import Shape
 from lmkl_dask.gp.describing import choose_layers, make_describer, reference_rows
@@ -94,7 +95,9 @@ def shape_of(task: Task) -> Shape:
 def fit_model(session: Session, settings: Settings, task: Task, history: History) -> Model:
     # One plan for all attempts, whichever workers are left.
     history = replace(history, plan=history.plan or make_plan(shape_of(task), settings, session))
-    return retrying(session, lambda: _fit_once(session, settings, task, history))
+    # BLAS threads that the driver woke would spin on the tasks' cores.
+    with one_blas_thread():
+        return retrying(session, lambda: _fit_once(session, settings, task, history))
 
 
 def _fit_once(session: Session, settings: Settings, task: Task, history: History) -> Model:
