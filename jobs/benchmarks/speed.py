@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import peers
 import xarray as xr
 from distributed import Client
@@ -21,7 +22,7 @@ from protocol import Baselines, in_memory
 from scipy.linalg import lapack
 from sklearn.datasets import make_classification
 
-from lmkl_dask import LocalizedGPClassifier
+from lmkl_dask import LocalizedGPClassifier, read
 from lmkl_dask.arrays import spans
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.execution.graph import Graph
@@ -61,7 +62,7 @@ def cholesky(work: Path) -> None:
         return timed(factorize, 3)[0]
 
     limit, threads = lapack_seconds(matrix, invert=False), tiled(1200)
-    with dask_cluster(2) as address, Client(address):
+    with dask_cluster(2) as address, Client(address), current_session().working():
         processes = tiled(1200)
     print(f"Cholesky: LAPACK {limit:.2f} s; threads {threads / limit:.2f} x; ", end="")
     print(f"two processes {processes / limit:.2f} x")
@@ -139,12 +140,15 @@ def million(work: Path) -> None:
 
 
 def workers(work: Path) -> None:
-    """The memory is the driver's alone."""
-    seconds = []
+    """The scheduler and the driver share the same cores."""
+    train, test = (read(store(work, count)) for count in (12_000, None))
+    model, times = LocalizedGPClassifier(random_state=0, verbose=False), []
     for count in (1, 2):
-        with dask_cluster(count) as address:
-            seconds.append(_train(work, 12_000, f"--scheduler={address}").seconds)
-    print(f"Two workers are {seconds[0] / seconds[1]:.2f} x as fast as one")
+        with dask_cluster(count) as address, Client(address):
+            model.fit(train.isel(sample=slice(100)))  # the workers import the package
+            whole = timed(lambda: model.fit(train).predict(test), 2)[0]
+        times.append(pd.Series({"fit and predict": whole} | model.stage_seconds_))
+    print(pd.DataFrame({1: times[0], 2: times[1], "ratio": times[0] / times[1]}).round(2))
 
 
 def learn_on_all(work: Path) -> None:

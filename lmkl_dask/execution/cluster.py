@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +15,7 @@ from distributed import Client, KilledWorker, wait
 from upath import UPath
 
 from lmkl_dask.errors import ClusterError
+from lmkl_dask.execution.allocator import reuse_freed_memory
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
 from lmkl_dask.execution.recovery import LostWorkError
@@ -76,6 +77,15 @@ class ClusterSession(Session):
                     f"Worker {worker} cannot use {path}: {fault}. Use a folder that all workers "
                     "share, or a URL for which each has credentials."
                 )
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self._ask(partial(reuse_freed_memory, True))
+        try:
+            yield
+        finally:
+            with suppress(ClusterError):
+                self._ask(partial(reuse_freed_memory, False))
 
     def spill_space(self) -> int:
         workers, free = self._workers(), self._ask(_free_disk)

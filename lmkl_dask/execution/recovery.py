@@ -17,19 +17,19 @@ class LostWorkError(ClusterError):
 
 def retrying(session: Session, work: Callable[[], T]) -> T:
     """`work` must share its inputs anew at each call."""
-    return next(resuming(session, lambda _: iter([work()])))
+    (result,) = resuming(session, lambda: iter([work()]))
+    return result
 
 
-def resuming(session: Session, parts: Callable[[int], Iterator[T]]) -> Iterator[T]:
-    """After a loss, `parts` is told how many it has given, and goes on from there."""
-    given = losses = 0
+def resuming(session: Session, parts: Callable[[], Iterator[T]]) -> Iterator[T]:
+    """After a loss, `parts` is called again, and must go on after the last that it gave."""
+    losses = 0
     while True:
         try:
             if losses:
                 session.check_workers()
-            for part in parts(given):
-                yield part
-                given += 1
+            with session.working():
+                yield from parts()
             return
         except LostWorkError as error:
             if (losses := losses + 1) > MOST_LOSSES:

@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,10 @@ class Session(ABC):
     @abstractmethod
     def check_workers(self) -> None:
         """Wait for a worker, and fail unless all have the driver's version of this package."""
+
+    def working(self) -> AbstractContextManager[None]:
+        """Around a fit or a prediction. What it changes on the workers, it puts back."""
+        return nullcontext()
 
     def spill_space(self) -> int:
         """Bytes of disk to which the workers can move what memory cannot hold."""

@@ -74,7 +74,7 @@ def predict(
     """
     ready, done = [retrying(session, lambda: _Predictor(session, model, *wanted))], 0
 
-    def remaining(_: int) -> Iterator[Prediction]:
+    def remaining() -> Iterator[Prediction]:
         nonlocal done
         predictor = ready.pop() if ready else _Predictor(session, model, *wanted)
         for batch in predictor.batches(views, clusters, done):

@@ -153,7 +153,7 @@ def _tile_size(
     if isinstance(settings.tile_size, str | None):
         ideal = max(12 * math.sqrt(count) * (2 / max(resources.cores, 2)) ** 0.25, 256)
         fitting = math.sqrt(room / 3 / resources.cores / per_cell)
-        most = max(min(max(ideal, 512 * resources.remote), 2048, fitting), 64)
+        most = max(min(max(ideal, 672 * resources.remote), 2048, fitting), 64)
         return 16 * math.ceil(count / math.ceil(count / most) / 16)
     need = min(settings.tile_size, count) ** 2 * per_cell * resources.cores
     if need > room:
