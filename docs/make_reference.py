@@ -4,7 +4,6 @@ import argparse
 import inspect
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import lmkl_dask
 from lmkl_dask import errors, mkl
 from lmkl_dask.cli.main import make_parser
-from lmkl_dask.data.readers import ReadOptions
 from lmkl_dask.estimators.meanings import GAUSSIAN_PROCESS
 from lmkl_dask.gp.settings import RECIPES
 from lmkl_dask.kernels.names import _BY_NAME
@@ -34,7 +32,7 @@ JOB_KEYS = {
     "retrain": "How a candidate is judged. See [operations](operations.md#retraining).",
     "plan": "Written by a run, as a record. A new run makes its own.",
 }
-READING = "reading data"
+SHARED = ("reading data", "where to run")
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -152,24 +150,31 @@ def flag_row(action: argparse.Action) -> tuple[str, str]:
 
 def commands() -> Iterator[str]:
     (chooser,) = [one for one in make_parser()._actions if isinstance(one.choices, dict)]
-    own, reading = {}, {}
-    options = {option.name for option in fields(ReadOptions)}
+    own, shared, groups = {}, {}, {}
     for name, parser in chooser.choices.items():
-        actions = [one for one in parser._actions if one.dest != "help"]
-        reading[name] = [flag_row(one) for one in actions if one.dest in options]
-        own[name] = [flag_row(one) for one in actions if one.dest not in options]
-    common = [row for row in own["train"] if all(row in rows for rows in own.values())]
+        groups[name] = {one.title: one for one in parser._action_groups if one.title in SHARED}
+        shared |= {title: group._group_actions for title, group in groups[name].items()}
+        grouped = [one for group in groups[name].values() for one in group._group_actions]
+        own[name] = [
+            one
+            for one in parser._actions
+            if one.dest not in ("help", "json") and one not in grouped
+        ]
     yield "## Commands"
-    yield "Every command takes these flags."
-    yield table(["Flag", "Meaning"], common)
+    yield (
+        "With `--json`, standard output is one JSON object. Progress goes to standard error. The "
+        "exit status is 0 for success, 2 for a fault in the input, 3 for a rejected candidate, and "
+        "1 otherwise."
+    )
     for name, parser in chooser.choices.items():
         text = parser.description or ""
-        more = f" It takes the flags for [{READING}](#reading-data)." * bool(reading[name])
+        links = " and ".join(f"[{title}](#{title.replace(' ', '-')})" for title in groups[name])
         yield f"### lmkl {name}"
-        yield f"{text[:1].upper()}{text[1:]}.{more}"
-        yield table(["Argument", "Meaning"], [row for row in own[name] if row not in common])
-    yield f"### {READING.capitalize()}"
-    yield table(["Flag", "Meaning"], reading["train"])
+        yield f"{text[:1].upper()}{text[1:]}." + f" It takes the flags for {links}." * bool(links)
+        yield table(["Argument", "Meaning"], map(flag_row, own[name]))
+    for title, actions in shared.items():
+        yield f"### {title.capitalize()}"
+        yield table(["Flag", "Meaning"], map(flag_row, actions))
 
 
 def job_file() -> Iterator[str]:

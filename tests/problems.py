@@ -3,6 +3,7 @@
 import numpy as np
 
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor
+from lmkl_dask.data.dataset import make_dataset
 
 
 def blobs(count=90, classes=3, seed=0, spread=1.0, widths=(4, 3)):
@@ -31,3 +32,9 @@ def classifier(**settings):
 
 def regressor(**settings):
     return LocalizedGPRegressor(**{"random_state": 0, "verbose": False} | settings)
+
+
+def blob_dataset(count=300, first=0, **shape):
+    """With ids that count from `first`, which is also the seed."""
+    views, labels = blobs(count, seed=first, **shape)
+    return make_dataset(views, labels, ids=[f"s{row}" for row in range(first, first + count)])

@@ -10,6 +10,7 @@ from dask.utils import format_time
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_out_flag, job_from
 from lmkl_dask.cli.data_commands import Output
 from lmkl_dask.cli.printing import figures
+from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.retraining.night import retrain
 from lmkl_dask.runs.retraining.policy import KEYS
 from lmkl_dask.runs.retraining.versions import prune_versions, use_version, versions
@@ -78,13 +79,7 @@ def _night_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"On {result['scores']['samples']} held-out samples: {figures(result['scores'])}"
         if new := result["new_classes"]:
             yield f"New classes {new['classes']}, {new['samples']} held out: {figures(new)}"
-    for one in result["drift"]:
-        if one["kind"] == "solver":
-            yield f"Drift: the solver was {one['before']} and is {one['now']}."
-        else:
-            what = "the trust in" if one["kind"] == "trust" else "the missing share of"
-            change = f"was {one['before']:.0%} and is {one['now']:.0%}"
-            yield f"Drift: {what} {one['view']} {change}, over {one['samples']} samples."
+    yield from map(drift_sentence, result["drift"])
     yield f"Version {result['current_version']} is current in {result['folder']}"
 
 

@@ -13,6 +13,7 @@ from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.trust import Trust
+from lmkl_dask.runs.retraining.drift import drift_sentence
 
 _NAMED = 3
 _DOUBTED = 0.5
@@ -39,6 +40,11 @@ def findings(subject: Subject) -> list[Finding]:
 
 
 def _accuracy(subject: Subject) -> Iterator[str]:
+    for one in (version for version in subject.versions if version["current"]):
+        yield (
+            f"Version {one['version']} is current. On {one['scores']['samples']:,} held-out "
+            f"samples its {one['metric'].replace('_', ' ')} is {one['scores'][one['metric']]:.4g}."
+        )
     if scores := subject.scores:
         lead = f"On the {scores['samples']:,} given samples"
         if "accuracy" in scores:
@@ -62,7 +68,7 @@ def _accuracy(subject: Subject) -> Iterator[str]:
             )
             + " The weights were learned on these samples, so that is somewhat optimistic."
         )
-    elif not subject.scores:
+    elif not (subject.scores or subject.versions):
         yield "This method keeps no held-out score. Give labelled test data (--data)."
 
 
@@ -110,6 +116,10 @@ def _doubts(trust: Trust | None) -> Iterator[str]:
 
 def _faults(subject: Subject) -> Iterator[str]:
     model, scores = subject.model, subject.scores or {}
+    for last in subject.versions[-1:]:
+        if last["outcome"] == "rejected":
+            yield f"The last candidate, version {last['version']}, was rejected. {last['reason']}"
+        yield from map(drift_sentence, last["drift"])
     if not model.converged_:
         yield f"The fit did not converge in {model.n_iter_} iterations. Raise max_iter."
     if unknown := scores.get("unknown_classes"):

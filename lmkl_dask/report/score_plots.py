@@ -41,7 +41,7 @@ def plot_comparison(result: xr.Dataset) -> Figure:
     if not isinstance(result, xr.Dataset) or not {"accuracy", "rmse"} & set(result.data_vars):
         raise InputError("plot_comparison takes the result of compare.")
     metric = "accuracy" if "accuracy" in result else "rmse"
-    scores = result[metric].transpose("method", "split").to_pandas()
+    scores = result[metric].transpose("model", "split").to_pandas()
     first = scores.index[0]
     scores = scores.loc[scores.mean(axis=1).sort_values(ascending=metric == "rmse").index]
     figure = canvas.new_figure(canvas.rows_height(len(scores)))

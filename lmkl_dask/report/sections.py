@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
 from lmkl_dask.images.loading import UnreadableImageError, load_image
-from lmkl_dask.report import score_plots, trust_plots, weight_plots
+from lmkl_dask.report import score_plots, trust_plots, version_plots, weight_plots
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.trust import Trust
 
@@ -19,6 +19,10 @@ class Section(NamedTuple):
 
 
 def sections(subject: Subject) -> Iterator[Section]:
+    if subject.versions:
+        caption = "Each version is scored on the holdout of its day, which none trains on."
+        figure = version_plots.draw_versions(subject.versions)
+        yield Section("Score and trust over the versions", caption, figure)
     yield from _trust_sections(subject)
     yield from _score_sections(subject)
     if len(subject.model.history_) > 1:

@@ -21,6 +21,7 @@ from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import load
+from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version, versions
 from lmkl_dask.runs.sources import prediction_data
 
 
@@ -34,6 +35,7 @@ class Subject:
     outcomes: Outcomes | None = None
     trust: Trust | None = None
     comparison: xr.Dataset | None = None
+    versions: list[Version] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
 
@@ -72,8 +74,11 @@ def _open(source: Any) -> tuple[Subject, Job | None]:
     if not _is_path(source):
         raise InputError(f"Expected a fitted model or a path, not {type(source).__name__}.")
     subject = Subject(Path(source).resolve().name, load(source))
+    run = RunFolder(source)
+    if (folder := RetrainingFolder(source)).exists():
+        run, subject.versions = folder.current_run(), versions(source)
     try:
-        return subject, make_job(RunFolder(source).job)
+        return subject, make_job(run.job)
     except InputError:
         return subject, None
 
@@ -89,9 +94,9 @@ def _read_comparison(path: Any) -> xr.Dataset:
     """From the table that `lmkl compare --out` writes."""
     reader = pd.read_parquet if os.fspath(path).endswith(".parquet") else pd.read_csv
     try:
-        table = reader(path).set_index(["method", "split"])
+        table = reader(path).set_index(["model", "split"])
         scores = table["accuracy" if "accuracy" in table else "rmse"].astype(float)
-        return scores.to_xarray().sel(method=table.index.unique("method").to_numpy()).to_dataset()
+        return scores.to_xarray().sel(model=table.index.unique("model").to_numpy()).to_dataset()
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is not a table from lmkl compare --out: {error}") from None
 

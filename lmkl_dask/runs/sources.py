@@ -37,7 +37,8 @@ def prediction_data(
             raise InputError(f"The option {name} does not apply: the model knows its extractors.")
         return extract(path, like=model)
     recorded = {name: value for name, value in recorded.items() if name not in IMAGE_OPTIONS}
-    dataset = read_like(path, recorded, model.layout_.widths, **overrides)
+    absent = getattr(model, "allow_absent_views", False)
+    dataset = read_like(path, recorded, model.layout_.widths, absent, **overrides)
     require_same_extractors(view_attributes(model), view_attributes(dataset))
     return dataset
 

@@ -10,32 +10,6 @@ from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.leases import claimed
 
-moto_server = pytest.importorskip("moto.server")
-s3fs = pytest.importorskip("s3fs")
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    """Plain s3:// URLs lead to a server on loopback, through the variables that users set."""
-    server = moto_server.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {
-            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-            "AWS_ACCESS_KEY_ID": "testing",
-            "AWS_SECRET_ACCESS_KEY": "testing",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_PROXY": "127.0.0.1",
-            "no_proxy": "127.0.0.1",
-        }.items():
-            patch.setenv(name, value)
-        s3fs.S3FileSystem.clear_instance_cache()
-        s3fs.S3FileSystem().mkdir("features")
-        yield "s3://features"
-        s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
-
 
 def test_files_and_folders(bucket, table, assert_holds):
     for name in ("hog", "lbp", "label"):

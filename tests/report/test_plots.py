@@ -88,7 +88,7 @@ def test_many_names_stay_apart(crowded, plot):
 
 def test_comparison_ranks_the_methods():
     errors = [[2.0, 3.0], [1.0, 1.5], [np.nan, np.nan]]
-    result = xr.Dataset({"rmse": (("method", "split"), errors)}, {"method": ["a", "b", "c"]})
+    result = xr.Dataset({"rmse": (("model", "split"), errors)}, {"model": ["a", "b", "c"]})
     (axes,) = report.plot_comparison(result).axes
     assert labels_of(axes.yaxis) == ["b", "a", "c"]
     assert [text.get_text() for text in axes.texts] == ["1.25", "2.5", "refused"]

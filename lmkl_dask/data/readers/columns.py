@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -167,7 +168,10 @@ class ColumnTable(Table):
         # Codes such as 007, and true or false, come back as they were written.
         if self._wordy[at] or cells.any_match(found, r"^(0\d+|(?i:true|false)|\d{16,})$"):
             return cells.words_of(found)
-        return whole_if_possible(self._notation.parse(found)[0])
+        numbers = self._notation.parse(found)[0]
+        if _are_numbered_sections(cells.words_of(found), numbers):
+            return cells.words_of(found)
+        return whole_if_possible(numbers)
 
     def transposed(self) -> Matrix:
         """The header holds the ids, and a first column of words the names of the features."""
@@ -198,3 +202,10 @@ def _distinct(names: list[str]) -> list[str]:
         seen[name] = seen.get(name, -1) + 1
         result.append(f"{name}.{seen[name]}" if seen[name] else name)
     return result
+
+
+def _are_numbered_sections(words: Array, numbers: Array) -> bool:
+    """Classes such as 1.1 to 1.10, where two spellings of one fraction are two classes."""
+    pairs = pd.DataFrame({"word": words, "number": numbers}).dropna().drop_duplicates()
+    twice = pairs["number"][pairs["number"].duplicated()]
+    return bool((twice % 1 != 0).any()) and len(pairs) <= len(words) / 2

@@ -17,3 +17,4 @@ class Expected:
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     fills: Mapping[str, list[Any]] = field(default_factory=dict)
     widths: Mapping[str, int] = field(default_factory=dict)
+    allow_absent: bool = False

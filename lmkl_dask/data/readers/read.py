@@ -39,7 +39,12 @@ def read(path: Any, **options: Any) -> xr.Dataset:
 
 
 def read_like(
-    path: Any, recorded_options: Mapping[str, Any], views: Mapping[str, int], **overrides: Any
+    path: Any,
+    recorded_options: Mapping[str, Any],
+    views: Mapping[str, int],
+    allow_absent: bool = False,
+    /,
+    **overrides: Any,
 ) -> xr.Dataset:
     """Read new data for a model that has `views`, a map from name to feature count.
 
@@ -49,7 +54,7 @@ def read_like(
     written counts only where this one leaves a doubt.
     """
     recorded = dict(recorded_options)
-    expected = Expected(dict(views), **recorded.pop("found", {}))
+    expected = Expected(dict(views), **recorded.pop("found", {}), allow_absent=allow_absent)
     options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
     options |= {name: value for name, value in overrides.items() if value is not None}
     if store := _store_at(path):

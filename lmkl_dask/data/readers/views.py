@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,8 @@ Views = dict[str, list[Share]]
 def group_views(sheets: list[Sheet], options: ReadOptions, expected: Expected | None) -> Views:
     by_name = _by_recorded_names(sheets, expected) if expected else {}
     if expected and len(by_name) == len(expected.views):
+        return by_name
+    if expected and expected.allow_absent and by_name and len(sheets) == 1:
         return by_name
     if options.views:
         views = {
@@ -109,6 +111,8 @@ def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
         sheet = (own or named)[0]
         places = {title: at for at, title in enumerate(sheet.table.header or [])}
         if lacking := [title for title in wanted if title not in places]:
+            if expected.allow_absent and len(lacking) == len(wanted) and not own:
+                continue
             raise InputError(
                 f"{sheet.table.file} lacks {len(lacking)} of the columns of view {name!r}, such "
                 f"as {lacking[0]!r}."
@@ -123,11 +127,14 @@ def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
 def _as_expected(views: Views, expected: Expected) -> Views:
     if len(views) == len(expected.views) == 1:
         views = dict(zip(expected.views, views.values(), strict=True))
+    # Beside a view of an unknown name, the absent one may only be misspelt.
+    if expected.allow_absent and views and views.keys() <= expected.views.keys():
+        expected = replace(expected, views={name: expected.views[name] for name in views})
     for name, count in expected.views.items():
         if name not in views:
             raise MismatchError(
                 f"The data lacks the view {name!r}; it has {', '.join(views) or 'none'}. Mark "
-                "a view that no sample has by rows of NaN."
+                "a view that no sample has by rows of NaN, or give --allow-absent-views."
             )
         if (found := sum(len(share.columns) for share in views[name])) != count:
             raise MismatchError(f"View {name!r} has {found} features here, not {count}.")

@@ -41,6 +41,14 @@ def drift(
     return list(found.values())
 
 
+def drift_sentence(one: dict[str, Any]) -> str:
+    if one["kind"] == "solver":
+        return f"Drift: the solver was {one['before']} and is {one['now']}."
+    what = "the trust in" if one["kind"] == "trust" else "the missing share of"
+    change = f"was {one['before']:.0%} and is {one['now']:.0%}"
+    return f"Drift: {what} {one['view']!r} {change}, over {one['samples']} samples."
+
+
 def _missing(views: list[str], present: Array) -> dict[str, float]:
     return dict(zip(views, (1 - present.mean(axis=0)).tolist(), strict=True))
 

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lmkl_dask import load, read, retrain
+from lmkl_dask.data.convert import convert, remove_samples
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.data.samples import Samples
+from lmkl_dask.errors import InputError
+from lmkl_dask.report import write_report
+from lmkl_dask.runs.retraining.roster import make_roster, read_roster
+from tests.problems import blob_dataset, waves
+
+QUICK = {"scaling": "standard", "learn_samples": 200, "verbose": False, "holdout": 0.3}
+CLEAR = {"widths": (12, 12), "spread": 1.2}
+
+
+def shuffled(data):
+    labels = np.random.default_rng(0).permutation(data["label"].values)
+    return data.assign_coords(label=("sample", labels))
+
+
+def test_a_week(tmp_path, lmkl):
+    store, job, folder = tmp_path / "data.zarr", tmp_path / "job.toml", tmp_path / "job.run"
+    model = '[model]\nscaling = "standard"\nlearn_samples = 300\n'
+    job.write_text(f'[data]\npath = "data.zarr"\n{model}[retrain]\nholdout = 0.25\nkeep = 2\n')
+
+    def night(batch=None, status=0):
+        if batch is not None:
+            convert(batch, store, "append")
+        return lmkl("retrain", job, status=status)
+
+    assert night(blob_dataset(300, **CLEAR))["outcome"] == "promoted"
+    grown = night(blob_dataset(150, 300, **CLEAR))
+    assert (grown["outcome"], grown["current_version"], grown["drift"]) == ("promoted", 2, [])
+    assert night()["outcome"] == "unchanged"
+
+    novel = night(blob_dataset(160, 500, classes=4, **CLEAR))
+    assert novel["outcome"] == "promoted"
+    assert novel["new_classes"]["classes"] == [3]
+    assert novel["new_classes"]["accuracy"] > 0.7
+    assert load(folder).classes_.tolist() == [0, 1, 2, 3]
+
+    broken = blob_dataset(120, 700, classes=4, **CLEAR)
+    broken["b"][...] = np.nan
+    told = {(one["kind"], one["view"]) for one in night(broken)["drift"]}
+    assert {("trust", "b"), ("missing", "b")} <= told
+    assert ("trust", "a") not in told
+
+    good, bad = lmkl("inspect", folder), shuffled(blob_dataset(120, 900, classes=4, **CLEAR))
+    assert "labels look wrong" in night(bad, status=3)["reason"]
+    assert night()["outcome"] == "unchanged"
+    assert lmkl("inspect", folder) == good
+    remove_samples(store, bad["sample"].values)
+    assert night(blob_dataset(100, 1100, classes=4, **CLEAR))["current_version"] == 6
+
+    listed = lmkl("versions", folder)["versions"]
+    assert [one["version"] for one in listed if one["kept"]] == [4, 5, 6]
+    assert sorted(child.name for child in (folder / "versions").glob("[0-9]")) == ["4", "5", "6"]
+    assert "over the versions" in write_report(folder, tmp_path / "week.html").read_text()
+    lmkl("versions", folder, "--rollback")
+    assert lmkl("inspect", folder) == good
+    assert night()["current_version"] == 4
+    assert "no model of version 1" in lmkl("versions", folder, "--use=1", status=2)["error"]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_shuffling_all_labels_does_not_pass_for_a_tie(tmp_path, task):
+    data = blob_dataset(**CLEAR) if task == "classification" else make_dataset(*waves(300))
+    retrain(data, tmp_path / "f", **QUICK)
+    night = retrain(shuffled(data), tmp_path / "f", **QUICK | {"tolerance": 0.5})
+    assert (night["outcome"], night["current_version"]) == ("rejected", 1)
+
+
+def test_a_worse_candidate_and_a_failed_night_leave_the_model(tmp_path):
+    data, folder = blob_dataset(**CLEAR), tmp_path / "f"
+    retrain(data, folder, **QUICK)
+    before = load(folder).predict_proba(data)
+    poor = {"solver": "nystrom", "n_landmarks": 1}
+    night = retrain(data, folder, **QUICK | poor)
+    assert night["outcome"] == "rejected"
+    assert "solver" in [one["kind"] for one in night["drift"]]
+    with pytest.raises(InputError, match="one class"):
+        retrain(data.assign_coords(label=data["label"] * 0), folder, **QUICK)
+    assert_array_equal(load(folder).predict_proba(data), before)
+
+
+def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
+    settings = QUICK | {"weights": "hold", "tile_size": 64, "tolerance": 1, "verbose": True}
+    old, folder = blob_dataset(), tmp_path / "f"
+    both = xr.concat([old, blob_dataset(60, 300)], "sample")
+    retrain(old, folder, **settings)
+    assert retrain(both, folder, **settings)["weights"] == "held"
+    assert "6 tiles of the factor are already made" in capsys.readouterr().err
+    model, first = load(folder), load(folder / "versions" / "1")
+    assert_array_equal(model.view_weights(old), first.view_weights(old))
+    fitted, seen = model.model_, ~read_roster(folder / "versions" / "2").held_out
+    basis, targets = fitted.posterior.basis, fitted.targets
+    matrix = fitted.kernel.tile(basis, basis) + np.diag(fitted.posterior.site_noise[:, 0])
+    y = (np.eye(3)[both["label"].values[seen]] - targets.centre) / targets.scale
+    assert_allclose(fitted.posterior.coefficients, np.linalg.solve(matrix, y), atol=1e-8)
+    more = xr.concat([both, blob_dataset(40, 400, classes=4)], "sample")
+    assert retrain(more, folder, **settings)["weights"] == "learned"
+
+
+def test_the_holdout_is_stable_and_keeps_groups_whole():
+    def held(ids, groups=None):
+        samples = Samples({}, np.asarray(ids), np.zeros(len(ids)), groups)
+        return make_roster(samples, None, 0.2).held_out
+
+    ids, order = np.arange(2000), np.random.default_rng(0).permutation(2000)[:500]
+    assert 0.17 < held(ids).mean() < 0.23
+    for form in (order, order.astype(str), order.astype(float)):
+        assert_array_equal(held(form), held(ids)[order])
+    assert set(held(ids, ids // 4).reshape(-1, 4).sum(axis=1)) == {0, 4}
+
+
+def test_no_model_is_scored_on_what_it_trained_on(tmp_path):
+    """Not when rows without ids move, and not when the holdout grows."""
+    data, folder = blob_dataset(**CLEAR).assign_coords(sample=np.arange(300)), tmp_path / "f"
+    first = retrain(data, folder, **QUICK | {"holdout": 0.1})
+    turned = data.isel(sample=slice(None, None, -1)).assign_coords(sample=np.arange(300))
+    second = retrain(turned, folder, **QUICK)
+    assert second["scores"]["samples"] > second["compared"]["samples"] == first["scores"]["samples"]
+
+
+def test_a_classical_method_on_object_storage(bucket):
+    store, folder = f"{bucket}/nightly.zarr", f"{bucket}/nights"
+    convert(blob_dataset(100, **CLEAR), store)
+    settings = {"method": "svm", "holdout": 0.3, "tolerance": 0.2}
+    retrain(store, folder, **settings)
+    convert(blob_dataset(30, 90, **CLEAR), store, "update")
+    assert retrain(store, folder, **settings)["current_version"] == 2
+    assert load(folder).score(read(store)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ({"holdout": 10}, "a share"),
+        ({"holdout": 0.001}, "The holdout has"),
+        ({"metric": "rmse"}, "metric for classification"),
+        ({"weights": "hold", "method": "svm"}, "localized_gp only"),
+    ],
+)
+def test_bad_keys(tmp_path, key, message):
+    with pytest.raises(InputError, match=message):
+        retrain(blob_dataset(), tmp_path / "f", **key)
