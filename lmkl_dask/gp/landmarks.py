@@ -14,6 +14,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.costs import BLOCKS_PER_CORE
 from lmkl_dask.gp.exact import covariance_tiles
+from lmkl_dask.gp.landmark_choice import choose_landmarks
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, join_points, locate
 from lmkl_dask.gp.posterior import Posterior
 from lmkl_dask.gp.problem import Problem
@@ -35,10 +36,7 @@ Wave = Callable[[Graph], list[tuple[Ref, Ref]]]
 def solve_landmarks(problem: Problem, kernel: LocalizedKernel, precision: str) -> Posterior:
     session, size = problem.session, problem.plan.tile_size
     (shared,) = session.share([kernel])
-    graph, chosen = (
-        Graph(),
-        problem.blocks(size, np.sort(problem.data.draw(problem.plan.n_landmarks))),
-    )
+    graph, chosen = Graph(), problem.blocks(size, choose_landmarks(problem, shared))
     tasks = [
         graph.add(locate, shared, chosen.block(graph, at), precision) for at in range(len(chosen))
     ]

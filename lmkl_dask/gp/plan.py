@@ -18,7 +18,7 @@ from lmkl_dask.storage.state import Stored
 
 FLOAT64_UP_TO = 4096
 PROBIT_UP_TO = 3000
-_LANDMARKS = 10240
+_LANDMARKS = 8192
 _FEWEST_AUTO = 256
 """The planner shrinks the learning set and the landmarks to fit the memory, but not below this."""
 

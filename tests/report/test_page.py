@@ -107,7 +107,7 @@ def test_a_run_finds_its_training_data_and_is_not_scored_on_it(files):
 def test_the_command_reports_on_a_classical_model(files, capsys, monkeypatch):
     monkeypatch.chdir(files)
     train("train.npz", "run", method="mkl")
-    (files / "scores.csv").write_text("method,split,accuracy\nmkl,0,0.9\nsvm,0,0.8\n")
+    (files / "scores.csv").write_text("model,split,accuracy\nmkl,0,0.9\nsvm,0,0.8\n")
     command = "report run --data test.npz --comparison scores.csv --out new/page.html --json"
     assert main(command.split()) == 0
     page = files / "new" / "page.html"

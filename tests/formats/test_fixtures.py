@@ -1,0 +1,51 @@
+"""What earlier releases stored must open whole, and give the same answers."""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lmkl_dask import load, read, read_gram
+from lmkl_dask.images import extract
+from tests.formats.make_fixtures import answers
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def data(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return read("data.npz")
+
+
+def test_there_are_fixtures():
+    assert ARCHIVES
+
+
+def test_models_predict_as_they_did(data):
+    for name, expected in np.load("expected.npz").items():
+        assert_allclose(answers(load(name), data), expected, atol=1e-6, err_msg=name)
+    model = load("photos.run")
+    assert_allclose(model.predict_proba(extract("photos", like=model)), np.load("photos.npy"), 1e-4)
+
+
+def test_the_dataset_and_the_run(data):
+    stored = read("data.zarr")
+    for name in ("a", "b", "label"):
+        assert_array_equal(stored[name], data[name])
+    assert_allclose(np.diagonal(read_gram("run").sel(view="a")), 1)
+    assert load("run").posterior(data).attrs["variance"] == "exact"
+
+
+def test_the_jobs_are_still_known_as_the_same(data, lmkl):
+    assert lmkl("status", "run")["state"] == "finished"
+    assert lmkl("train", "data.zarr", "--out=run", "--set=keep_factor=true")["converged"]
+    assert lmkl("retrain", "job.toml", "--out=nights")["outcome"] == "unchanged"
+    Path("gone.txt").write_text("s3\n")
+    lmkl("convert", "gone.txt", "--out=data.zarr", "--remove")
+    night = lmkl("retrain", "job.toml", "--out=nights", "--set=tolerance=0.3")
+    assert night["compared"]["samples"] == night["scores"]["samples"]
