@@ -9,6 +9,7 @@ export AWS_ENDPOINT_URL=http://10.77.0.1:9000 AWS_ACCESS_KEY_ID=test AWS_SECRET_
 export AWS_DEFAULT_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true NO_PROXY=10.77.0.1 no_proxy=10.77.0.1
 
 finish() {
+    disown -a
     for host in 1 2 3; do
         ip netns pids "lmkl$host" | xargs -r kill -9
         ip netns delete "lmkl$host"
@@ -31,11 +32,12 @@ on() {  # each command gets an empty folder of its own, with a copy of the keys
         "$keys" "${@:2}"
 }
 
-quiet=(--dashboard-address=127.0.0.1:0 --interface=eth0 "${tls[@]}")
+export DASK_LOGGING__DISTRIBUTED=error
+quiet=(--dashboard-address=127.0.0.1:0 "${tls[@]}")
 on 1 moto_server -H 10.77.0.1 -p 9000 2>/dev/null >/dev/null &
-on 1 dask scheduler --protocol=tls "${quiet[@]}" 2>/dev/null &
+on 1 dask scheduler --host=tls://10.77.0.1:8786 "${quiet[@]}" &
 for host in 2 3; do
-    on "$host" dask worker tls://10.77.0.1:8786 --nthreads=1 "${quiet[@]}" 2>/dev/null &
+    on "$host" dask worker tls://10.77.0.1:8786 --host="10.77.0.$host" --nthreads=1 "${quiet[@]}" &
 done
 on 1 python -c '
 import time, s3fs

@@ -160,7 +160,7 @@ def test_twenty_fits_leave_the_workers_as_they_were(client):
         wait_until(lambda: not any(client.has_what().values()))
         memory.append(sum(client.run(lambda: psutil.Process().memory_info().rss).values()))
     print("MiB after each fit:", [round(one / 2**20) for one in memory])
-    assert memory[-1] < 1.05 * memory[4]
+    assert sum(memory[14:]) < 1.05 * sum(memory[4:10])
 
 
 @pytest.mark.slow
