@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,17 @@ def slurm_cluster(options: Mapping[str, Any], workers: int, security: Any) -> It
     make = _library("dask_jobqueue", "slurm").SLURMCluster
     # The workers read their keys from files, so these lie where all nodes see them.
     shared = Path(options.get("shared_temp_directory", ".")).expanduser().absolute()
-    with tempfile.TemporaryDirectory(prefix=".lmkl-keys-", dir=shared) as keys:
+    with (
+        tempfile.TemporaryDirectory(prefix=".lmkl-keys-", dir=shared) as keys,
+        ExitStack() as stack,
+    ):
         scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
         ours = {"security": security or True, "protocol": "tls://", "scheduler_options": scheduler}
         with _started("slurm", make, {**options, **ours, "shared_temp_directory": keys}) as cluster:
+            # Its handles on the keys would otherwise try to delete them after the folder is gone.
+            for name in ("_job_ca_file", "_job_cert", "_job_key"):
+                if hasattr(cluster, name):
+                    stack.callback(getattr(cluster, name).close)
             with _told("slurm"):
                 cluster.scale(workers)
                 cluster.sync(cluster._correct_state)  # or a refusal by sbatch would go unseen
