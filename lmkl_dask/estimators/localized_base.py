@@ -132,6 +132,7 @@ class LocalizedGP(MultiViewEstimator):
 
     @property
     def converged_(self) -> bool:
+        """Whether learning stopped before `max_iter`."""
         return self.model_.summary.converged
 
     @property
@@ -152,6 +153,7 @@ class LocalizedGP(MultiViewEstimator):
 
     @property
     def scalings_(self) -> dict[str, str]:
+        """The scaling that each view got."""
         return {layer.name: layer.scaling.name for layer in self.model_.kernel.layers}
 
     @property

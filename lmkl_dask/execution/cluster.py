@@ -165,7 +165,7 @@ class ClusterSession(Session):
         return self._client.status == "running"
 
 
-def _access_fault(path: UPath, write: bool) -> str:
+def _access_fault(path: Path | UPath, write: bool) -> str:
     try:
         if not path.exists():
             return "it is not there"

@@ -96,7 +96,6 @@ def summarize(
 ) -> tuple[Tiles, list[Ref]]:
     """The Cholesky factor of I + ΦᵀΦ, and the blocks of Φᵀ Y / σ."""
     count = len(landmarks)
-    totals: dict[Any, Ref]
     done, totals = store.restore() if store else (0, {})
     with session.progress.stage("summarize", len(waves)) as advance:
         advance(done)
@@ -107,14 +106,15 @@ def summarize(
                 at: add_up(graph, [totals[at], *terms]) if totals else _first_sum(graph, terms)
                 for at, terms in parts.items()
             }
-            totals = keep_tiles(session, graph, sums)
+            totals = dict(zip(sums, session.keep(graph, list(sums.values())), strict=True))
             if store:
                 store.offer(number, totals)
             advance()
     graph = Graph()
+    thin = [totals[(i,)] for i in range(count)]
     matrix = {(i, j): totals[i, j] for i, j in lower_pairs(count)}
     matrix |= {(i, i): graph.add(_plus_identity, totals[i, i]) for i in range(count)}
-    return keep_tiles(session, graph, cholesky(graph, matrix)), [totals[(i,)] for i in range(count)]
+    return keep_tiles(session, graph, cholesky(graph, matrix)), thin
 
 
 def _first_sum(graph: Graph, terms: Iterable[Ref]) -> Ref:

@@ -81,7 +81,7 @@ def predict(
             done += len(batch.trust)
             yield batch
 
-    return resuming(session, remaining), ready[0].variances and ready[0].variances.source
+    return resuming(session, remaining), ready[0].variances.source if ready[0].variances else None
 
 
 class _Predictor:

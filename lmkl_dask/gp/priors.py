@@ -1,6 +1,6 @@
 """Which of the weights' numbers are learned, their priors and bounds, and the optimizer's units."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ ALPHA_BOUND = 1e3
 START_NOISE = {True: 0.03, False: 0.1}
 """By whether the task is classification."""
 
+_LIMITS: dict[str, tuple[Any, Any]] = {
+    "agreement_trust": (0.3, np.inf),
+    "balance": (-np.inf, 1.0),
+    # Low, usual and high distance to the neighbours, and then to the centre.
+    "bin_trust": ([0, 0, -np.inf, -np.inf, 0, -np.inf], [np.inf, 0, 0, 0, 0, 0]),
+}
+"""An odd view never gains trust. A scrambled one resembles nothing, so the loss hardly cares for
+its gate; left free, that may rise, and `view_weights` would point away from the fault."""
 _REACH = 8.0
 """Deviations from its prior mean that a number may go, which keeps every exp finite."""
 _SWITCH = 20.0
@@ -113,6 +121,10 @@ class Parameters:
             positive = self._settings.alpha_prior > 0 and self._settings.rank == 1
             limits = np.array([1 / ALPHA_BOUND if positive else -ALPHA_BOUND, ALPHA_BOUND])
             bounds[at] = (limits - self._origin[at, None]) / self._units[at, None]
+        for name in _LIMITS.keys() & self._places.keys():
+            at, limits = self._places[name], np.reshape(_LIMITS[name], (2, -1)).T
+            scaled = (limits - self._origin[at, None]) / self._units[at, None]
+            bounds[at] = np.clip(scaled, bounds[at, :1], bounds[at, 1:])
         return bounds
 
     def with_priors(self, vector: Array, loss: float, gradient: Values) -> tuple[float, Array]:

@@ -51,7 +51,7 @@ class Refits:
         self._solutions: dict[bytes, _Solution | None] = {}
 
     def predict(self, kernel: LocalizedKernel, points: Points, present: Array) -> list[Refitted]:
-        parts, active = [], points.gates.any(axis=2)
+        parts, active = [], np.asarray(points.gates.any(axis=2))
         incomplete = np.flatnonzero(present.any(axis=1) & ~present.all(axis=1))
         for pattern in np.unique(active[incomplete], axis=0):
             rows = incomplete[(active[incomplete] == pattern).all(axis=1)]

@@ -25,7 +25,7 @@ FOR_REGRESSION = ["standard", "none", "standard+damp", "sqrt+pareto"]
 """The first is kept unless another is clearly better: a view that is useless alone scores at
 chance under all of them, and may still matter in the joint view."""
 
-_CLEAR_GAIN = 3.0
+_CLEAR_GAIN, _NARROW_GAIN = 3.0, 10.0
 _NOISE = 0.4
 _NARROW = 16
 """So few features are usually measurements in different units, which need standardising."""
@@ -76,7 +76,9 @@ def _best_layer(
     folds = Folds(observed.groups)
     best, least = None, np.inf
     candidates = FOR_CLASSES if targets.classification else FOR_REGRESSION
+    gain = _CLEAR_GAIN
     if raw.shape[1] < _NARROW:
+        gain = _NARROW_GAIN
         candidates = list(dict.fromkeys(["standard", *candidates]))
     for scaling in candidates:
         if "unit" in scaling and raw.shape[1] < _FEWEST_FOR_UNIT:
@@ -86,7 +88,7 @@ def _best_layer(
         # With an intercept, as in the model; else the scaling that best mimics one would win.
         loss = _held_out_loss(layer.tile(features, features) + 1, folds, targets, observed)
         if best is None:
-            best, least = layer, loss - _CLEAR_GAIN
+            best, least = layer, loss - gain
         elif loss < least:
             best, least = layer, loss
     assert best is not None

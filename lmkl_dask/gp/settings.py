@@ -9,6 +9,7 @@ import numpy as np
 
 from lmkl_dask.data.scaling import split_steps
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.requirements import require_number
 
 RECIPES: dict[str, dict[str, Any]] = {
     "auto": {
@@ -112,18 +113,9 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
         if values[name] not in choices:
             raise unknown_name(name, values[name], choices)
     for name, (kind, least, words) in _NUMBERS.items():
-        _require_number(name, values[name], kind, least, words)
+        require_number(name, values[name], kind, least, words)
     scaling = values["scaling"]
     for name in scaling.values() if isinstance(scaling, Mapping) else [scaling]:
         if name not in ("auto", "none"):
             split_steps(name)
     return Settings(**values)
-
-
-def _require_number(name: str, value: Any, kind: Any, least: float, words: tuple[Any, ...]) -> None:
-    if value in words:
-        return
-    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:
-        wanted = f"a {'whole ' * (kind is Integral)}number of {least} or more"
-        others = "".join(f", or {word!r}" for word in words if word)
-        raise InputError(f"{name} must be {wanted}{others}, not {value!r}.")

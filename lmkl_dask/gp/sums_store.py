@@ -18,7 +18,7 @@ _WORK_PER_WRITE = 25
 """The pass runs this many times as long as the last checkpoint took before it writes another."""
 _HEAD = "head.json"
 
-Totals = dict[tuple[int, ...], Ref]
+Totals = dict[Any, Ref]
 
 
 class SumsStore:

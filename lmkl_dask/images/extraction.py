@@ -18,7 +18,7 @@ from lmkl_dask.images.extractors.names import make_extractors
 from lmkl_dask.images.folder import Photos, find_photos
 from lmkl_dask.images.records import record_of, recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
-from lmkl_dask.storage.locks import locked
+from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, locate
 
 _NAMED = 5
@@ -55,7 +55,7 @@ def extract(
     else:
         path = locate(out)
         # The store's own lock is held only during each commit.
-        with locked(path.with_name(f"{path.name}.extracting")):
+        with claimed(path.with_name(f"{path.name}.extracting")):
             earlier = store.earlier_features(path, photos, overwrite)
             if earlier is not None:
                 nested = nested or earlier.attrs["nested"]

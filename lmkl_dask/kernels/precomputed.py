@@ -102,7 +102,7 @@ class Precomputed(Kernel):
         if self.factors_ is not None:
             block = block * self.factors_ * inverse_roots(own)[:, None]
             own = (own > 0).astype(np.float64)
-        if self.eigenvectors_ is not None:
+        if self.eigenvectors_ is not None and self.eigenvalues_ is not None:
             coordinates = block @ self.eigenvectors_
             block = coordinates @ self.eigenvectors_.T
             # Any less would give the sample a negative variance.

@@ -22,7 +22,7 @@ from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewEstimator, M
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gram.store import gram_store
-from lmkl_dask.mkl.parameters import require_choice, require_flag, require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.plan import StackPlan, plan_stack
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
@@ -34,6 +34,7 @@ from lmkl_dask.mkl.training import (
     require_complete,
     warn_of_flat_kernels,
 )
+from lmkl_dask.requirements import require_choice, require_flag, require_number
 
 _BLOCK_ENTRIES = 2**22
 _NOTE_SECONDS = 1.0

@@ -9,7 +9,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
 from lmkl_dask.mkl.holdout import validation_samples
-from lmkl_dask.mkl.parameters import require_between, require_choice, require_flag, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.chapelle import (
     ChapelleSolution,
@@ -20,6 +20,7 @@ from lmkl_dask.mkl.solvers.chapelle import (
 )
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_between, require_choice, require_flag
 
 
 class PoweredPredictor(ExpansionPredictor):

@@ -2,13 +2,14 @@
 
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
-from lmkl_dask.mkl.parameters import require_choice, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.convex.newton import fit_newton
 from lmkl_dask.mkl.solvers.convex.qcqp import fit_qcqp
 from lmkl_dask.mkl.solvers.convex.silp import fit_silp
 from lmkl_dask.mkl.solvers.convex.simplemkl import fit_simplemkl
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_choice
 
 SOLVERS = {"auto": fit_newton, "simplemkl": fit_simplemkl, "silp": fit_silp, "qcqp": fit_qcqp}
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from lmkl_dask.errors import unknown_name
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalEstimator, ClassicalRegressor
-from lmkl_dask.mkl.parameters import require_between, require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.svm import SvmProblem
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_between, require_number
 
 
 class SvmEstimator(ClassicalEstimator):

@@ -4,10 +4,11 @@ from numbers import Integral
 from typing import ClassVar
 
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
-from lmkl_dask.mkl.parameters import require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.bayes.dsrvm import fit_dsrvm
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_number
 
 
 @with_parameters

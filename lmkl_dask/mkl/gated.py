@@ -16,11 +16,12 @@ from lmkl_dask.estimators.base import coordinate
 from lmkl_dask.kernels import Linear
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
-from lmkl_dask.mkl.parameters import require_choice, require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.gated import GATES, GatedProblem, GatedSolution, fit_gated, open_gates
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training, imputing_layer
+from lmkl_dask.requirements import require_choice, require_number
 from lmkl_dask.storage.state import Stored
 
 
@@ -97,7 +98,7 @@ class _GatedMKL(IterativeEstimator, SvmEstimator):
         return fit_gated(problem, stopping, training.rng)
 
     def _predictor(self, training: Training, solution: GatedSolution) -> ExpansionPredictor:
-        return GatedPredictor(training, solution, vars(self).pop("gating_features_"), self.gate)
+        return GatedPredictor(training, solution, self.__dict__.pop("gating_features_"), self.gate)
 
     def view_weights(self, X: Any) -> xr.DataArray:
         """The trust η² in each kernel of each sample, as (sample, view)."""

@@ -4,10 +4,11 @@ from typing import ClassVar
 
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, IterativeEstimator
 from lmkl_dask.mkl.holdout import validation_samples
-from lmkl_dask.mkl.parameters import require_between, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.mark import fit_mark
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_between
 
 
 @with_parameters

@@ -8,12 +8,13 @@ import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
-from lmkl_dask.mkl.parameters import require_choice, require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.bayes import mrvm
 from lmkl_dask.mkl.solvers.bayes.probit import class_probabilities
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_choice, require_number
 
 _STRATEGIES = {"constructive": mrvm.fit_constructive, "pruning": mrvm.fit_pruning}
 

@@ -1,13 +1,8 @@
 """Declaring an estimator's parameters once, and checking their values."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, TypeVar, dataclass_transform
+from typing import TypeVar, dataclass_transform
 
-import numpy as np
-
-from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.estimators.meanings import documented
 from lmkl_dask.mkl.meanings import CLASSICAL
 
@@ -19,31 +14,3 @@ def with_parameters(cls: _Class) -> _Class:
     """Writes the `__init__` that scikit-learn expects, from the class's and its bases' fields."""
     dataclass(kw_only=True, eq=False, repr=False)(cls)
     return documented(CLASSICAL)(cls)
-
-
-def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise unknown_name(name, value, choices)
-
-
-def require_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-
-
-def require_number(
-    name: str, value: Any, kind: Any, least: float, words: tuple[Any, ...] = ()
-) -> None:
-    if value in words:
-        return
-    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:
-        wanted = f"a {'whole ' * (kind is Integral)}number of {least} or more"
-        others = "".join(f", or {word!r}" for word in words if word)
-        raise InputError(f"{name} must be {wanted}{others}, not {value!r}.")
-
-
-def require_between(name: str, value: Any, low: float, high: float = np.inf) -> None:
-    """Both ends are excluded."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        below = f" and below {high}" if high < np.inf else ""
-        raise InputError(f"{name} must be a number above {low}{below}, not {value!r}.")

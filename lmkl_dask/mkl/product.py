@@ -9,11 +9,12 @@ import numpy as np
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
-from lmkl_dask.mkl.parameters import require_number, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.product import fit_product
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_number
 
 
 def _feature_distances(tile: Array, row_diagonal: Array, col_diagonal: Array) -> Array:

@@ -8,11 +8,12 @@ from scipy.special import expit, log_expit, softmax
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalRegressor, RelevanceEstimator
-from lmkl_dask.mkl.parameters import require_choice, with_parameters
+from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.bayes import rvm
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
+from lmkl_dask.requirements import require_choice
 
 
 class RelevancePredictor(ExpansionPredictor):

@@ -1,5 +1,7 @@
 """How a retraining folder's scores and trust went over its versions."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -19,7 +21,12 @@ def draw_versions(versions: list[Version]) -> Figure:
         above.plot(rejected, "x", color=COLOURS[5], label="rejected")
     current = scores[[one["current"] for one in versions]]
     above.plot(current, "o", color="black", fillstyle="none", markersize=12, label="current")
-    beside = {"frameon": False, "loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": 9}
+    beside: dict[str, Any] = {
+        "frameon": False,
+        "loc": "upper left",
+        "bbox_to_anchor": (1, 1),
+        "fontsize": 9,
+    }
     tidy(above, f"{metric.replace('_', ' ').capitalize()} on the holdout").legend(**beside)
 
     trust = pd.DataFrame([one["trust"] for one in versions], numbers)

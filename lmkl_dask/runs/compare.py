@@ -18,8 +18,8 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session, current_session
-from lmkl_dask.mkl.parameters import require_number
 from lmkl_dask.mkl.plan import plan_stack
+from lmkl_dask.requirements import require_number
 from lmkl_dask.runs.comparison.contestants import Contestant, line_up
 from lmkl_dask.runs.comparison.pool import Pool, make_pool, with_self_similarity
 from lmkl_dask.runs.comparison.results import collect

@@ -36,9 +36,9 @@ def submit(
     job = make_job(data, read_options, settings, KEYS).placed({"scheduler": scheduler})
     if job.path is None:
         raise InputError("A submitted job reads its own data. Write it with lmkl convert.")
+    existing(job.path)
     if not job.cluster.keys() & {"workers", *PLACES} and (client := active_client()):
         job = job.placed({"scheduler": client.scheduler.address})
-    existing(job.path)
     make_policy(job.retrain or {})
     text = _job_text(job)
     if "scheduler" in job.cluster:

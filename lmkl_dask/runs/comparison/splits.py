@@ -13,7 +13,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.mkl.holdout import deal, hold_out
-from lmkl_dask.mkl.parameters import require_between, require_number
+from lmkl_dask.requirements import require_between, require_number
 from lmkl_dask.runs.comparison.pool import Pool
 
 _SPLITS, _TRAIN_FRACTION = 5, 0.7
@@ -65,7 +65,7 @@ def subsample(pool: Pool, rows: Array, count: int, rng: np.random.Generator) -> 
 
 def without_empty_samples(pool: Pool, tested: Pool, splits: list[Split]) -> list[Split]:
     """A sample without any view, such as a photo that could not be read, tells no methods apart."""
-    trainable, testable = pool.present.any(axis=1), tested.present.any(axis=1)
+    trainable, testable = (one.present.sum(axis=1) > 0 for one in (pool, tested))
     if count := (~trainable).sum() + (tested is not pool) * (~testable).sum():
         warnings.warn(f"Samples without any view are left out: {count}.", DataWarning, stacklevel=3)
     kept = [Split(train[trainable[train]], test[testable[test]]) for train, test in splits]

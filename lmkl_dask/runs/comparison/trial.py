@@ -132,8 +132,10 @@ def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome
     usable = [at for at, one in enumerate(alone) if one.latent is not None]
     if not usable:
         return Outcome(notes=["refused: no view could be trained alone"])
-    latents = np.stack([np.reshape(alone[at].latent, (len(rows), -1)) for at in usable], axis=1)
-    present = tested.present[np.ix_(rows, usable)]
+    latents = np.stack(
+        [np.asarray(alone[at].latent).reshape(len(rows), -1) for at in usable], axis=1
+    )
+    present = tested.present[rows][:, usable]
     present = present | ~present.any(axis=1, keepdims=True)
     predicted = np.einsum("sv,svo->so", present / present.sum(axis=1, keepdims=True), latents)
     if (classes := alone[usable[0]].classes) is not None:

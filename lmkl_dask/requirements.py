@@ -1,0 +1,37 @@
+"""Checks of single settings, each with its message."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from lmkl_dask.errors import InputError, unknown_name
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown_name(name, value, choices)
+
+
+def require_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
+def require_number(
+    name: str, value: Any, kind: Any, least: float, words: tuple[Any, ...] = ()
+) -> None:
+    if value in words:
+        return
+    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:
+        wanted = f"a {'whole ' * (kind is Integral)}number of {least} or more"
+        others = "".join(f", or {word!r}" for word in words if word)
+        raise InputError(f"{name} must be {wanted}{others}, not {value!r}.")
+
+
+def require_between(name: str, value: Any, low: float, high: float = np.inf) -> None:
+    """Both ends are excluded."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
+        below = f" and below {high}" if high < np.inf else ""
+        raise InputError(f"{name} must be a number above {low}{below}, not {value!r}.")
