@@ -17,13 +17,17 @@ TILES_PER_TASK = 10
 BLOCKS_PER_CORE = 2
 """Blocks of samples that the landmark solver has in flight."""
 REFERENCE_SAMPLES = 800
+CANDIDATES_PER_LANDMARK = 6
 
-_PROCESS_BYTES = 250e6
+_PROCESS_BYTES = 340e6
 """Python with this package's libraries."""
 _CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
 _FEATURE_FLOPS = 2500
 """The same for reading, checking and scaling one feature of one sample."""
+_SCALING_SECONDS = 0.3
+_TASK_SECONDS = {False: 5e-4, True: 4e-3}
+"""By whether there is a scheduler."""
 
 
 class Shape(NamedTuple):
@@ -80,8 +84,13 @@ def seconds(shape: Shape, plan: "Plan", settings: Settings, resources: Resources
     else:
         count = plan.n_landmarks
         solving += shape.samples * count * (2.4 * count + cell) + 1.5 * count**3
+    if plan.solver == "nystrom":
+        solving += 2 * CANDIDATES_PER_LANDMARK * count * (2 * REFERENCE_SAMPLES + count / 6) * cell
     operations = 2 * learning + solving * np.dtype(plan.precision).itemsize / 4
-    return 0.2 + operations / (float32_rate() * resources.cores)
+    choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
+    tasks = evaluations * (plan.learn_samples / plan.learn_tile_size + 2) ** 3 / 2
+    waiting = tasks * _TASK_SECONDS[resources.remote]
+    return 0.2 + choosing + waiting + operations / (float32_rate() * resources.cores)
 
 
 @cache
@@ -89,7 +98,7 @@ def float32_rate() -> float:
     """Operations per second of a matrix product on one core."""
     matrix, times = np.ones((448, 448), np.float32), []
     with one_blas_thread():
-        for _ in range(3):
+        for _ in range(8):
             start = time.perf_counter()
             matrix @ matrix
             times.append(time.perf_counter() - start)

@@ -18,6 +18,7 @@ from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.factor_store import (
     DamagedTileError,
+    carry_over,
     checkpoint,
     create_factor,
     read_tiles,
@@ -138,10 +139,9 @@ class _Solver:
         known: Tiles = {}
         if self._earlier:
             reused = usable_tiles(self._earlier, fingerprints) - damaged
-            known = {
-                at: finish(tile, *at)
-                for at, tile in read_tiles(graph, self._earlier, reused).items()
-            }
+            known = read_tiles(graph, self._earlier, reused)
+            for at, tile in known.items() if store else ():
+                known[at] = graph.add(carry_over, tile, store, *at, self._earlier)
         if self._store:
             known |= read_tiles(
                 graph, self._store, usable_tiles(self._store, fingerprints) - damaged
@@ -153,7 +153,8 @@ class _Solver:
         return keep_tiles(self._session, graph, cholesky(graph, matrix, known, finish), "factorize")
 
     def _fingerprints(self, jitter: float) -> list[str]:
-        data, chain = self._problem.data, [digest([self._kernel, self._precision, jitter])]
+        data, size = self._problem.data, self._problem.plan.tile_size
+        chain = [digest([self._kernel, self._precision, jitter, size])]
         for span in self._spans:
             columns = (data.hashes, data.groups, data.clusters, self._observed.weights)
             chain.append(digest([chain[-1], *(column[span] for column in columns)]))

@@ -8,11 +8,11 @@ import numpy as np
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.gp.costs import CANDIDATES_PER_LANDMARK
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, join_points, locate
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.tiles.jitter import add_to_diagonal
 
-CANDIDATES_PER_LANDMARK = 6
 _PILOT_SHARE = 0.15
 
 

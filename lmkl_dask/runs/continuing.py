@@ -14,6 +14,8 @@ from lmkl_dask.gp.plan import Plan, make_plan
 from lmkl_dask.gp.training import shape_of
 from lmkl_dask.runs.planning import plan_of
 
+_EXTENDABLE_TILE = 1280
+
 
 def continued_plan(estimator: Any, dataset: xr.Dataset, recorded: Mapping[str, Any]) -> Any:
     """What decides the model stays. Tiles stay too where they fit, and with them checkpoints."""
@@ -38,12 +40,15 @@ def continued_plan(estimator: Any, dataset: xr.Dataset, recorded: Mapping[str, A
         ) from None
 
 
-def extending_plan(estimator: LocalizedGP, dataset: xr.Dataset, earlier: Plan) -> Plan:
-    """With the tiles of the `earlier` factor, unless the data has outgrown them."""
+def extendable_plan(estimator: LocalizedGP, dataset: xr.Dataset, earlier: Plan | None) -> Plan:
+    """The last row of tiles is made again when samples are added, so the tiles are smallish.
+
+    They are those of the `earlier` factor, unless the data has outgrown them.
+    """
     plan = plan_of(estimator, dataset)
-    if (
-        plan.solver == earlier.solver == "exact"
-        and 0.7 <= earlier.tile_size / plan.tile_size <= 1.4
-    ):
-        return replace(plan, tile_size=earlier.tile_size)
-    return plan
+    if plan.solver != "exact" or estimator.tile_size not in ("auto", None):
+        return plan
+    size = min(plan.tile_size, _EXTENDABLE_TILE)
+    if earlier and earlier.solver == "exact" and 0.7 <= earlier.tile_size / size <= 1.4:
+        size = earlier.tile_size
+    return replace(plan, tile_size=size)

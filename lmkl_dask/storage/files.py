@@ -76,14 +76,14 @@ def remove(path: UPath) -> None:
 
 
 def copy_tree(source: UPath, target: UPath) -> None:
-    """On one disk by hard links, which is safe since our files are replaced and never changed."""
     for name in source.fs.find(source.path):
         relative = name.removeprefix(source.path).lstrip("/")
         if not relative.endswith(_DRAFT):
-            _copy_file(source / relative, target / relative)
+            copy_file(source / relative, target / relative)
 
 
-def _copy_file(source: UPath, target: UPath) -> None:
+def copy_file(source: UPath, target: UPath) -> None:
+    """On one disk by a hard link, which is safe since our files are replaced and never changed."""
     if is_local(target):
         target.parent.mkdir(parents=True, exist_ok=True)
     if is_local(source) and is_local(target):

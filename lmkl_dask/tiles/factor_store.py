@@ -53,6 +53,12 @@ def checkpoint(tile: Array, store: TileStore, i: int, j: int) -> Array:
     return tile
 
 
+def carry_over(tile: Array, store: TileStore, i: int, j: int, earlier: UPath) -> Array:
+    """As `checkpoint`, for a tile that was read whole from the `earlier` factor."""
+    store.take_over(i, j, earlier)
+    return tile
+
+
 def _read_factor(store: TileStore, i: int, j: int) -> Array:
     tile = store.read(i, j)
     if tile is None:

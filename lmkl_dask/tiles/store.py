@@ -1,6 +1,7 @@
 """Lower tiles in Zarr. A tile counts only once it is recorded as complete and reads back whole."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.files import copy_file, remove
 from lmkl_dask.storage.formats import create_array, zarr_store
 from lmkl_dask.tiles.layout import lower_pairs
 
@@ -72,16 +74,23 @@ class TileStore:
         return None if np.isnan(tile[..., 0, 0]).any() else tile
 
     def write(self, i: int, j: int, tile: Array) -> None:
-        try:
-            array = _open(self.path, self.name, "r+")
-            ours = array.attrs["token"] == self.token
-        except _DAMAGE:
-            ours = False
-        if not ours:
-            raise InputError(f"{self.path} was removed or replaced. Run the same command again.")
+        array = self._own_array()
         # Else Zarr compares every cell with the fill value.
         array.with_config({"write_empty_chunks": True})[_region(array, i, j)] = tile
         self._flags("r+")[i, j] = True
+
+    def take_over(self, i: int, j: int, other: UPath) -> None:
+        """The chunk of a matrix at `other` that has the same tiles, without decoding it."""
+        chunk = f"{self.name}/{self._own_array().metadata.encode_chunk_key((i, j))}"
+        remove(self.path / chunk)
+        copy_file(other / chunk, self.path / chunk)
+        self._flags("r+")[i, j] = True
+
+    def _own_array(self) -> zarr.Array:
+        with suppress(*_DAMAGE):
+            if (array := _open(self.path, self.name, "r+")).attrs["token"] == self.token:
+                return array
+        raise InputError(f"{self.path} was removed or replaced. Run the same command again.")
 
     def _flags(self, mode: Any = "r") -> zarr.Array:
         return _open(self.path, f"{self.name}_complete", mode)

@@ -14,7 +14,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.training import History
-from lmkl_dask.runs.continuing import extending_plan
+from lmkl_dask.runs.continuing import extendable_plan
 from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.loading import load
 from lmkl_dask.runs.methods import DEFAULT_METHOD
@@ -118,24 +118,26 @@ def _without_holdout(whole: Fit, roster: Roster) -> Fit:
 
 def _history(fit: Fit, current: Current | None, policy: Policy, settings: str) -> History:
     estimator = fit.estimator
-    if not current or not all(isinstance(one, LocalizedGP) for one in (estimator, current.model)):
+    if not isinstance(estimator, LocalizedGP):
         return History()
-    earlier = current.model
+    earlier = current.model if current and isinstance(current.model, LocalizedGP) else None
+    history = History(earlier=earlier.model_ if earlier else None)
     if policy.weights == "learn":
-        return History(earlier=earlier.model_)
-    estimator._task(fit.dataset)
+        return history
+    plan = extendable_plan(estimator, fit.dataset, earlier.plan_ if earlier else None)
+    if not (current and earlier):
+        return replace(history, plan=plan)
     changes = {
         "settings": current.version["fingerprint"]["settings"] != settings,
         "views": digest(estimator.layout_) != digest(earlier.layout_),
-        "classes": digest(_columns(estimator)) != digest(_columns(earlier)),
+        "classes": _columns(estimator) != _columns(earlier),
     }
     if changed := [name for name, differs in changes.items() if differs]:
         text = f"the {' and '.join(changed)} have changed, so the weights are learned anew"
         current_session(estimator.verbose).progress.say(text)
-        return History(earlier=earlier.model_)
+        return replace(history, plan=plan)
     factor = earlier.model_.posterior.factor_path
-    plan = extending_plan(estimator, fit.dataset, earlier.plan_)
-    return History(None, plan, earlier.model_, True, locate(factor) if factor else None)
+    return replace(history, plan=plan, hold=True, earlier_factor=locate(factor) if factor else None)
 
 
 def _columns(model: Any) -> list[Any]:
