@@ -13,14 +13,6 @@ ALPHA_BOUND = 1e3
 START_NOISE = {True: 0.03, False: 0.1}
 """By whether the task is classification."""
 
-_LIMITS: dict[str, tuple[Any, Any]] = {
-    "agreement_trust": (0.3, np.inf),
-    "balance": (-np.inf, 1.0),
-    # Low, usual and high distance to the neighbours, and then to the centre.
-    "bin_trust": ([0, 0, -np.inf, -np.inf, 0, -np.inf], [np.inf, 0, 0, 0, 0, 0]),
-}
-"""An odd view never gains trust. A scrambled one resembles nothing, so the loss hardly cares for
-its gate; left free, that may rise, and `view_weights` would point away from the fault."""
 _REACH = 8.0
 """Deviations from its prior mean that a number may go, which keeps every exp finite."""
 _SWITCH = 20.0
@@ -60,7 +52,7 @@ def _priors(settings: Settings, weights: Weights, classes: int, missing: bool) -
         priors["alpha"] = Prior(layers**-0.5)
     elif settings.learn_weights:
         priors |= {"view": Prior(0.35), "balance": Prior(0.5)}
-        if clusters * rank > 1:
+        if clusters * rank > 1 and layers > 1:  # a lone kernel has none to trade with
             priors["alpha"] = Prior(0.1 * layers**-0.5)
         if missing:
             priors["gap_scale"] = Prior(0.5)
@@ -81,6 +73,18 @@ def _priors(settings: Settings, weights: Weights, classes: int, missing: bool) -
         if settings.center_targets:
             priors["bias"] = Prior(0.6 / classes)
     return priors
+
+
+def _limits(views: int) -> dict[str, tuple[Any, Any]]:
+    """An odd view never gains trust. A scrambled one resembles nothing, so the loss hardly cares
+    for its gate; left free, that may rise, and `view_weights` would point away from the fault."""
+    return {
+        # Among many views, sound ones often disagree.
+        "agreement_trust": (min(0.3, 1 / views), np.inf),
+        "balance": (-np.inf, 1.0),
+        # Low, usual and high distance to the neighbours, and then to the centre.
+        "bin_trust": ([0, 0, -np.inf, -np.inf, 0, -np.inf], [np.inf, 0, 0, 0, 0, 0]),
+    }
 
 
 class Parameters:
@@ -121,8 +125,9 @@ class Parameters:
             positive = self._settings.alpha_prior > 0 and self._settings.rank == 1
             limits = np.array([1 / ALPHA_BOUND if positive else -ALPHA_BOUND, ALPHA_BOUND])
             bounds[at] = (limits - self._origin[at, None]) / self._units[at, None]
-        for name in _LIMITS.keys() & self._places.keys():
-            at, limits = self._places[name], np.reshape(_LIMITS[name], (2, -1)).T
+        fixed = _limits(self._means.follows.shape[1])
+        for name in fixed.keys() & self._places.keys():
+            at, limits = self._places[name], np.reshape(fixed[name], (2, -1)).T
             scaled = (limits - self._origin[at, None]) / self._units[at, None]
             bounds[at] = np.clip(scaled, bounds[at, :1], bounds[at, 1:])
         return bounds
