@@ -55,7 +55,7 @@ def answers(model, data):
 
 if __name__ == "__main__":
     archive = Path(__file__).with_name(sys.argv[1]).absolute()
-    assert not archive.with_suffix(".tar.xz").exists(), "Fixtures are never remade."
+    assert not Path(f"{archive}.tar.xz").exists(), "Fixtures are never remade."
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write()
