@@ -222,10 +222,7 @@ class IterativeEstimator(ClassicalEstimator):
 
 @with_parameters
 class RelevanceEstimator(IterativeEstimator):
-    """A new vector or kernel must raise the log evidence by `min_gain`.
-
-    The published methods have 0, which overfits where many columns gain a little by chance.
-    """
+    """A new vector or kernel must raise the log evidence by `min_gain`."""
 
     min_gain: float = 0.0
 

@@ -76,7 +76,7 @@ class _ChapelleMKL(IterativeEstimator, SvmEstimator):
 
 @with_parameters
 class ChapelleMKLClassifier(_ChapelleMKL, SvmClassifier):
-    """Minimises the `"radius_margin"` bound, or the smoothed error on `"validation"` samples.
+    """Minimises a `criterion`: the "radius_margin" bound, or the smoothed "validation" error.
 
     `C` is where the search starts; it ends at C · `cost_factor_`. With `learn_widths`, exponential
     kernels are raised to learned `powers_`. `tol` bounds the relative change of the criterion.

@@ -35,6 +35,7 @@ class _MARK(IterativeEstimator):
 class MARKRegressor(_MARK, ClassicalRegressor):
     """Ridge regression on kernel columns, chosen one per iteration from all kernels.
 
+    `penalty` is the ridge, on columns of length 1.
     It stops when the error on `validation_fraction` of the samples stalls (0 holds none out), or
     when no column gains `tol` times the target's sum of squares.
     """

@@ -40,7 +40,7 @@ def stamp(kind: str) -> dict[str, Any]:
 
 
 def require_format(attributes: Mapping[str, Any], kind: str, path: Location) -> None:
-    if attributes.get("lmkl_kind") != kind:
+    if not isinstance(attributes, Mapping) or attributes.get("lmkl_kind") != kind:
         raise InputError(f"{path} is not a finished lmkl {kind} store.")
     if attributes["lmkl_format"] > FORMATS[kind]:
         raise InputError(

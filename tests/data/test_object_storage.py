@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import pytest
@@ -35,12 +36,14 @@ def test_the_life_of_a_store(bucket, table, assert_holds):
 
 def test_a_lease_keeps_others_out_until_it_lapses(bucket):
     store = UPath(f"{bucket}/leased")
-    with claimed(store), pytest.raises(InputError, match="Another job"), claimed(store):
-        pass
     lease = UPath(f"{bucket}/.leased.lock")
-    lease.write_bytes(b"1000.0")
     with claimed(store):
-        assert float(lease.read_bytes()) > 1000
+        held = json.loads(lease.read_bytes())
+        with pytest.raises(InputError, match="Another job"), claimed(store):
+            pass
+    lease.write_bytes(json.dumps(held | {"time": 1000}).encode())
+    with claimed(store):
+        assert json.loads(lease.read_bytes())["time"] > 1000
 
 
 def test_what_is_not_there_is_named(bucket, table):
@@ -54,6 +57,6 @@ def test_a_store_that_does_not_answer_is_named(bucket, monkeypatch):
     def refuse(*_):
         raise RuntimeError("Unable to locate credentials")
 
-    monkeypatch.setattr(UPath(bucket).fs, "exists", refuse)
+    monkeypatch.setattr(type(UPath(bucket)), "exists", refuse)
     with pytest.raises(InputError, match=r"Cannot reach s3://features/a\.csv: Unable"):
         read(f"{bucket}/a.csv")

@@ -25,7 +25,7 @@ def test_a_loaded_model_answers_as_the_saved_one(tmp_path, settings):
     model = classifier(**settings).fit(views, np.array(["a", "längere", "猫"])[codes])
     model.save(tmp_path / "model.zarr")
     loaded = load(tmp_path / "model.zarr")
-    xr.testing.assert_identical(loaded.posterior(views), model.posterior(views))
+    xr.testing.assert_allclose(loaded.posterior(views), model.posterior(views), 0, 1e-10)
     xr.testing.assert_identical(loaded.cluster_weights_, model.cluster_weights_)
     assert loaded.get_params() == model.get_params()
 

@@ -10,7 +10,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.mkl.solvers.bayes.probit import expected_latents
 from lmkl_dask.mkl.solvers.bayes.regression import (
     ACTIONS_PER_ROUND,
-    FIRST_NOISE_PRECISION,
+    first_noise_precision,
     update_noise,
 )
 from lmkl_dask.mkl.solvers.bayes.search import Products, RelevanceSearch, posterior_covariance
@@ -82,7 +82,7 @@ def fit_gaussian(grams: Array, targets: Array, stopping: Stopping) -> Solution:
     centre, spread = targets.mean(axis=0), targets.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)
     standard = (targets - centre) / spread
-    active, precisions, tau = np.empty(0, np.intp), np.empty(0), FIRST_NOISE_PRECISION
+    active, precisions, tau = np.empty(0, np.intp), np.empty(0), first_noise_precision(stopping)
     history: list[float] = []
     while True:
         basis = combine(columns.values, weights)

@@ -9,7 +9,11 @@ from lmkl_dask.mkl.solvers.solution import Stopping
 ACTIONS_PER_ROUND = 10
 MAX_NOISE_PRECISION = 1e6
 """For targets of variance 1."""
-FIRST_NOISE_PRECISION = 10.0
+
+
+def first_noise_precision(stopping: Stopping) -> float:
+    """Tipping's start of 10 inflates the first gains tenfold, which would defeat `min_gain`."""
+    return 1.0 if stopping.min_gain else 10.0
 
 
 def empty_search(columns: Array, targets: Array, noise_precision: float) -> RelevanceSearch:
@@ -24,7 +28,7 @@ def maximise_evidence(
 
     `columns` is Φᵀ and `targets` are standardised. `tol` bounds the gain of a step, in nats.
     """
-    search = empty_search(columns, targets, FIRST_NOISE_PRECISION)
+    search = empty_search(columns, targets, first_noise_precision(stopping))
     history: list[float] = []
     stopping.record(history, -log_evidence(search, columns, targets))
     converged = False
