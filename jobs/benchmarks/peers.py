@@ -27,7 +27,7 @@ def himalaya(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
 
     classes, codes = np.unique(train["label"], return_inverse=True)
     quiet = {"progress_bar": False}
-    model = MultipleKernelRidgeCV("precomputed", "hyper_gradient", solver_params=quiet, cv=3)
+    model = MultipleKernelRidgeCV("precomputed", solver="hyper_gradient", solver_params=quiet, cv=3)
     model.fit(kernels(train), 2 * np.eye(len(classes), dtype=np.float32)[codes] - 1)
     return classes[model.predict(kernels(test)).argmax(axis=1)]
 
