@@ -83,7 +83,7 @@ def seconds(shape: Shape, plan: "Plan", settings: Settings, resources: Resources
         solving += 1.15 * shape.samples**3 / 3 + shape.samples**2 * cell / 2
     else:
         count = plan.n_landmarks
-        solving += shape.samples * count * (2.4 * count + cell) + 1.5 * count**3
+        solving += shape.samples * count * (2.8 * count + 1.5 * cell) + 1.5 * count**3
     if plan.solver == "nystrom":
         solving += 2 * CANDIDATES_PER_LANDMARK * count * (2 * REFERENCE_SAMPLES + count / 6) * cell
     operations = 2 * learning + solving * np.dtype(plan.precision).itemsize / 4

@@ -36,10 +36,12 @@ from lmkl_dask.gp.probit import solve_probit
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.refit import MOST_SAMPLES
 from lmkl_dask.gp.settings import Settings
+from lmkl_dask.gp.summary import Summary
 from lmkl_dask.gp.targets import Targets
 from lmkl_dask.gp.training_set import training_set
 from lmkl_dask.kernels import Kernel, Precomputed
 from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.snapshots import remembered
 
 _FLOAT32_NOISE = 1e-4
 """Below this share of the diagonal as noise, float32 is not worth trying."""
@@ -106,20 +108,30 @@ def _fit_once(session: Session, settings: Settings, task: Task, history: History
         earlier = history.earlier
         problem = replace(problem, targets=earlier.targets)
         kernel, summary, absence = earlier.kernel, earlier.summary, earlier.absence
+    elif problem.checkpoints:
+        # The folder belongs to one job on one state of the data, but the plan may change.
+        path = problem.checkpoints / f"learned-{problem.plan.learn_samples}.npz"
+        kernel, summary, absence = remembered(path, lambda: _learn(problem, task, history))
     else:
-        entries, rows = reference_rows(problem)
-        layers = choose_layers(problem, task.kernels, entries, rows)
-        describer = make_describer(problem, layers, entries, rows)
-        unlabelled = task.unlabelled.views if task.unlabelled else None
-        start = history.earlier.kernel if history.earlier else None
-        kernel, summary = learn(problem, describer, unlabelled, start)
-        absence = _absence(problem, kernel, entries, rows)
+        kernel, summary, absence = _learn(problem, task, history)
     posterior = _solve(problem, kernel, float(summary.cluster_trust.sum(axis=0).max()), history)
     probit, remake = settings.likelihood == "probit", settings.keep_factor is not False
     plan = replace(problem.plan, precision=posterior.precision)
     refits = settings.adapt_to_missing and not probit and len(problem.data) <= MOST_SAMPLES
     observed = problem.targets.observed(problem.data, slice(None)) if refits else None
     return Model(posterior, problem.targets, summary, plan, absence, observed, probit, remake)
+
+
+def _learn(
+    problem: Problem, task: Task, history: History
+) -> tuple[LocalizedKernel, Summary, Absence | None]:
+    entries, rows = reference_rows(problem)
+    layers = choose_layers(problem, task.kernels, entries, rows)
+    describer = make_describer(problem, layers, entries, rows)
+    unlabelled = task.unlabelled.views if task.unlabelled else None
+    start = history.earlier.kernel if history.earlier else None
+    kernel, summary = learn(problem, describer, unlabelled, start)
+    return kernel, summary, _absence(problem, kernel, entries, rows)
 
 
 def store_gram(session: Session, settings: Settings, task: Task, everything: bool) -> None:

@@ -27,6 +27,7 @@ FORMATS = {
     "model": 1,
     "retraining": 1,
     "run": 1,
+    "snapshot": 1,
     "status": 1,
     "step": 1,
     "sums": 1,

@@ -61,7 +61,11 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="Free some space"):
         failing(patch, TileStore, "write", 9, OSError(errno.ENOSPC, "No space left on device"))
         train(DATA, run.path, **JOB)
-    for chunk in (run.gram / "gram/c/0/0/0", run.checkpoints / "factor.zarr/factor/c/0/0"):
+    for chunk in (
+        run.gram / "gram/c/0/0/0",
+        run.checkpoints / "factor.zarr/factor/c/0/0",
+        *run.checkpoints.glob("learned*"),
+    ):
         chunk.write_bytes(chunk.read_bytes()[::-1])
     assert_allclose(train(DATA, run.path, **JOB).predict_proba(DATA), expected, atol=1e-9)
     assert "tiles of the factor are already made" in capsys.readouterr().err
@@ -79,8 +83,11 @@ def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
     if damaged:
         content = (sums := tmp_path / "run/checkpoints/sums.zip").read_bytes()
         sums.write_bytes(content[:5000] + bytes(8) + content[5008:])
+    capsys.readouterr()
     found = train(data, tmp_path / "run", **job).predict_proba(DATA)
-    assert ("sums are already made" in capsys.readouterr().err) != damaged
+    log = capsys.readouterr().err
+    assert ("sums are already made" in log) != damaged
+    assert "] gram" not in log
     assert_allclose(found, classifier(**job).fit(data).predict_proba(DATA), atol=1e-9)
 
 
