@@ -2,7 +2,7 @@
 
 python jobs/benchmarks/speed.py WORK [PART ...]
 
-The parts gradient and himalaya need the extra `benchmarks`. All of them take about 40 minutes on
+The parts gradient and himalaya need the extra `benchmarks`. All of them take about 45 minutes on
 two cores, and 20 GB in WORK. Let nothing else run meanwhile.
 """
 
