@@ -14,6 +14,7 @@ from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.trust import Trust
 from lmkl_dask.runs.retraining.drift import drift_sentence
+from lmkl_dask.runs.retraining.policy import SHARES
 
 _NAMED = 3
 _DOUBTED = 0.5
@@ -41,9 +42,10 @@ def findings(subject: Subject) -> list[Finding]:
 
 def _accuracy(subject: Subject) -> Iterator[str]:
     for one in (version for version in subject.versions if version["current"]):
+        score = format(one["scores"][one["metric"]], ".1%" if one["metric"] in SHARES else ".4g")
         yield (
             f"Version {one['version']} is current. On {one['scores']['samples']:,} held-out "
-            f"samples its {one['metric'].replace('_', ' ')} is {one['scores'][one['metric']]:.4g}."
+            f"samples its {one['metric'].replace('_', ' ')} is {score}."
         )
     if scores := subject.scores:
         lead = f"On the {scores['samples']:,} given samples"
