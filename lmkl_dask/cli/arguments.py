@@ -35,8 +35,14 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(takes_job=True)
 
 
-def add_out_flag(parser: argparse.ArgumentParser) -> None:
+def add_training_command(
+    subparsers: Any, name: str, text: str, run: Callable[[argparse.Namespace], Output]
+) -> argparse.ArgumentParser:
+    """One that takes a job, and the folder to keep it in."""
+    parser = add_command(subparsers, name, text, run)
+    add_job_flags(parser)
     parser.add_argument("--out", metavar="RUN", help="the job's folder; by default the job file's")
+    return parser
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:

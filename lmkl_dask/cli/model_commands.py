@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from lmkl_dask.cli.arguments import add_command, add_job_flags, add_out_flag, job_from
+from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.gram.store import read_gram
@@ -20,9 +20,7 @@ from lmkl_dask.runs.training import train, write_gram
 
 
 def add_train(subparsers: Any) -> argparse.ArgumentParser:
-    parser = add_command(subparsers, "train", "train a model, or continue a run", _train)
-    add_job_flags(parser)
-    add_out_flag(parser)
+    parser = add_training_command(subparsers, "train", "train a model, or continue a run", _train)
     parser.add_argument("--overwrite", action="store_true", help="replace the run that is there")
     return parser
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from dask.utils import format_time
 
-from lmkl_dask.cli.arguments import add_command, add_job_flags, add_out_flag, job_from
+from lmkl_dask.cli.arguments import add_command, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output
 from lmkl_dask.cli.printing import figures
 from lmkl_dask.runs.retraining.drift import drift_sentence
@@ -20,10 +20,7 @@ from lmkl_dask.runs.submitting import submit
 
 def add_submit(subparsers: Any) -> argparse.ArgumentParser:
     text = "start train, or retrain for a job with [retrain], detached from the terminal"
-    parser = add_command(subparsers, "submit", text, _submit)
-    add_job_flags(parser)
-    add_out_flag(parser)
-    return parser
+    return add_training_command(subparsers, "submit", text, _submit)
 
 
 def _submit(args: argparse.Namespace) -> Output:
@@ -60,10 +57,7 @@ def _told(state: dict[str, Any]) -> Output:
 
 def add_retrain(subparsers: Any) -> argparse.ArgumentParser:
     text = "train a new version if the data has changed, and promote it unless it is worse"
-    parser = add_command(subparsers, "retrain", text, _retrain)
-    add_job_flags(parser)
-    add_out_flag(parser)
-    return parser
+    return add_training_command(subparsers, "retrain", text, _retrain)
 
 
 def _retrain(args: argparse.Namespace) -> Output:

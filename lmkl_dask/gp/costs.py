@@ -84,7 +84,6 @@ def seconds(shape: Shape, plan: "Plan", settings: Settings, resources: Resources
     else:
         count = plan.n_landmarks
         solving += shape.samples * count * (2.8 * count + 1.5 * cell) + 1.5 * count**3
-    if plan.solver == "nystrom":
         solving += 2 * CANDIDATES_PER_LANDMARK * count * (2 * REFERENCE_SAMPLES + count / 6) * cell
     operations = 2 * learning + solving * np.dtype(plan.precision).itemsize / 4
     choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2

@@ -140,9 +140,9 @@ class _Solver:
         if self._earlier:
             reused = usable_tiles(self._earlier, fingerprints) - damaged
             known = read_tiles(graph, self._earlier, reused)
-            for at, tile in known.items() if store else ():
-                known[at] = graph.add(carry_over, tile, store, *at, self._earlier)
         if self._store:
+            for at, tile in known.items():
+                known[at] = graph.add(carry_over, tile, store, *at, self._earlier)
             known |= read_tiles(
                 graph, self._store, usable_tiles(self._store, fingerprints) - damaged
             )

@@ -5,11 +5,9 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from lmkl_dask.data.scaling import split_steps
-from lmkl_dask.errors import InputError, unknown_name
-from lmkl_dask.requirements import require_number
+from lmkl_dask.errors import unknown_name
+from lmkl_dask.requirements import require_choice, require_flag, require_number
 
 RECIPES: dict[str, dict[str, Any]] = {
     "auto": {
@@ -107,11 +105,10 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
     for field in fields(Settings):
         given = parameters.get(field.name)
         values[field.name] = defaults.get(field.name) if given is None else given
-        if field.type in (bool, bool | None) and not isinstance(given, bool | np.bool_ | None):
-            raise InputError(f"{field.name} must be true or false, not {given!r}.")
+        if field.type in (bool, bool | None) and given is not None:
+            require_flag(field.name, given)
     for name, choices in _CHOICES.items():
-        if values[name] not in choices:
-            raise unknown_name(name, values[name], choices)
+        require_choice(name, values[name], choices)
     for name, (kind, least, words) in _NUMBERS.items():
         require_number(name, values[name], kind, least, words)
     scaling = values["scaling"]

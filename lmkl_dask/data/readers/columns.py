@@ -166,12 +166,11 @@ class ColumnTable(Table):
         if verbatim:
             return cells.words_of(found, gaps=("",))
         # Codes such as 007, and true or false, come back as they were written.
+        words = cells.words_of(found)
         if self._wordy[at] or cells.any_match(found, r"^(0\d+|(?i:true|false)|\d{16,})$"):
-            return cells.words_of(found)
+            return words
         numbers = self._notation.parse(found)[0]
-        if _are_numbered_sections(cells.words_of(found), numbers):
-            return cells.words_of(found)
-        return whole_if_possible(numbers)
+        return words if _are_numbered_sections(words, numbers) else whole_if_possible(numbers)
 
     def transposed(self) -> Matrix:
         """The header holds the ids, and a first column of words the names of the features."""

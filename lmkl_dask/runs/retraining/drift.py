@@ -17,11 +17,11 @@ _RISEN = 0.05
 _LOOKED_AT = 256
 
 
-def condition(model: Any, views: list[str], present: Array) -> dict[str, Any]:
+def condition(model: Any, present: Array) -> dict[str, Any]:
     """What a version records so that the next can be held against it."""
     return {
         "trust": model.weights_.to_series().to_dict(),
-        "missing": _missing(views, present),
+        "missing": _missing(list(model.layout_.widths), present),
         "solver": model.plan_.solver if isinstance(model, LocalizedGP) else None,
     }
 

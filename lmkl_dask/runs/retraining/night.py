@@ -84,7 +84,7 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
         "samples": fit.dataset.sizes["sample"],
         "weights": "held" if history.hold else "learned",
         **judge(candidate, current, whole.dataset, roster, policy),
-        **condition(candidate, list(candidate.layout_.widths), whole.cells.present),
+        **condition(candidate, whole.cells.present),
         "drift": [],
         "fingerprint": marks,
         "kept": True,
