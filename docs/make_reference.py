@@ -11,10 +11,10 @@ from typing import Any
 import lmkl_dask
 from lmkl_dask import errors, mkl
 from lmkl_dask.cli.main import make_parser
-from lmkl_dask.estimators.meanings import GAUSSIAN_PROCESS
+from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS
 from lmkl_dask.gp.settings import RECIPES
 from lmkl_dask.kernels.names import _BY_NAME
-from lmkl_dask.mkl.meanings import CLASSICAL
+from lmkl_dask.mkl.parameter_docs import CLASSICAL
 from lmkl_dask.runs import job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, METHOD_NAMES, estimator_class
 from lmkl_dask.runs.sources import IMAGE_OPTIONS

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lmkl_dask.runs.compare import compare
     from lmkl_dask.runs.loading import load
     from lmkl_dask.runs.planning import plan
-    from lmkl_dask.runs.retraining.night import retrain
+    from lmkl_dask.runs.retraining.retrain import retrain
     from lmkl_dask.runs.status import cancel, status
     from lmkl_dask.runs.submitting import submit
     from lmkl_dask.runs.training import train
@@ -25,7 +25,7 @@ _HOMES = {
     "plan": "runs.planning",
     "read": "data.readers",
     "read_gram": "gram.store",
-    "retrain": "runs.retraining.night",
+    "retrain": "runs.retraining.retrain",
     "status": "runs.status",
     "submit": "runs.submitting",
     "train": "runs.training",

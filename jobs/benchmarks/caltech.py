@@ -18,8 +18,8 @@ from lmkl_dask import LocalizedGPClassifier, read
 from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.session import ThreadSession, current_session
 from lmkl_dask.images import extract
-from lmkl_dask.images.describing import describe
 from lmkl_dask.images.extractors.names import make_extractors
+from lmkl_dask.images.features import compute_features
 from lmkl_dask.images.folder import find_photos
 from lmkl_dask.images.records import recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
@@ -51,7 +51,9 @@ def extract_features(folder: Path, store: Path) -> None:
     ids = np.array(photos.ids)
     training = replace(photos, ids=list(ids[first_of_each_class(ids)]))
     extractors = learn(session, make_extractors(FEATURES), training)
-    (template,) = describe(session, extractors, photos.root, xr.Dataset(coords={"sample": ids[:1]}))
+    (template,) = compute_features(
+        session, extractors, photos.root, xr.Dataset(coords={"sample": ids[:1]})
+    )
     extract(folder, store, like=template)
 
 
@@ -105,9 +107,9 @@ def rates(folder: Path, data: xr.Dataset) -> None:
     )
     stored = recorded_extractors(view_attributes(data))
     for extractor in [*stored, *make_extractors("lbp_grid")]:
-        list(describe(session, [extractor], folder, samples.isel(sample=[0])))
+        list(compute_features(session, [extractor], folder, samples.isel(sample=[0])))
         start = time.monotonic()
-        list(describe(session, [extractor], folder, samples))
+        list(compute_features(session, [extractor], folder, samples))
         rate = samples.sizes["sample"] / (time.monotonic() - start)
         print(f"| {extractor.name} | {rate:.1f} images per second |", flush=True)
 

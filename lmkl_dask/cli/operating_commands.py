@@ -11,8 +11,8 @@ from lmkl_dask.cli.arguments import add_command, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output
 from lmkl_dask.cli.printing import figures
 from lmkl_dask.runs.retraining.drift import drift_sentence
-from lmkl_dask.runs.retraining.night import retrain
 from lmkl_dask.runs.retraining.policy import KEYS
+from lmkl_dask.runs.retraining.retrain import retrain
 from lmkl_dask.runs.retraining.versions import prune_versions, use_version, versions
 from lmkl_dask.runs.status import cancel, status
 from lmkl_dask.runs.submitting import submit

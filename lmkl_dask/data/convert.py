@@ -20,7 +20,14 @@ from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.storage.formats import replacing
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, existing, is_local, is_location, locate, reaching
+from lmkl_dask.storage.paths import (
+    Location,
+    existing,
+    is_local,
+    is_location,
+    reaching,
+    resolve_path,
+)
 
 _MODES = ("create", "overwrite", "append", "update")
 
@@ -42,9 +49,9 @@ def convert(
     """
     if mode not in _MODES:
         raise unknown_name("mode", mode, _MODES)
-    target, session = locate(out), current_session(verbose)
+    target, session = resolve_path(out), current_session(verbose)
     if is_location(data):
-        _require_apart(locate(data), target)
+        _require_apart(resolve_path(data), target)
     elif options and isinstance(data, xr.Dataset):
         raise InputError(f"The option {next(iter(options))} applies to files, not to a Dataset.")
     with reaching(target), claimed(target):

@@ -13,7 +13,7 @@ from lmkl_dask.data.labels import encode_classes, regression_targets
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.localized_base import LocalizedGP
-from lmkl_dask.estimators.meanings import GAUSSIAN_PROCESS, documented
+from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
 
 
 @documented(GAUSSIAN_PROCESS)

@@ -23,7 +23,7 @@ from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.settings import Settings, resolve_settings
 from lmkl_dask.gp.training import History, Task, fit_model
 from lmkl_dask.storage.files import copy_tree
-from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.paths import resolve_path
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -253,8 +253,8 @@ class LocalizedGP(MultiViewEstimator):
 
     def _save_parts(self, parts: UPath) -> None:
         factor = self.model_.posterior.factor_path
-        if factor and locate(factor).exists():
-            copy_tree(locate(factor), parts)
+        if factor and resolve_path(factor).exists():
+            copy_tree(resolve_path(factor), parts)
 
     def _find_parts(self, parts: UPath) -> None:
         self.model_.posterior.factor_path = str(parts) if parts.exists() else None

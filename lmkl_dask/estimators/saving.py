@@ -26,7 +26,7 @@ from lmkl_dask.storage.formats import (
     zarr_store,
 )
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, locate, reaching
+from lmkl_dask.storage.paths import Location, reaching, resolve_path
 from lmkl_dask.storage.state import decode, encode
 
 
@@ -35,7 +35,7 @@ def is_saved(path: UPath) -> bool:
 
 
 def save_model(estimator: Any, where: Location) -> None:
-    path = locate(where)
+    path = resolve_path(where)
     with naming_faults(path), reaching(path), claimed(path):
         earlier = attributes_of(path, "model")
         taken = {child.name for child in children(path)} - {MANIFEST}
@@ -75,7 +75,7 @@ def _without_handles(estimator: Any) -> Any:
 
 
 def load_model(where: Location) -> Any:
-    path = locate(where)
+    path = resolve_path(where)
     group = open_store(path, "model")
     if "estimator" not in group.attrs:
         raise InputError(f"The model {path} was never finished. Save it again.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from lmkl_dask.data.scaling import split_steps
 from lmkl_dask.errors import unknown_name
-from lmkl_dask.requirements import require_choice, require_flag, require_number
+from lmkl_dask.validation import require_choice, require_flag, require_number
 
 RECIPES: dict[str, dict[str, Any]] = {
     "auto": {

@@ -40,7 +40,7 @@ from lmkl_dask.gp.summary import Summary
 from lmkl_dask.gp.targets import Targets
 from lmkl_dask.gp.training_set import training_set
 from lmkl_dask.kernels import Kernel, Precomputed
-from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.paths import resolve_path
 from lmkl_dask.storage.snapshots import remembered
 
 _FLOAT32_NOISE = 1e-4
@@ -216,7 +216,7 @@ def _factor_store(problem: Problem) -> tuple[UPath | None, Any]:
     if not settings.keep_factor:
         return None, None
     if settings.store:
-        gram = locate(settings.store)
+        gram = resolve_path(settings.store)
         return gram.with_name(f"{gram.stem}.factor.zarr"), None
     scratch = tempfile.mkdtemp(prefix="lmkl-")
-    return locate(scratch) / "factor.zarr", scratch
+    return resolve_path(scratch) / "factor.zarr", scratch

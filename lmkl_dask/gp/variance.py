@@ -10,7 +10,7 @@ from lmkl_dask.gp.exact import covariance_tiles
 from lmkl_dask.gp.landmarks import LEAST_JITTER, Wave, landmark_root, summarize
 from lmkl_dask.gp.localized_kernel import LocalizedKernel, Points, kernel_tile
 from lmkl_dask.gp.posterior import Posterior
-from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.paths import resolve_path
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.factor_store import read_tiles, usable_tiles
 from lmkl_dask.tiles.jitter import with_jitter
@@ -33,7 +33,7 @@ class Variances:
         self._inner: Tiles | None = None
         self.source = "exact"
         count, noise = len(posterior.gates), posterior.site_noise
-        path = locate(posterior.factor_path) if posterior.factor_path else None
+        path = resolve_path(posterior.factor_path) if posterior.factor_path else None
         whole = set(lower_pairs(len(posterior.fingerprints)))
         if noise is None:
             self._from_summary()

@@ -14,7 +14,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.storage.formats import attributes_of, open_store, rebuilding, write_array, zarr_store
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, locate, reaching
+from lmkl_dask.storage.paths import Location, reaching, resolve_path
 from lmkl_dask.storage.state import digest
 from lmkl_dask.tiles.layout import lower_pairs
 from lmkl_dask.tiles.store import TileStore, create_tiles
@@ -33,7 +33,7 @@ def gram_store(
     if where is None:
         yield None
         return
-    path = locate(where)
+    path = resolve_path(where)
     fingerprint = digest([list(layers), ids, hashes, min(tile_size, len(ids))])
     with claimed(path):
         with reaching(path):
@@ -60,7 +60,7 @@ def read_gram(path: Location) -> xr.DataArray:
 
     Entries of a missing view are 0. A tile that is lost or damaged raises when it is read.
     """
-    path = locate(path)
+    path = resolve_path(path)
     if (path / "gram.zarr").exists():
         path = path / "gram.zarr"
     group, store = open_store(path, "gram"), TileStore.at(path, "gram")

@@ -12,14 +12,14 @@ from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.images import store
-from lmkl_dask.images.describing import PROBLEM, describe, views_of
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractors
+from lmkl_dask.images.features import PROBLEM, compute_features, views_of
 from lmkl_dask.images.folder import Photos, find_photos
 from lmkl_dask.images.records import record_of, recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.paths import Location, resolve_path
 
 _NAMED = 5
 
@@ -53,7 +53,7 @@ def extract(
         extractors = lent or learn(session, asked or make_extractors("default"), photos)
         dataset = _in_memory(session, extractors, photos, samples)
     else:
-        path = locate(out)
+        path = resolve_path(out)
         # The store's own lock is held only during each commit.
         with claimed(path.with_name(f"{path.name}.extracting")):
             earlier = store.earlier_features(path, photos, overwrite)
@@ -98,7 +98,7 @@ def _in_memory(
     size = 4 * len(photos.ids) * sum(view.features for view in views_of(extractors))
     remedy = "Write them to a store with lmkl features (--like, for a trained model)."
     require_room(2 * size, f"The table of features of {len(photos.ids):,} photos", remedy)
-    return xr.concat(list(describe(session, extractors, photos.root, samples)), "sample")
+    return xr.concat(list(compute_features(session, extractors, photos.root, samples)), "sample")
 
 
 def _require_unmixed(

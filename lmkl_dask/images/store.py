@@ -12,8 +12,8 @@ from lmkl_dask.data.store.layout import root_metadata
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
-from lmkl_dask.images.describing import PROBLEM, describe
 from lmkl_dask.images.extractors.base import Extractor
+from lmkl_dask.images.features import PROBLEM, compute_features
 from lmkl_dask.images.folder import Photos
 
 FOLDER = "image_folder"
@@ -57,7 +57,7 @@ def update(
         sample=np.array([name not in same or problems[name] != "" for name in now])
     )
     written: set[str] = set()
-    for batch in _batches(describe(session, extractors, photos.root, wanted)):
+    for batch in _batches(compute_features(session, extractors, photos.root, wanted)):
         news = [n not in same or why != problems[n] for n, why in _column(batch, PROBLEM).items()]
         if any(news):
             batch = batch.isel(sample=np.array(news))

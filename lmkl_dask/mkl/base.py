@@ -34,7 +34,7 @@ from lmkl_dask.mkl.training import (
     require_complete,
     warn_of_flat_kernels,
 )
-from lmkl_dask.requirements import require_choice, require_flag, require_number
+from lmkl_dask.validation import require_choice, require_flag, require_number
 
 _BLOCK_ENTRIES = 2**22
 _NOTE_SECONDS = 1.0

@@ -20,7 +20,7 @@ from lmkl_dask.mkl.solvers.chapelle import (
 )
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_between, require_choice, require_flag
+from lmkl_dask.validation import require_between, require_choice, require_flag
 
 
 class PoweredPredictor(ExpansionPredictor):

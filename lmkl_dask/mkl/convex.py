@@ -9,7 +9,7 @@ from lmkl_dask.mkl.solvers.convex.silp import fit_silp
 from lmkl_dask.mkl.solvers.convex.simplemkl import fit_simplemkl
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_choice
+from lmkl_dask.validation import require_choice
 
 SOLVERS = {"auto": fit_newton, "simplemkl": fit_simplemkl, "silp": fit_silp, "qcqp": fit_qcqp}
 

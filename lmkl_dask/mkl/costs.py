@@ -11,7 +11,7 @@ from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalEstimator, Classica
 from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.svm import SvmProblem
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_between, require_number
+from lmkl_dask.validation import require_between, require_number
 
 
 class SvmEstimator(ClassicalEstimator):

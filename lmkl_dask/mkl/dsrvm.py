@@ -8,7 +8,7 @@ from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.bayes.dsrvm import fit_dsrvm
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_number
+from lmkl_dask.validation import require_number
 
 
 @with_parameters

@@ -21,8 +21,8 @@ from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.gated import GATES, GatedProblem, GatedSolution, fit_gated, open_gates
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training, imputing_layer
-from lmkl_dask.requirements import require_choice, require_number
 from lmkl_dask.storage.state import Stored
+from lmkl_dask.validation import require_choice, require_number
 
 
 class GatingFeatures(Stored):

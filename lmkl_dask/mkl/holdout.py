@@ -14,8 +14,8 @@ def deal(classes: Array, groups: Array | None, rng: np.random.Generator) -> Arra
     """
     units = np.arange(len(classes)) if groups is None else group_codes(groups)
     _, first, units = np.unique(units, return_index=True, return_inverse=True)
-    lots = rng.random(len(classes))[first]
-    return np.argsort(np.lexsort([lots, classes[first]]))[units]
+    draws = rng.random(len(classes))[first]
+    return np.argsort(np.lexsort([draws, classes[first]]))[units]
 
 
 def hold_out(

@@ -14,7 +14,7 @@ from lmkl_dask.mkl.solvers.bayes import mrvm
 from lmkl_dask.mkl.solvers.bayes.probit import class_probabilities
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_choice, require_number
+from lmkl_dask.validation import require_choice, require_number
 
 _STRATEGIES = {"constructive": mrvm.fit_constructive, "pruning": mrvm.fit_pruning}
 

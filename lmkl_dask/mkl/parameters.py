@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeVar, dataclass_transform
 
-from lmkl_dask.estimators.meanings import documented
-from lmkl_dask.mkl.meanings import CLASSICAL
+from lmkl_dask.estimators.parameter_docs import documented
+from lmkl_dask.mkl.parameter_docs import CLASSICAL
 
 _Class = TypeVar("_Class", bound=type)
 

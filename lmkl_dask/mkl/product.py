@@ -14,7 +14,7 @@ from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.product import fit_product
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_number
+from lmkl_dask.validation import require_number
 
 
 def _feature_distances(tile: Array, row_diagonal: Array, col_diagonal: Array) -> Array:

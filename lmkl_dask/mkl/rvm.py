@@ -13,7 +13,7 @@ from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.bayes import rvm
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.requirements import require_choice
+from lmkl_dask.validation import require_choice
 
 
 class RelevancePredictor(ExpansionPredictor):

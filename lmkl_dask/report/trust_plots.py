@@ -14,7 +14,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.images.loading import UnreadableImageError, load_image
 from lmkl_dask.report import canvas
 from lmkl_dask.report.trust import Trust, map_of, trust_in
-from lmkl_dask.requirements import require_number
+from lmkl_dask.validation import require_number
 
 _MOST_STRIPS, _MOST_GALLERIES = 40, 6
 _MOST_DOTS = 400

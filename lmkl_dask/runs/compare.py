@@ -19,7 +19,6 @@ from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.mkl.plan import plan_stack
-from lmkl_dask.requirements import require_number
 from lmkl_dask.runs.comparison.contestants import Contestant, line_up
 from lmkl_dask.runs.comparison.pool import Pool, make_pool, with_self_similarity
 from lmkl_dask.runs.comparison.results import collect
@@ -33,6 +32,7 @@ from lmkl_dask.runs.comparison.trial import Outcome, Round, integrate_late, run_
 from lmkl_dask.runs.evaluation import class_codes
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.sources import prediction_data
+from lmkl_dask.validation import require_number
 
 MAX_SAMPLES = 4000
 _COPIES = 4
@@ -176,7 +176,7 @@ def _run(
 
 def _warn_once(outcomes: list[Outcome]) -> None:
     """Warnings that differ only in their numbers are one. Convergence is in the notes."""
-    heard = [one for outcome in outcomes for one in outcome.warnings]
-    for one in {re.sub(r"[\d.,]+", "", str(one)): one for one in heard}.values():
+    captured = [one for outcome in outcomes for one in outcome.warnings]
+    for one in {re.sub(r"[\d.,]+", "", str(one)): one for one in captured}.values():
         if not isinstance(one, ConvergenceWarning):
             warnings.warn(one, stacklevel=3)

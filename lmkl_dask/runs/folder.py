@@ -11,7 +11,7 @@ from lmkl_dask.estimators.saving import is_saved
 from lmkl_dask.storage.files import children, naming_faults, read_json, remove, write_json, writing
 from lmkl_dask.storage.formats import require_format, stamp, write_manifest
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, locate, reaching
+from lmkl_dask.storage.paths import Location, reaching, resolve_path
 
 
 class JobFolder:
@@ -20,7 +20,7 @@ class JobFolder:
     kind: ClassVar[str]
 
     def __init__(self, path: Location) -> None:
-        self.path = locate(path)
+        self.path = resolve_path(path)
         self.manifest = self.path / f"{self.kind}.json"
 
     def exists(self) -> bool:

@@ -16,7 +16,7 @@ from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
 from lmkl_dask.runs.sources import training_data
-from lmkl_dask.storage.paths import Location, is_local, is_location, locate
+from lmkl_dask.storage.paths import Location, is_local, is_location, resolve_path
 
 TASKS = ("auto", "classification", "regression")
 _WORDS = ("method", "task")
@@ -89,7 +89,7 @@ def make_job(
     elif not is_location(source):
         raise InputError(f"Expected a path or an xarray Dataset, not {type(source).__name__}.")
     elif str(source).endswith(".toml"):
-        job = _from_file(locate(source))
+        job = _from_file(resolve_path(source))
     else:
         job = Job(path=_resolved(str(source), UPath.cwd()))
     if job.dataset is not None and read_options:

@@ -9,7 +9,7 @@ from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.images import extract
 from lmkl_dask.images.folder import holds_images
 from lmkl_dask.images.records import require_same_extractors, view_attributes
-from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.paths import resolve_path
 
 IMAGE_OPTIONS = ("features", "nested")
 
@@ -24,7 +24,7 @@ def training_data(path: str, options: dict[str, Any], work_folder: str | None) -
         return read(path, **given)
     for name in given.keys() - IMAGE_OPTIONS:
         raise unknown_name("data option for images", name, IMAGE_OPTIONS)
-    out = None if work_folder is None else locate(work_folder) / "features.zarr"
+    out = None if work_folder is None else resolve_path(work_folder) / "features.zarr"
     return extract(path, out, **given)
 
 

@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.files import writing
-from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.paths import Location, resolve_path
 
 _FORMULA = r"^(?![+-]\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
 """Where a spreadsheet would start to compute. A signed number is harmless."""
 
 
 def require_table_name(path: Location, inputs: Iterable[str] = ()) -> None:
-    target = locate(path)
-    if any(str(target.resolve()) == str(locate(source).resolve()) for source in inputs):
+    target = resolve_path(path)
+    if any(str(target.resolve()) == str(resolve_path(source).resolve()) for source in inputs):
         raise InputError(f"{path} is also the input, which would be lost. Choose another name.")
     if target.suffix.lower() not in (".csv", ".parquet") or target.is_dir():
         raise InputError(f"{path} must be a file name that ends in .csv or .parquet.")
@@ -26,8 +26,8 @@ def require_table_name(path: Location, inputs: Iterable[str] = ()) -> None:
 def write_table(frames: Iterable[pd.DataFrame], path: Location) -> int:
     """The file appears only when it is whole. Returns the number of rows."""
     require_table_name(path)
-    write = _write_csv if locate(path).suffix.lower() == ".csv" else _write_parquet
-    with writing(locate(path)) as draft:
+    write = _write_csv if resolve_path(path).suffix.lower() == ".csv" else _write_parquet
+    with writing(resolve_path(path)) as draft:
         return write(frames, draft)
 
 

@@ -28,7 +28,7 @@ from lmkl_dask.runs.record import difference, job_content, job_record
 from lmkl_dask.runs.status import reporting
 from lmkl_dask.storage.files import write_json
 from lmkl_dask.storage.leases import require_claim
-from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.paths import Location, resolve_path
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _require_access(session: Session, job: Job, samples: Samples, folder: JobFol
     """Data in memory goes from the driver to the workers; only lazy views do they read."""
     session.require_access(folder.path, write=True)
     if job.path and any(isinstance(view, da.Array) for view in samples.views.values()):
-        session.require_access(locate(job.path))
+        session.require_access(resolve_path(job.path))
 
 
 def complete(fit: Fit, run: RunFolder, history: History, claim: JobFolder) -> Any:

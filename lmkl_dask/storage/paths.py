@@ -13,7 +13,7 @@ from lmkl_dask.errors import InputError
 Location: TypeAlias = str | os.PathLike[str] | UPath
 
 
-def locate(path: Location) -> UPath:
+def resolve_path(path: Location) -> UPath:
     """Absolute, since workers may run in another folder."""
     try:
         found = UPath(path)
@@ -27,7 +27,7 @@ def locate(path: Location) -> UPath:
 
 
 def existing(path: Location) -> UPath:
-    found = locate(path)
+    found = resolve_path(path)
     with reaching(found):
         if not found.exists():
             raise InputError(f"{found} does not exist.")

@@ -55,7 +55,7 @@ def test_what_is_not_there_is_named(bucket, table):
 
 def test_a_store_that_does_not_answer_is_named(bucket, monkeypatch):
     def refuse(*_):
-        raise RuntimeError("Unable to locate credentials")
+        raise RuntimeError("Unable to resolve_path credentials")
 
     monkeypatch.setattr(type(UPath(bucket)), "exists", refuse)
     with pytest.raises(InputError, match=r"Cannot reach s3://features/a\.csv: Unable"):

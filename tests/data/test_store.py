@@ -14,7 +14,7 @@ from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.writing import Draft
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import locate
+from lmkl_dask.storage.paths import resolve_path
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_a_damaged_chunk_is_not_read_as_missing_views(harm, table, store):
 
 
 def test_a_second_writer_is_refused(table, store):
-    with claimed(locate(store)), pytest.raises(InputError, match="Another job"):
+    with claimed(resolve_path(store)), pytest.raises(InputError, match="Another job"):
         convert(table, store)
 
 

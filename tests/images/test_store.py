@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from lmkl_dask import read
 from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.errors import DataWarning, InputError
-from lmkl_dask.images import describing, extract, store
+from lmkl_dask.images import extract, store
+from lmkl_dask.images import features as photo_features
 
 FEATURES = "colour,spatial_pyramid:size=48:words=6"
 
@@ -30,13 +31,13 @@ def out(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that were described."""
-    names, load = [], describing.load_image
+    names, load = [], photo_features.load_image
 
     def recording(path):
         names.append(f"{path.parent.name}/{path.name}")
         return load(path)
 
-    monkeypatch.setattr(describing, "load_image", recording)
+    monkeypatch.setattr(photo_features, "load_image", recording)
     return names
 
 
@@ -64,8 +65,8 @@ def test_a_second_run_reads_only_what_is_new_or_changed(photos, out, opened, str
 
 def test_an_interrupted_run_resumes(make_photos, out, opened, monkeypatch):
     photos, convert = make_photos(count=3), store.convert
-    monkeypatch.setattr(describing, "_PHOTOS_PER_TASK", 2)
-    monkeypatch.setattr(describing, "_TASKS_PER_CORE", 1)
+    monkeypatch.setattr(photo_features, "_PHOTOS_PER_TASK", 2)
+    monkeypatch.setattr(photo_features, "_TASKS_PER_CORE", 1)
     monkeypatch.setattr(store, "_COMMIT_SECONDS", 0)
 
     def interrupted(*args):

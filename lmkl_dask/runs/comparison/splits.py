@@ -13,8 +13,8 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.mkl.holdout import deal, hold_out
-from lmkl_dask.requirements import require_between, require_number
 from lmkl_dask.runs.comparison.pool import Pool
+from lmkl_dask.validation import require_between, require_number
 
 _SPLITS, _TRAIN_FRACTION = 5, 0.7
 _INNER_FOLDS = 3
@@ -100,9 +100,9 @@ def _per_class(pool: Pool, count: int, rng: np.random.Generator) -> Split:
     if sizes.min() < count:
         smallest = pool.labels[pool.classes == sizes.argmin()].tolist()[0]
         raise InputError(f"per_class is {count}, but class {smallest!r} has only {sizes.min()}.")
-    lots = deal(np.zeros(len(pool), int), pool.groups, rng)
-    chosen = pd.Series(lots).groupby(pool.classes).rank(method="first").to_numpy() <= count
-    untouched = ~np.isin(lots, lots[chosen])
+    draws = deal(np.zeros(len(pool), int), pool.groups, rng)
+    chosen = pd.Series(draws).groupby(pool.classes).rank(method="first").to_numpy() <= count
+    untouched = ~np.isin(draws, draws[chosen])
     if not untouched.any():
         raise InputError(f"per_class={count} leaves no sample to test on.")
     return Split(np.flatnonzero(chosen), np.flatnonzero(untouched))

@@ -12,10 +12,10 @@ from sklearn.model_selection import ParameterGrid
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.comparison.contestants import Contestant
-from lmkl_dask.runs.comparison.heard import heard_warnings
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.comparison.scores import loss, score
 from lmkl_dask.runs.comparison.splits import Split, inner_folds, subsample
+from lmkl_dask.runs.comparison.warning_capture import captured_warnings
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 
 SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
@@ -46,14 +46,14 @@ class Outcome:
 
 def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
     """Only a refusal by the localized Gaussian process ends the comparison."""
-    with heard_warnings() as heard:
+    with captured_warnings() as captured:
         try:
             outcome = _fit_and_score(pool, tested, contestant, round_)
         except InputError as error:
             if contestant.name == DEFAULT_METHOD:
                 raise
             return Outcome(notes=[f"refused: {error}"])
-    outcome.warnings = [] if contestant.baseline else heard
+    outcome.warnings = [] if contestant.baseline else captured
     return outcome
 
 

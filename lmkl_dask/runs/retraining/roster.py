@@ -38,13 +38,13 @@ def make_roster(samples: Samples, contents: Array | None, share: float) -> Roste
     """Row numbers shift as data changes, so without ids the hashes in `contents` name samples."""
     assert samples.labels is not None
     names = _hashes(samples.ids if contents is None else contents, b"sample")
-    lots = names
+    draws = names
     if samples.groups is not None:
         grouped = pd.Series(samples.groups).replace("", None).notna().to_numpy()
-        lots = np.where(grouped, _hashes(samples.groups, b"group"), names)
+        draws = np.where(grouped, _hashes(samples.groups, b"group"), names)
     columns = enumerate(samples.labels.reshape(len(names), -1).T)
     labels = np.bitwise_xor.reduce([_hashes(column, b"label%d" % at) for at, column in columns])
-    return Roster(names, labels, lots < share * 2.0**64)
+    return Roster(names, labels, draws < share * 2.0**64)
 
 
 def read_roster(run: UPath) -> Roster:

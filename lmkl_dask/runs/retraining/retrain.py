@@ -24,7 +24,7 @@ from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
 from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
 from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version
 from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
-from lmkl_dask.storage.paths import Location, locate
+from lmkl_dask.storage.paths import Location, resolve_path
 from lmkl_dask.storage.state import digest
 
 
@@ -137,7 +137,9 @@ def _history(fit: Fit, current: Current | None, policy: Policy, settings: str) -
         current_session(estimator.verbose).progress.say(text)
         return replace(history, plan=plan)
     factor = earlier.model_.posterior.factor_path
-    return replace(history, plan=plan, hold=True, earlier_factor=locate(factor) if factor else None)
+    return replace(
+        history, plan=plan, hold=True, earlier_factor=resolve_path(factor) if factor else None
+    )
 
 
 def _columns(model: Any) -> list[Any]:

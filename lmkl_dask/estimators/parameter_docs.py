@@ -60,15 +60,15 @@ GAUSSIAN_PROCESS = COMMON | {
 }
 
 
-def documented(meanings: Mapping[str, str]) -> Callable[[_Class], _Class]:
-    """Ends a class's docstring with those of its parameters that are in `meanings`."""
+def documented(descriptions: Mapping[str, str]) -> Callable[[_Class], _Class]:
+    """Ends a class's docstring with those of its parameters that are in `descriptions`."""
 
     def extend(cls: _Class) -> _Class:
         lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
         for name, parameter in inspect.signature(cls).parameters.items():
-            if name in meanings:
+            if name in descriptions:
                 lines.append(f"{name} : default={parameter.default!r}")
-                lines += [f"    {line}" for line in textwrap.wrap(meanings[name], 84)]
+                lines += [f"    {line}" for line in textwrap.wrap(descriptions[name], 84)]
         cls.__doc__ = "\n".join(lines)
         return cls
 

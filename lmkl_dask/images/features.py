@@ -23,7 +23,7 @@ def views_of(extractors: Sequence[Extractor]) -> list[View]:
     return [view for extractor in extractors for view in extractor.views()]
 
 
-def describe(
+def compute_features(
     session: Session, extractors: Sequence[Extractor], root: Path, samples: xr.Dataset
 ) -> Iterator[xr.Dataset]:
     """`samples` holds coordinates. Yields it in order, a wave of tasks at a time, with views."""

@@ -12,17 +12,17 @@ _capture = ExitStack()
 
 
 @contextmanager
-def heard_warnings() -> Iterator[list[Warning]]:
+def captured_warnings() -> Iterator[list[Warning]]:
     """`catch_warnings` is process-wide, so the first thread enters it and the last leaves it."""
     thread = threading.get_ident()
-    heard: list[Warning] = []
+    captured: list[Warning] = []
     with _lock:
         if not _listeners:
             _capture.enter_context(warnings.catch_warnings(action="always"))
-            warnings.showwarning = _hear
-        _listeners[thread] = heard
+            warnings.showwarning = _record
+        _listeners[thread] = captured
     try:
-        yield heard
+        yield captured
     finally:
         with _lock:
             del _listeners[thread]
@@ -30,7 +30,7 @@ def heard_warnings() -> Iterator[list[Warning]]:
                 _capture.close()
 
 
-def _hear(message: Any, *_: Any, **__: Any) -> None:
+def _record(message: Any, *_: Any, **__: Any) -> None:
     with _lock:
         # A fit's own threads have no list, and occur only where a single fit runs.
         _listeners.get(threading.get_ident(), next(iter(_listeners.values()), [])).append(message)

@@ -1,6 +1,6 @@
 """What the parameters mean that several classical methods have. Each describes its others."""
 
-from lmkl_dask.estimators.meanings import COMMON
+from lmkl_dask.estimators.parameter_docs import COMMON
 
 CLASSICAL = COMMON | {
     "scaling": '"auto" standardises where the kernel allows it. Otherwise "none", or steps joined '
