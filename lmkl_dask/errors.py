@@ -12,6 +12,14 @@ class ClusterError(RuntimeError):
     """The cluster cannot do the work. The message gives the remedy."""
 
 
+class StorageError(ClusterError):
+    """The storage failed, and may work again. Readers of files take an OSError for damage."""
+
+
+class BusyError(InputError):
+    """Another job is using a folder or store, which passes when that job ends."""
+
+
 class DataWarning(UserWarning):
     """The data can be used, but something in it probably harms the result."""
 

@@ -18,6 +18,7 @@ from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
+from lmkl_dask.storage.faults import is_lasting
 
 FAILED, BAD_INPUT, REJECTED = 1, 2, 3
 
@@ -66,10 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             with connect(**_cluster(args)):
                 text, result = args.run(args)
-    except InputError as error:
-        return _fail(args, str(error), BAD_INPUT)
-    except (ClusterError, OSError) as error:
-        return _fail(args, str(error), FAILED)
+    except (InputError, ClusterError, OSError) as error:
+        return _fail(args, str(error), BAD_INPUT if is_lasting(error) else FAILED)
     except KeyboardInterrupt:
         return _fail(args, "Interrupted. The same command continues a run.", FAILED)
     finally:

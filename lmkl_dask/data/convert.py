@@ -1,9 +1,7 @@
 """Writes data to a Zarr store, and adds, replaces and removes its samples."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,22 +12,24 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.readers import read, read_like
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.data.store.layout import LAYOUT, State, root_metadata
+from lmkl_dask.data.store.layout import LAYOUT, NEXT, REMOVED_IN, State, root_metadata
+from lmkl_dask.data.store.replacing import finish_move, new_store
 from lmkl_dask.data.store.writing import Draft, as_json, coordinates_of, start_store
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session, current_session
-from lmkl_dask.storage.formats import replacing
+from lmkl_dask.storage.files import DRAFT, is_vacant
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import (
     Location,
     existing,
-    is_local,
     is_location,
+    is_root,
     reaching,
     resolve_path,
 )
 
 _MODES = ("create", "overwrite", "append", "update")
+_RESERVED = ("", ".", "..", "zarr.json", REMOVED_IN, NEXT)
 
 
 def convert(
@@ -54,14 +54,14 @@ def convert(
         _require_apart(resolve_path(data), target)
     elif options and isinstance(data, xr.Dataset):
         raise InputError(f"The option {next(iter(options))} applies to files, not to a Dataset.")
-    with reaching(target), claimed(target):
+    with _changing(target):
         exists = _holds_data(target)
         if exists and mode == "create":
             raise InputError(f"{target} exists. Choose --append, --update or --overwrite.")
         if exists and mode != "overwrite":
             return _grow(session, target, data, options, replace=mode == "update")
         dataset = data if isinstance(data, xr.Dataset) else read(data, **options)
-        with _new_folder(target, exists) as folder:
+        with new_store(target, exists) as folder:
             _create(session, folder, dataset)
         return _outcome(target, dataset.attrs, added=dataset.sizes["sample"])
 
@@ -69,7 +69,7 @@ def convert(
 def remove_samples(store: Location, ids: Any) -> dict[str, Any]:
     """Take samples out of a store. Their rows stay on disk until it is converted to a new one."""
     target = existing(store)
-    with reaching(target), claimed(target):
+    with _changing(target):
         state = State.of(target)
         wanted = _as_text(np.atleast_1d(np.asarray(ids))).unique()
         if wanted.empty:
@@ -107,7 +107,7 @@ def _require_apart(source: UPath, target: UPath) -> None:
 
 def _holds_data(target: UPath) -> bool:
     """Only a dataset store may be changed or replaced. An unfinished one counts as nothing."""
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+    if is_vacant(target):
         return False
     root = root_metadata(target)
     if root.get("attributes", {}).get("lmkl_kind") != "dataset":
@@ -116,30 +116,12 @@ def _holds_data(target: UPath) -> bool:
 
 
 @contextmanager
-def _new_folder(target: UPath, replaces: bool) -> Iterator[UPath]:
-    """The old store stays whole until the new one is. Object stores cannot rename, so they copy."""
-    if is_local(target):
-        with replacing(Path(target.path).resolve()) as local:
-            yield UPath(local)
-        return
-    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}") if replaces else target
-    _delete(draft)
-    try:
-        yield draft
-    except BaseException:
-        _delete(draft)
-        raise
-    if replaces:
-        _delete(target)
-        for key in sorted(draft.fs.find(draft.path), key=lambda key: -key.count("/")):
-            draft.fs.cp_file(key, target.path + key.removeprefix(draft.path))
-        _delete(draft)
-
-
-def _delete(folder: UPath) -> None:
-    folder.fs.invalidate_cache()
-    if folder.exists():
-        folder.fs.rm(folder.path, recursive=True)
+def _changing(target: UPath) -> Iterator[None]:
+    if is_root(target):
+        raise InputError(f"{target} is a whole disk or bucket. Name a store in it.")
+    with reaching(target), claimed(target):
+        finish_move(target)
+        yield
 
 
 def _create(session: Session, folder: UPath, dataset: xr.Dataset) -> None:
@@ -185,7 +167,8 @@ def _grow(
 def _checked(dataset: xr.Dataset) -> Samples:
     samples = Samples.from_dataset(dataset)
     for name in samples.views:
-        if "/" in name or name.startswith("__") or name in (".", "..", "zarr.json", "removed_in"):
+        odd = "/" in name or "\\" in name or "::" in name or name.endswith(DRAFT)
+        if odd or name.startswith("__") or name in _RESERVED:
             raise InputError(f"A store cannot hold a view named {name!r}. Rename it.")
     if (ids := _as_text(samples.ids)).has_duplicates:
         raise InputError(f"The id {ids[ids.duplicated()][0]!r} occurs more than once.")

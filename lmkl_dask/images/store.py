@@ -15,6 +15,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.features import PROBLEM, compute_features
 from lmkl_dask.images.folder import Photos
+from lmkl_dask.storage.files import is_vacant
 
 FOLDER = "image_folder"
 FILE_STATE = "file_state"
@@ -24,7 +25,7 @@ _COMMIT_BYTES = 2**27
 
 def earlier_features(path: UPath, photos: Photos, overwrite: bool) -> xr.Dataset | None:
     """What is there to build on. Anything but features is refused before the work starts."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if is_vacant(path):
         return None
     root = root_metadata(path)
     folder = root.get("attributes", {}).get(FOLDER)

@@ -29,16 +29,17 @@ class JobFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """A folder that holds anything else is left alone."""
-        with naming_faults(self.path), reaching(self.path), claimed(self.path):
-            if not self.exists():
-                others = [child for child in children(self.path) if child.name[0] != "."]
-                if self.path.is_file() or others:
-                    raise InputError(
-                        f"{self.path} exists and is not a {self.kind} folder. Choose another."
-                    )
-                self.write({})
-            self.record()
-            yield
+        with naming_faults(self.path), reaching(self.path):
+            others = [child for child in children(self.path) if child.name[0] != "."]
+            if (others or self.path.is_file()) and not self.exists():
+                raise InputError(
+                    f"{self.path} exists and is not a {self.kind} folder. Choose another."
+                )
+            with claimed(self.path):
+                if not self.exists():
+                    self.write({})
+                self.record()
+                yield
 
     def record(self) -> dict[str, Any]:
         record = read_json(self.manifest)

@@ -91,7 +91,7 @@ def make_job(
     elif str(source).endswith(".toml"):
         job = _from_file(resolve_path(source))
     else:
-        job = Job(path=_resolved(str(source), UPath.cwd()))
+        job = Job(path=_resolved(str(resolve_path(source)), UPath.cwd()))
     if job.dataset is not None and read_options:
         raise InputError("Options for reading apply to files, and the data is already a Dataset.")
     given = dict(settings or {})

@@ -1,6 +1,5 @@
 """Whole files and trees, on a disk or on object storage."""
 
-import errno
 import json
 import os
 import shutil
@@ -14,11 +13,12 @@ from typing import Any
 from upath import UPath
 
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.paths import is_local
+from lmkl_dask.storage.faults import naming_faults as naming_faults
+from lmkl_dask.storage.objects import for_each
+from lmkl_dask.storage.paths import is_local, is_root
 
-_DRAFT = ".partial"
+DRAFT = ".partial"
 """Zarr ends its own drafts so too."""
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def writing(path: UPath) -> Iterator[Path]:
             path.fs.put_file(str(draft), path.path)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(path.path).with_name(f".{uuid.uuid4().hex}{_DRAFT}")
+    draft = Path(path.path).with_name(f".{uuid.uuid4().hex}{DRAFT}")
     try:
         yield draft
         draft.replace(path.path)
@@ -56,10 +56,20 @@ def read_json(path: UPath) -> Any:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def entries(folder: UPath) -> list[UPath]:
+    """All that is in a folder. Nothing where there is no folder."""
+    try:
+        if is_local(folder):
+            return list(folder.iterdir())
+        names = {name.rstrip("/") for name in folder.fs.ls(folder.path, detail=False)}
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [folder / name.rpartition("/")[2] for name in sorted(names - {folder.path.rstrip("/")})]
+
+
 def children(folder: UPath) -> list[UPath]:
-    """Without the drafts that a killed writer left."""
-    found = list(folder.iterdir()) if folder.is_dir() else []
-    return [child for child in found if not child.name.endswith(_DRAFT)]
+    """Without leases, and the drafts that a killed writer left."""
+    return [child for child in entries(folder) if not child.name.endswith(DRAFT)]
 
 
 def is_vacant(path: UPath) -> bool:
@@ -67,19 +77,25 @@ def is_vacant(path: UPath) -> bool:
 
 
 def remove(path: UPath) -> None:
-    if is_local(path) and path.is_dir():
+    """A file or a tree, if it is there. No character of the path is a wildcard."""
+    if is_root(path):
+        raise InputError(f"{path} is a whole disk or bucket, which is never removed.")
+    if not is_local(path):
+        with suppress(FileNotFoundError):
+            path.fs.rm(path.path, recursive=True)
+    elif path.is_dir():
         # A task of a killed driver may still be writing there.
         shutil.rmtree(path.path, ignore_errors=True)
     else:
-        with suppress(FileNotFoundError):
-            path.fs.rm(path.path, recursive=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            Path(path.path).unlink()
 
 
 def copy_tree(source: UPath, target: UPath) -> None:
-    for name in source.fs.find(source.path):
-        relative = name.removeprefix(source.path).lstrip("/")
-        if not relative.endswith(_DRAFT):
-            copy_file(source / relative, target / relative)
+    start = len(source.fs._strip_protocol(source.path))
+    names = [name[start:].lstrip("/") for name in source.fs.find(source.path)]
+    whole = [name for name in names if not name.endswith((DRAFT, "/"))]
+    for_each(lambda name: copy_file(source / name, target / name), whole)
 
 
 def copy_file(source: UPath, target: UPath) -> None:
@@ -89,10 +105,10 @@ def copy_file(source: UPath, target: UPath) -> None:
     if is_local(source) and is_local(target):
         with suppress(OSError):
             return os.link(source.path, target.path)
-    if source.protocol == target.protocol:
+    if source.fs == target.fs:
         source.fs.cp_file(source.path, target.path)
     else:
-        target.write_bytes(source.read_bytes())
+        target.fs.pipe_file(target.path, source.read_bytes())
 
 
 def flush_files(paths: list[UPath]) -> None:
@@ -103,25 +119,20 @@ def flush_files(paths: list[UPath]) -> None:
 
 
 def _flush(path: Path) -> None:
-    with path.open("rb") as file:
+    # Windows flushes only what is open for writing.
+    with path.open("r+b") as file:
         os.fsync(file.fileno())
 
 
-@contextmanager
-def naming_faults(path: UPath) -> Iterator[None]:
-    """Adds the remedy to a full disk, or to an object store that does not answer."""
+def store_time(folder: UPath) -> float:
+    """The time by the clock that dates the files of `folder`, which need not be this host's."""
+    probe = folder / f".{uuid.uuid4().hex}{DRAFT}"
+    probe.fs.pipe_file(probe.path, b"")
     try:
-        yield
-    except OSError as error:
-        if error.errno not in _FULL:
-            raise
-        raise OSError(
-            f"There is no room left while writing {path}: {error.strerror}. Free some space; "
-            "the same command then continues."
-        ) from None
-    except Exception as error:
-        if type(error).__module__.partition(".")[0] not in ("botocore", "aiohttp"):
-            raise
-        raise OSError(
-            f"The object store failed: {error}. Once it answers, the same command continues."
-        ) from None
+        return modified(probe)
+    finally:
+        probe.fs.rm_file(probe.path)
+
+
+def modified(path: UPath) -> float:
+    return path.fs.modified(path.path).timestamp()

@@ -16,6 +16,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import children, is_vacant, read_json, remove, write_json
 from lmkl_dask.storage.paths import Location, existing, is_local
 
@@ -53,7 +54,7 @@ def require_format(attributes: Mapping[str, Any], kind: str, path: Location) -> 
 def zarr_store(path: UPath, read_only: bool = False) -> Any:
     if is_local(path):
         return LocalStore(path.path, read_only=read_only)
-    # Zarr's own connection would keep a second cache of listings, and is never closed.
+    # Zarr's own connection would retry nothing, and expand wildcards when it deletes.
     shared = AsyncFileSystemWrapper(path.fs, asynchronous=True)
     return FsspecStore(shared, read_only=read_only, path=path.path)
 
@@ -63,6 +64,7 @@ def open_store(where: Location, kind: str) -> zarr.Group:
     try:
         group = zarr.open_group(zarr_store(path, read_only=True), mode="r", zarr_format=3)
     except (ValueError, OSError) as error:
+        require_no_fault(error, path)
         raise InputError(f"{path} is not an lmkl {kind} store, or is damaged: {error}") from None
     require_format(group.attrs, kind, path)
     return group

@@ -1,103 +1,154 @@
-"""One writer at a time, also on object storage, where nothing frees a killed process's lock."""
+"""One writer at a time in a folder, on any disk or object store and whatever the hosts' clocks say.
 
-import json
+A job writes a lease of its own into the folder and then lists it. Of two that do so at once,
+at least one sees the other and steps back. That needs neither `flock` nor a conditional put.
+"""
+
+import itertools
+import random
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from upath import UPath
 
-from lmkl_dask.errors import InputError
-from lmkl_dask.storage.files import read_json
+from lmkl_dask.errors import BusyError, InputError, StorageError
+from lmkl_dask.storage.files import DRAFT, entries, modified, read_json, write_json
 from lmkl_dask.storage.formats import require_format, stamp
-from lmkl_dask.storage.locks import locked
+from lmkl_dask.storage.locks import lock_beside
 from lmkl_dask.storage.paths import is_local
-from lmkl_dask.storage.processes import is_alive, process_record
+from lmkl_dask.storage.processes import is_alive, process_record, shares_kernel
+from lmkl_dask.waits import in_background
 
 LEASE_SECONDS = 120.0
-
-
-def claimed(path: UPath) -> AbstractContextManager[None]:
-    return locked(Path(path.path)) if is_local(path) else _leased(path)
-
-
-def require_claim(path: UPath) -> None:
-    """Before a commit: the lease of a process that stood still may have passed to another."""
-    if not is_local(path) and not _is_ours(_lease_of(path)):
-        raise InputError(f"Another job has taken over {path}, since this one stood still.")
+_PREFIX = ".lease-"
+_TRIES = 4
+_held: dict[str, "_Lease"] = {}
+"""By token, those of this process."""
 
 
 @contextmanager
-def _leased(path: UPath) -> Iterator[None]:
-    """The lease is an object beside `path` that names its holder and its last renewal."""
-    lease = _lease_of(path)
-    if not (_create(lease) or _take_over(lease)):
-        raise InputError(
-            f"Another job is using {path}. Wait for it; if it was killed, its claim ends "
-            f"within {LEASE_SECONDS:.0f} seconds."
-        )
-    done = threading.Event()
-    renewal = threading.Thread(target=_renew, args=(lease, done), daemon=True)
-    renewal.start()
-    try:
+def claimed(path: UPath) -> Iterator[None]:
+    """Hold the folder `path`, which need not exist yet, or raise BusyError."""
+    if is_local(path) and path.is_file():
+        raise InputError(f"{path} is a file, not a folder or store. It is left as it is.")
+    lease, done = _Lease(path), threading.Event()
+    with ExitStack() as stack:
+        stack.callback(_held.pop, lease.token)
+        _held[lease.token] = lease
+        if is_local(path) and not path.exists():
+            stack.callback(_remove_if_empty, Path(path.path))
+        lease.acquire(stack)
+        renewal = threading.Thread(target=lease.keep, args=(done,), daemon=True)
+        renewal.start()
+        stack.callback(renewal.join)
+        stack.callback(done.set)
         yield
-    finally:
-        done.set()
-        renewal.join()
-        with suppress(Exception):  # it lapses by itself
-            if _is_ours(lease):
-                lease.fs.rm_file(lease.path)
 
 
-def _lease_of(path: UPath) -> UPath:
-    return path.with_name(f".{path.name}.lock")
+def require_claim(path: UPath, recent: bool = False) -> None:
+    """Before a commit: the lease of a process that stood still may have passed to another.
+
+    With `recent`, the storage is asked only if the last renewal is overdue.
+    """
+    for lease in list(_held.values()):
+        if lease.folder == path and lease.renewed:
+            overdue = abs(time.time() - lease.renewed) > LEASE_SECONDS / 2
+            if lease.lost or overdue or not recent:
+                lease.renew()
 
 
-def _content() -> bytes:
-    renewal = {"id": uuid.uuid4().hex, "time": time.time(), "holder": process_record()}
-    return json.dumps(stamp("lease") | renewal).encode()
+class _Lease:
+    def __init__(self, folder: UPath) -> None:
+        self.folder, self.token = folder, uuid.uuid4().hex
+        self.renewed, self.lost = 0.0, False
+        # Named like a draft, so that nothing takes it for a part of the store.
+        self._file = folder / f"{_PREFIX}{self.token}{DRAFT}"
+        self._beside = lock_beside(folder, self._content, self._is_live)
+        self._renewing = threading.Lock()
+
+    def _content(self) -> dict[str, Any]:
+        renewal = {"id": uuid.uuid4().hex, "time": time.time(), "holder": process_record()}
+        return stamp("lease") | renewal | {"token": self.token, "flock": self._beside.flocked}
+
+    def acquire(self, stack: ExitStack) -> None:
+        if is_local(self.folder):
+            stack.enter_context(self._beside)
+        stack.callback(self._withdraw)
+        for attempt in itertools.count(1):
+            write_json(self._file, self._content())
+            if not (rival := self._rival()):
+                break
+            if attempt == _TRIES:
+                raise BusyError(
+                    f"Another job is using {self.folder}, on {rival['holder']['host']}. Wait for "
+                    f"it; if it was killed, its claim ends within {LEASE_SECONDS:.0f} seconds."
+                )
+            self._withdraw()
+            time.sleep(random.uniform(0, 0.3 * attempt))
+        if not is_local(self.folder):
+            stack.enter_context(self._beside)
+        self.renewed = time.time()
+
+    def _leases(self) -> list[UPath]:
+        return [entry for entry in entries(self.folder) if entry.name.startswith(_PREFIX)]
+
+    def _rival(self) -> dict[str, Any] | None:
+        """Lapsed leases are removed, which tells their holders that they have lost."""
+        for other in self._leases():
+            if other.name != self._file.name:
+                with suppress(FileNotFoundError):
+                    try:
+                        content = read_json(other)
+                    except InputError:  # cut short by a power cut
+                        content = None
+                    if content and self._is_live(other, content):
+                        return content
+                    other.fs.rm_file(other.path)
+        return None
+
+    def _is_live(self, file: UPath, content: dict[str, Any]) -> bool:
+        require_format(content, "lease", file)
+        holder = content["holder"]
+        alive = is_alive(holder)
+        if alive and holder["pid"] == process_record()["pid"] and "token" in content:
+            return content["token"] in _held
+        # The lock that it held beside the folder is ours now, so its container has ended.
+        freed = content.get("flock") and self._beside.flocked and shares_kernel(holder)
+        if alive is False or freed:
+            return False
+        # Both dates are by the store's clock.
+        return modified(self._file) - modified(file) < LEASE_SECONDS
+
+    def renew(self) -> None:
+        with self._renewing:
+            self.lost = self.lost or not self._file.exists()
+            if not self.lost:
+                write_json(self._file, self._content())
+                # Another job may have taken over between the look and the write.
+                late = abs(time.time() - self.renewed) > LEASE_SECONDS / 2
+                self.lost = bool(late and self._rival()) or not self._beside.renew()
+            if self.lost:
+                raise BusyError(
+                    f"Another job has taken over {self.folder}, since this one stood still."
+                )
+            self.renewed = time.time()
+
+    def keep(self, done: threading.Event) -> None:
+        with in_background():
+            while not done.wait(LEASE_SECONDS / 6):
+                with suppress(Exception):  # five more tries follow
+                    self.renew()
+
+    def _withdraw(self) -> None:
+        with suppress(OSError, StorageError):  # it lapses by itself
+            self._file.fs.rm_file(self._file.path)
 
 
-def _read(lease: UPath) -> dict[str, Any] | None:
-    if (content := read_json(lease)) is not None:
-        require_format(content, "lease", lease)
-    return content
-
-
-def _is_ours(lease: UPath) -> bool:
-    content, ours = _read(lease), process_record()
-    keys = ("host", "pid_space", "pid")
-    return content is not None and all(content["holder"][key] == ours[key] for key in keys)
-
-
-def _create(key: UPath) -> bool:
-    try:
-        key.fs.pipe_file(key.path, _content(), mode="create")
-    except FileExistsError:
-        return False
-    return True
-
-
-def _take_over(lease: UPath) -> bool:
-    """Of several jobs that find the same lapsed lease, one can create its marker."""
-    if (content := _read(lease)) is None:
-        return _create(lease)
-    if time.time() - content["time"] < LEASE_SECONDS and is_alive(content["holder"]) is not False:
-        return False
-    marker = lease.with_name(f"{lease.name}.{content['id']}")
-    # The job that made the marker may have been killed in its turn.
-    if not (_create(marker) or _take_over(marker)):
-        return False
-    lease.fs.pipe_file(lease.path, _content())
-    return True
-
-
-def _renew(lease: UPath, done: threading.Event) -> None:
-    while not done.wait(LEASE_SECONDS / 6):
-        with suppress(Exception):  # five more tries follow
-            if _is_ours(lease):
-                lease.fs.pipe_file(lease.path, _content())
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

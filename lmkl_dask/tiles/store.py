@@ -10,7 +10,7 @@ import zarr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import BusyError
 from lmkl_dask.storage.files import copy_file, remove
 from lmkl_dask.storage.formats import create_array, zarr_store
 from lmkl_dask.tiles.layout import lower_pairs
@@ -90,7 +90,7 @@ class TileStore:
         with suppress(*_DAMAGE):
             if (array := _open(self.path, self.name, "r+")).attrs["token"] == self.token:
                 return array
-        raise InputError(f"{self.path} was removed or replaced. Run the same command again.")
+        raise BusyError(f"{self.path} was removed or replaced. Run the same command again.")
 
     def _flags(self, mode: Any = "r") -> zarr.Array:
         return _open(self.path, f"{self.name}_complete", mode)

@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from upath import UPath
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.leases import claimed
 
 
 def test_files_and_folders(bucket, table, assert_holds):
@@ -34,29 +32,8 @@ def test_the_life_of_a_store(bucket, table, assert_holds):
     assert [path.name for path in UPath(bucket).iterdir() if "zarr" in path.name] == ["data.zarr"]
 
 
-def test_a_lease_keeps_others_out_until_it_lapses(bucket):
-    store = UPath(f"{bucket}/leased")
-    lease = UPath(f"{bucket}/.leased.lock")
-    with claimed(store):
-        held = json.loads(lease.read_bytes())
-        with pytest.raises(InputError, match="Another job"), claimed(store):
-            pass
-    lease.write_bytes(json.dumps(held | {"time": 1000}).encode())
-    with claimed(store):
-        assert json.loads(lease.read_bytes())["time"] > 1000
-
-
 def test_what_is_not_there_is_named(bucket, table):
     with pytest.raises(InputError, match="does not exist"):
         read(f"{bucket}/nothing.csv")
     with pytest.raises(InputError, match="no-such-bucket"):
         convert(table, "s3://no-such-bucket/data.zarr")
-
-
-def test_a_store_that_does_not_answer_is_named(bucket, monkeypatch):
-    def refuse(*_):
-        raise RuntimeError("Unable to resolve_path credentials")
-
-    monkeypatch.setattr(type(UPath(bucket)), "exists", refuse)
-    with pytest.raises(InputError, match=r"Cannot reach s3://features/a\.csv: Unable"):
-        read(f"{bucket}/a.csv")

@@ -131,7 +131,7 @@ def test_neither_the_input_nor_a_foreign_folder_is_written_over(table, tmp_path,
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "mine.txt").write_text("keep")
     for out in (store, store / "hog", tmp_path, tmp_path / "notes", tmp_path / "notes/mine.txt"):
-        with pytest.raises(InputError, match=r"would harm|not a dataset store"):
+        with pytest.raises(InputError, match=r"would harm|left as it is"):
             convert(store, out, "overwrite")
     assert (tmp_path / "notes" / "mine.txt").read_text() == "keep"
     assert read(store).sizes["sample"] == 24

@@ -1,6 +1,5 @@
 """The names in a store, and one committed state of it."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +9,10 @@ from upath import UPath
 from zarr.storage import WrapperStore
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.errors import InputError
-from lmkl_dask.storage.formats import require_format, zarr_store
+from lmkl_dask.errors import BusyError, InputError
+from lmkl_dask.storage.faults import require_no_fault
+from lmkl_dask.storage.files import read_json
+from lmkl_dask.storage.formats import MANIFEST, require_format, zarr_store
 
 REMOVED_IN = "removed_in"
 """Its attributes hold the store's `token`, the number of its `state`, and `batches`: a digest of
@@ -20,16 +21,14 @@ each part that came without ids."""
 LAYOUT = "lmkl_layout"
 """A root attribute: the `views` in order, the `coordinates`, and whether it has `own_ids`."""
 
+NEXT, MOVING = ".next", "lmkl_moving"
+"""A store that replaces another is written into this subfolder. While it is moved up, the root has
+this attribute, and readers take the subfolder."""
+
 
 def root_metadata(path: UPath) -> dict[str, Any]:
     """Empty where there is no store of Zarr's version 3."""
-    path.fs.invalidate_cache()
-    try:
-        return json.loads((path / "zarr.json").read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+    return read_json(path / MANIFEST) or {}
 
 
 class _Complete(WrapperStore):
@@ -64,6 +63,7 @@ class StoredArray:
         try:
             values = np.asarray(zarr.Array.from_dict(place, dict(self.metadata))[key])
         except (OSError, ValueError) as error:
+            require_no_fault(error, self.path)
             self._require_same_store()
             raise InputError(f"{self.path} is damaged in {self.name!r}: {error}") from None
         self._require_same_store()
@@ -72,7 +72,7 @@ class StoredArray:
     def _require_same_store(self) -> None:
         # The array's own metadata is small, and written anew with every store.
         if root_metadata(self.path / REMOVED_IN).get("attributes", {}).get("token") != self.token:
-            raise InputError(f"{self.path} was overwritten or deleted while it was being read.")
+            raise BusyError(f"{self.path} was overwritten or deleted while it was being read.")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class State:
         root = root_metadata(path)
         attributes = root.get("attributes", {})
         require_format(attributes, "dataset", path)
+        if MOVING in attributes:
+            return cls.of(path / NEXT)
         if LAYOUT not in attributes:
             raise InputError(f"{path} cannot be changed. Convert it to a new store first.")
         listed = (root.get("consolidated_metadata") or {}).get("metadata")

@@ -12,6 +12,7 @@ from lmkl_dask.data.lazy import DiskMatrix, block_bytes, require_room
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadata
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.formats import require_format, zarr_store
 
 _INTERNAL = (LAYOUT, "coordinates")
@@ -28,6 +29,7 @@ def open_dataset(path: UPath) -> xr.Dataset:
     try:
         dataset = xr.open_zarr(zarr_store(path, read_only=True), consolidated=False)
     except (OSError, ValueError, KeyError) as error:
+        require_no_fault(error, path)
         raise InputError(f"{path} is not a Dataset in Zarr: {error}") from None
     if "sample" not in dataset.dims:
         raise InputError(f"{path} has no dimension 'sample', only {list(dataset.dims)}.")

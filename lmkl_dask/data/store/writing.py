@@ -22,6 +22,7 @@ from lmkl_dask.data.store.layout import LAYOUT, REMOVED_IN, State
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
 from lmkl_dask.storage.formats import create_array, stamp, zarr_store
+from lmkl_dask.storage.leases import require_claim
 
 _CHUNK_BYTES = 2**22
 _COLUMN_CHUNK = 2**16
@@ -119,7 +120,7 @@ class Draft:
     def __init__(
         self, path: UPath, layout: dict[str, Any], log: dict[str, Any], removed_in: Array
     ) -> None:
-        self._store = zarr_store(path)
+        self._path, self._store = path, zarr_store(path)
         self._layout, self._log, self._removed_in = layout, dict(log), removed_in
         self._arrays: dict[str, zarr.Array] = {}
 
@@ -178,6 +179,7 @@ class Draft:
         self._log["batches"] = [*self._log["batches"], digest]
 
     def commit(self) -> None:
+        require_claim(self._path)
         marks = self._array(REMOVED_IN)
         marks.resize(self._removed_in.shape)
         marks[:] = self._removed_in

@@ -10,6 +10,7 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import writing
 
 _FILE = "samples.parquet"
@@ -52,6 +53,7 @@ def read_roster(run: UPath) -> Roster:
         with (run / _FILE).open("rb") as file:
             table = pd.read_parquet(file, page_checksum_verification=True)
     except (OSError, ValueError) as error:
+        require_no_fault(error, run / _FILE)
         raise InputError(
             f"{run / _FILE} is damaged: {error}. Choose another version with lmkl versions --use."
         ) from None
