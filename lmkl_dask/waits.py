@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -34,6 +34,17 @@ class Wait:
         if trouble and time.monotonic() - Wait._logged >= _LINE_SECONDS:
             Wait._logged = time.monotonic()
             _log.warning(trouble)
+
+
+def wait_until(ready: Callable[[float], bool], seconds: float, trouble: str) -> bool:
+    """Whether `ready`, which may block for the seconds that it is given, came true in time."""
+    start = time.monotonic()
+    with Wait() as wait:
+        while (left := start + seconds - time.monotonic()) > 0:
+            if ready(min(left, _LINE_SECONDS)):
+                return True
+            wait.tell(f"{trouble} after {time.monotonic() - start:.0f} s.")
+    return False
 
 
 def open_waits() -> list[Wait]:

@@ -20,17 +20,26 @@ spec:
             - scheduler
             - --protocol=tls
             - --port=8786
-            - --dashboard-address=127.0.0.1:8787
+            - --no-dashboard
+            - --dashboard-address=:8787
             - --tls-ca-file=/tls/ca.pem
             - --tls-cert=/tls/cert.pem
             - --tls-key=/tls/key.pem
-          ports: [{ name: tcp-comm, containerPort: 8786, protocol: TCP }]
+          # The operator scales down only if this port answers. It serves nothing but /health.
+          env:
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: '["distributed.http.health"]'
+          ports:
+            - { name: tcp-comm, containerPort: 8786, protocol: TCP }
+            - { name: http-dashboard, containerPort: 8787, protocol: TCP }
           volumeMounts: &mounts [{ name: tls, mountPath: /tls, readOnly: true }]
           resources: { requests: { cpu: "1", memory: 2Gi } }
     service:
       type: ClusterIP
       selector: { dask.org/cluster-name: lmkl, dask.org/component: scheduler }
-      ports: [{ name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm }]
+      ports:
+        - { name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm }
+        - { name: http-dashboard, protocol: TCP, port: 8787, targetPort: http-dashboard }
   worker:
     replicas: 4
     spec:

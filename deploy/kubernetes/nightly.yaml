@@ -28,9 +28,10 @@ spec:
   jobTemplate:
     spec:
       # A new pod continues the run. The lease of a killed one takes two minutes to lapse.
+      # Another try cannot mend bad input (2) or a rejected candidate (3).
       backoffLimit: 6
       podFailurePolicy:
-        rules: [{ action: FailJob, onExitCodes: { operator: In, values: [3] } }]
+        rules: [{ action: FailJob, onExitCodes: { operator: In, values: [2, 3] } }]
       template:
         spec:
           restartPolicy: Never

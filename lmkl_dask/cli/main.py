@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import warnings
@@ -18,6 +19,7 @@ from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
+from lmkl_dask.runs.stalls import StallError
 from lmkl_dask.storage.faults import is_lasting
 
 FAILED, BAD_INPUT, REJECTED = 1, 2, 3
@@ -67,6 +69,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             with connect(**_cluster(args)):
                 text, result = args.run(args)
+    except StallError as error:
+        _fail(args, str(error), FAILED)
+        if arguments is None:
+            # Python would wait for the thread that hangs.
+            sys.stdout.flush()
+            os._exit(FAILED)
+        return FAILED
     except (InputError, ClusterError, OSError) as error:
         return _fail(args, str(error), BAD_INPUT if is_lasting(error) else FAILED)
     except KeyboardInterrupt:

@@ -10,6 +10,7 @@ from dask.utils import format_time
 from lmkl_dask.cli.arguments import add_command, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output
 from lmkl_dask.cli.printing import figures
+from lmkl_dask.errors import ClusterError
 from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.retraining.policy import KEYS
 from lmkl_dask.runs.retraining.retrain import retrain
@@ -37,9 +38,18 @@ def add_status(subparsers: Any) -> argparse.ArgumentParser:
 
 def add_cancel(subparsers: Any) -> argparse.ArgumentParser:
     text = "stop a job; the command that began it continues it"
-    parser = add_command(subparsers, "cancel", text, lambda args: _told(cancel(args.folder)))
+    parser = add_command(subparsers, "cancel", text, _cancel)
     parser.add_argument("folder", metavar="RUN", help="a run or retraining folder")
     return parser
+
+
+def _cancel(args: argparse.Namespace) -> Output:
+    if (state := cancel(args.folder))["state"] == "running":
+        raise ClusterError(
+            f"The job has not stopped yet. It is process {state['pid']} on {state['host']}, and "
+            "the request stands."
+        )
+    return _told(state)
 
 
 def _told(state: dict[str, Any]) -> Output:
@@ -51,7 +61,8 @@ def _told(state: dict[str, Any]) -> Output:
         parts.append(f"loss {state['loss']:.6g}")
     if state["seconds_left"] is not None:
         parts.append(f"about {format_time(state['seconds_left'])} left")
-    lines = [", ".join(parts), state["error"], state["log"] and f"Log: {state['log']}"]
+    log = state["log"] and f"Log: {state['log']}"
+    lines = [", ".join(parts), state["stalled"], state["error"], log]
     return "\n".join(filter(None, lines)), state
 
 

@@ -1,13 +1,22 @@
 """Clusters that a job asks of Slurm or Kubernetes."""
 
 import tempfile
+import threading
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from lmkl_dask.errors import ClusterError, InputError
+from lmkl_dask.waits import wait_until
+
+_OWNER = "lmkl-dask/job"
+_IDLE_SECONDS = 6 * 3600
+"""After so long without a task, the operator removes the cluster of a driver that was killed."""
+_IN_SPEC = ("image", "resources", "env", "worker_command", "scheduler_service_type", "idle_timeout")
 
 
 @contextmanager
@@ -22,21 +31,83 @@ def slurm_cluster(options: Mapping[str, Any], workers: int, security: Any) -> It
     ):
         scheduler = {"dashboard_address": "127.0.0.1:0", **options.get("scheduler_options", {})}
         ours = {"security": security or True, "protocol": "tls://", "scheduler_options": scheduler}
-        with _started("slurm", make, {**options, **ours, "shared_temp_directory": keys}) as cluster:
+        # Else the library cuts a job into several workers, and submits fewer jobs.
+        arguments = {"processes": 1, **options, **ours, "shared_temp_directory": keys}
+        with _told("slurm"):
+            cluster = make(**arguments)
+        with cluster:
             # Its handles on the keys would otherwise try to delete them after the folder is gone.
             for name in ("_job_ca_file", "_job_cert", "_job_key"):
                 if hasattr(cluster, name):
                     stack.callback(getattr(cluster, name).close)
             with _told("slurm"):
-                cluster.scale(workers)
-                cluster.sync(cluster._correct_state)  # or a refusal by sbatch would go unseen
+                cluster.sync(_scale, cluster, workers)
             yield cluster
 
 
-def kubernetes_cluster(options: Mapping[str, Any], workers: int) -> Any:
-    make = _library("dask_kubernetes.operator", "kubernetes").KubeCluster
-    ours = {"n_workers": workers, "shutdown_on_close": True}
-    return _started("kubernetes", make, {"quiet": True, **options, **ours})
+async def _scale(cluster: Any, workers: int) -> None:
+    cluster.scale(workers)
+    await cluster  # or a refusal by sbatch would go unseen
+
+
+@contextmanager
+def kubernetes_cluster(options: Mapping[str, Any], workers: int, seconds: float) -> Iterator[Any]:
+    """Always a new cluster, and only that one is deleted at the end."""
+    library, rest = _library("dask_kubernetes.operator", "kubernetes"), dict(options)
+    with _told("kubernetes"):
+        spec = _cluster_spec(library, rest, workers)
+    mode = _library("dask_kubernetes.operator.kubecluster.kubecluster", "kubernetes").CreateMode
+    # With shutdown_on_close, it would also delete a cluster that it had refused to join.
+    ours = {
+        "custom_cluster_spec": spec,
+        "create_mode": mode.CREATE_ONLY,
+        "shutdown_on_close": False,
+    }
+    started: futures.Future = futures.Future()
+
+    def start() -> None:
+        try:
+            started.set_result(library.KubeCluster(**{"quiet": True, **rest, **ours}))
+        except Exception as error:
+            started.set_exception(error)
+
+    # On a thread, since the library waits for ever for a pod that never starts.
+    threading.Thread(target=start, daemon=True).start()
+    try:
+        trouble = f"The scheduler of the DaskCluster {spec['metadata']['name']} has not started"
+        if not wait_until(lambda left: bool(futures.wait([started], left).done), seconds, trouble):
+            raise ClusterError(f"{trouble}. Check its image and resources, or raise wait_minutes.")
+        with _told("kubernetes"):
+            cluster = started.result()
+        with cluster:
+            yield cluster
+    finally:
+        with suppress(Exception):  # the operator removes it once it is idle
+            _delete_own(spec, rest.get("namespace"))
+
+
+def _cluster_spec(library: Any, options: dict[str, Any], workers: int) -> dict[str, Any]:
+    """Takes its keys out of `options`. The library's own runs commands that Dask no longer has."""
+    name = options.pop("name", "lmkl-{uuid}").replace("{uuid}", uuid.uuid4().hex[:10])
+    given = {key: options.pop(key) for key in _IN_SPEC if key in options}
+    if isinstance(spec := options.pop("custom_cluster_spec", None), str):
+        spec = _library("yaml", "kubernetes").safe_load(Path(spec).read_text(encoding="utf-8"))
+    elif spec is None:
+        if "image" not in given:
+            raise ValueError("give an image that has lmkl-dask, as deploy/Dockerfile makes.")
+        defaults = {"worker_command": "dask worker", "idle_timeout": _IDLE_SECONDS}
+        spec = library.make_cluster_spec(name, n_workers=workers, **defaults | given)
+        spec["spec"]["scheduler"]["spec"]["containers"][0]["args"][:1] = ["dask", "scheduler"]
+    labels = spec["metadata"].get("labels", {}) | {_OWNER: uuid.uuid4().hex}
+    return spec | {"metadata": spec["metadata"] | {"labels": labels}}
+
+
+def _delete_own(spec: dict[str, Any], namespace: str | None) -> None:
+    own = {_OWNER: spec["metadata"]["labels"][_OWNER]}
+    for cluster in import_module("kr8s").get(
+        "daskclusters", namespace=namespace, label_selector=own
+    ):
+        cluster.delete()
 
 
 def _library(name: str, extra: str) -> Any:
@@ -44,11 +115,6 @@ def _library(name: str, extra: str) -> Any:
         return import_module(name)
     except ImportError:
         raise InputError(f"[cluster.{extra}] needs an extra: install lmkl-dask[{extra}].") from None
-
-
-def _started(kind: str, make: Any, options: dict[str, Any]) -> Any:
-    with _told(kind):
-        return make(**options)
 
 
 @contextmanager

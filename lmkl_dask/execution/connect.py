@@ -2,8 +2,10 @@
 
 import logging
 import os
+import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from dask.system import CPU_COUNT
 from lmkl_dask.errors import ClusterError, InputError, unknown_name
 from lmkl_dask.execution.batch_clusters import kubernetes_cluster, slurm_cluster
 from lmkl_dask.execution.session import active_client
+from lmkl_dask.waits import wait_until
 
 TLS_KEYS = ("tls_ca_file", "tls_cert", "tls_key")
 PLACES = ("scheduler", "slurm", "kubernetes")
@@ -21,8 +24,10 @@ _KINDS = {
     "slurm": (dict, "a table"),
     "kubernetes": (dict, "a table"),
 } | dict.fromkeys(("scheduler", *TLS_KEYS), (str | os.PathLike, "text"))
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 30
 _WAIT_MINUTES = 60
+_VACANT_MINUTES = 2
+_wait_minutes: ContextVar[float | None] = ContextVar("wait_minutes", default=None)
 
 
 def check_cluster(options: Mapping[str, Any]) -> None:
@@ -57,34 +62,46 @@ def connect(
     options = {name: value for name, value in given.items() if value is not None}
     check_cluster(options)
     with ExitStack() as stack:
+        if "wait_minutes" in options:
+            stack.callback(_wait_minutes.reset, _wait_minutes.set(rest["wait_minutes"]))
         if options.keys() & {"workers", *PLACES} and active_client() is None:
             _enter(stack, options)
         yield
 
 
+def seconds_for_workers(client: Any) -> float:
+    """How long to wait without any worker: longer where some were asked for and may be queued."""
+    asked_for = getattr(client.cluster, "plan", None)
+    return 60 * (_wait_minutes.get() or (_WAIT_MINUTES if asked_for else _VACANT_MINUTES))
+
+
 def _enter(stack: ExitStack, options: dict[str, Any]) -> None:
     from distributed import Client
 
-    count = options.get("workers", 1)
+    count, minutes = options.get("workers", 1), options.get("wait_minutes", _WAIT_MINUTES)
     if "scheduler" in options:
         stack.enter_context(_joined(options["scheduler"], _security(options)))
         return
     if "slurm" in options:
         cluster = slurm_cluster(options["slurm"], count, _security(options))
     elif "kubernetes" in options:
-        cluster = kubernetes_cluster(options["kubernetes"], count)
+        cluster = kubernetes_cluster(options["kubernetes"], count, 60 * minutes)
     else:
         cluster = _local_cluster(count)
     client = stack.enter_context(Client(stack.enter_context(cluster)))
-    minutes = options.get("wait_minutes", _WAIT_MINUTES)
-    try:
-        # The plan is made for the workers that are there.
-        client.wait_for_workers(count, timeout=60 * minutes)
-    except TimeoutError:
+
+    def all_came(seconds: float) -> bool:
+        with suppress(TimeoutError):
+            client.wait_for_workers(count, timeout=seconds)
+            return True
+        return False
+
+    # The plan is made for the workers that are there.
+    if not wait_until(all_came, 60 * minutes, f"Not all of {count} workers have come"):
         raise ClusterError(
             f"Not all of {count} workers came in {minutes:g} minutes. See their logs, ask for "
             "fewer, or raise wait_minutes."
-        ) from None
+        )
 
 
 def _security(options: Mapping[str, Any]) -> Any:
@@ -111,7 +128,10 @@ def _joined(address: str, security: Any) -> Any:
         raise InputError(f"{address} needs {', '.join(TLS_KEYS)}.") from None
     except (OSError, ValueError, RuntimeError) as error:
         cause = error.__cause__ or error
-        raise InputError(f"No Dask scheduler answers at {address}: {cause}") from None
+        text = f"No Dask scheduler answers at {address}: {cause}."
+        if isinstance(cause, ssl.SSLCertVerificationError) or not isinstance(error, OSError):
+            raise InputError(text) from None
+        raise ClusterError(f"{text} Once it does, the same command continues.") from None
 
 
 def _local_cluster(workers: int) -> Any:

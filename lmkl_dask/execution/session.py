@@ -20,7 +20,10 @@ from lmkl_dask.execution.progress import Advance, Progress
 
 @dataclass(frozen=True)
 class Resources:
-    """Totals over all workers. Threads in one process count as one worker."""
+    """Totals over all workers. Threads in one process count as one worker.
+
+    `memory` is what they would have if each thread had as little as the poorest.
+    """
 
     workers: int
     cores: int

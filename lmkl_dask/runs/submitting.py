@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import BusyError, InputError
 from lmkl_dask.execution.connect import PLACES, connect
 from lmkl_dask.execution.session import active_client
 from lmkl_dask.runs.folder import JobFolder, RunFolder
@@ -19,6 +19,9 @@ from lmkl_dask.runs.retraining.versions import RetrainingFolder
 from lmkl_dask.runs.status import announce, is_running, status
 from lmkl_dask.storage.files import writing
 from lmkl_dask.storage.paths import Location, existing, is_local
+
+_DETACHED = getattr(subprocess, "DETACHED_PROCESS", 0)
+"""What start_new_session does elsewhere, on Windows."""
 
 
 def submit(
@@ -36,7 +39,7 @@ def submit(
     job = make_job(data, read_options, settings, KEYS).placed({"scheduler": scheduler})
     if job.path is None:
         raise InputError("A submitted job reads its own data. Write it with lmkl convert.")
-    existing(job.path)
+    source = existing(job.path)
     if not job.cluster.keys() & {"workers", *PLACES} and (client := active_client()):
         job = job.placed({"scheduler": client.scheduler.address})
     make_policy(job.retrain or {})
@@ -45,10 +48,15 @@ def submit(
         with connect(**job.cluster):
             pass  # a wrong address is told here, and not only in the log
     folder = (RunFolder if job.retrain is None else RetrainingFolder)(job.folder(out))
+    if folder.path.storage_options or source.storage_options:
+        raise InputError(
+            "The options of a path, such as its keys, are never stored, so a submitted job would "
+            "lack them. Give them in the environment, such as AWS_ENDPOINT_URL."
+        )
     with folder.claimed():
         # A driver that is still starting has not claimed the folder yet.
         if is_running(folder.path):
-            raise InputError(f"Another job is using {folder.path}. Wait for it, or cancel it.")
+            raise BusyError(f"Another job is using {folder.path}. Wait for it, or cancel it.")
         _start("train" if job.retrain is None else "retrain", text, folder)
     return status(folder.path) | {"folder": str(folder.path)}
 
@@ -81,6 +89,7 @@ def _start(command: str, text: str, folder: JobFolder) -> None:
             stdout=output,
             stderr=output,
             start_new_session=True,
+            creationflags=_DETACHED,
         )
     announce(folder.path, driver.pid, log=str(log))
     driver.returncode = 0  # nobody waits for it, and Python would warn of that

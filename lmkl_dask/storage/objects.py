@@ -141,10 +141,22 @@ class ObjectStore(AbstractFileSystem):
         for_each(self.rm_file, self.find(path) if recursive else [path])
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> Any:
-        file = self._ask("open", path, mode)
-        return (
-            io.BufferedReader(_Reader(file, partial(self._retried, path))) if mode == "rb" else file
-        )
+        if mode == "wb":
+            return _Writer(partial(self.pipe_file, path))
+        if mode != "rb":
+            raise ValueError(f"An object is read or written whole, not opened with {mode!r}.")
+        return io.BufferedReader(_Reader(self._ask("open", path), partial(self._retried, path)))
+
+
+class _Writer(io.BytesIO):
+    def __init__(self, put: Callable[[bytes], None]) -> None:
+        self._put = put
+
+    def close(self) -> None:
+        if not self.closed:
+            content = self.getvalue()
+            super().close()
+            self._put(content)
 
 
 class _Reader(io.RawIOBase):

@@ -153,7 +153,11 @@ def test_lost_workers_and_a_lost_scheduler(tmp_path, monkeypatch, expected):
 
 def test_a_worker_of_another_version_is_named(client, monkeypatch):
     ask = client.run
-    monkeypatch.setattr(client, "run", lambda *a, **k: dict.fromkeys(ask(*a, **k), "0.0.1"))
+
+    async def older(*arguments, **options):
+        return dict.fromkeys(await ask(*arguments, **options), "0.0.1")
+
+    monkeypatch.setattr(client, "run", older)
     with pytest.raises(ClusterError, match=r"Worker tcp://.* has lmkl-dask 0.0.1, but the driver"):
         classifier().fit(DATA)
 
