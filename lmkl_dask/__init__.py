@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lmkl_dask.data.readers import read
+    from lmkl_dask.catalogue import convert, read
+    from lmkl_dask.data.convert import remove_samples
+    from lmkl_dask.data.dataset import make_dataset
     from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
     from lmkl_dask.gram.store import read_gram
     from lmkl_dask.runs.compare import compare
@@ -21,10 +23,13 @@ _HOMES = {
     "LocalizedGPRegressor": "estimators.localized",
     "cancel": "runs.status",
     "compare": "runs.compare",
+    "convert": "catalogue",
     "load": "runs.loading",
+    "make_dataset": "data.dataset",
     "plan": "runs.planning",
-    "read": "data.readers",
+    "read": "catalogue",
     "read_gram": "gram.store",
+    "remove_samples": "data.convert",
     "retrain": "runs.retraining.retrain",
     "status": "runs.status",
     "submit": "runs.submitting",
@@ -36,10 +41,13 @@ __all__ = [
     "LocalizedGPRegressor",
     "cancel",
     "compare",
+    "convert",
     "load",
+    "make_dataset",
     "plan",
     "read",
     "read_gram",
+    "remove_samples",
     "retrain",
     "status",
     "submit",

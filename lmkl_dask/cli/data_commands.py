@@ -4,17 +4,24 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from lmkl_dask.data.convert import convert, remove_samples
-from lmkl_dask.data.readers import ReadOptions, read, read_ids
+from lmkl_dask.catalogue import convert, read
+from lmkl_dask.data.convert import remove_samples
+from lmkl_dask.data.readers import ReadOptions, read_ids
+from lmkl_dask.data.readers.options import KINDS
+from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.data.summary import summarize
 from lmkl_dask.errors import InputError
 
 Output = tuple[str, dict[str, Any]]
 
+_LISTS = ("ignore", *KINDS)
 _SWITCH = {"action": argparse.BooleanOptionalAction}
 _FLAGS: dict[str, dict[str, Any]] = {
     "views": {"action": "append", "metavar": "NAME=COLUMNS"},
-    "ignore": {"action": "append", "metavar": "COLUMNS"},
+    **{name: {"action": "append", "metavar": "COLUMNS"} for name in _LISTS},
+    "features": {"metavar": "NAME,..."},
+    "text_model": {"metavar": "NAME"},
+    "shards": _SWITCH,
     "samples_in": {"choices": ("rows", "columns")},
     "missing_value": {"type": float, "metavar": "NUMBER"},
     "skip_rows": {"type": int, "metavar": "LINES"},
@@ -41,8 +48,8 @@ def read_options(args: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords of `read`."""
     values = {option.name: getattr(args, option.name) for option in fields(ReadOptions)}
     given = {name: value for name, value in values.items() if value is not None}
-    if "ignore" in given:
-        given["ignore"] = _items(",".join(given["ignore"]))
+    for name in given.keys() & _LISTS:
+        given[name] = _items(",".join(given[name]))
     if "views" in given:
         given["views"] = _views(given["views"])
     return given
@@ -98,6 +105,8 @@ def inspect_data(args: argparse.Namespace) -> Output:
     width = max(map(len, summary["views"]))
     lines.append("Views:")
     lines += [f"  {name:{width}}  {_view(view)}" for name, view in summary["views"].items()]
+    origins = reading_lines(summary["reading"] | {"unused": []})
+    lines += ["Read as:", *(f"  {line}" for line in origins)]
     return "\n".join(lines + _unused(summary)), summary
 
 

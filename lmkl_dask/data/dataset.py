@@ -1,6 +1,6 @@
 """Builds the Dataset: a variable per view, with the coordinates `sample`, `label` and `group`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import dask.array as da
@@ -10,23 +10,28 @@ import xarray as xr
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.indexes import aligned, follow, holds_ids, index_of
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 
 JOINT = "joint"
+RESERVED = (JOINT, "sample", "label", "group", "target")
 
 
 def make_dataset(
     views: Mapping[str, Any], labels: Any = None, *, ids: Any = None, groups: Any = None
 ) -> xr.Dataset:
-    """Views are 2-D, samples in rows: NumPy, SciPy sparse, Dask arrays or frames.
+    """Build a Dataset from views: 2-D NumPy, SciPy sparse or Dask arrays, or frames.
 
-    Labels are 1-D, or `(sample, target)` for several regression targets. A variable's attribute
-    `kernel` names the kernel that the view takes by default, such as "precomputed".
+    Samples are in rows. Labels are 1-D, or `(sample, target)` for several targets. Frames, Series
+    and DataArrays are matched by their index, which gives the ids if it has a name or holds text.
+    A variable's attribute `kernel` names the view's default kernel, such as "precomputed".
     """
     if not views:
         raise InputError("The data has no view.")
-    tables = {_view_name(name): as_rows(name, values) for name, values in views.items()}
+    views, index = aligned(views)
+    tables = {str(name): as_rows(name, values) for name, values in views.items()}
+    _require_usable_names(tables)
     first, count = next((name, rows.shape[0]) for name, rows in tables.items())
     for name, rows in tables.items():
         if rows.shape[0] != count:
@@ -34,23 +39,50 @@ def make_dataset(
                 f"View {name!r} has {rows.shape[0]} rows, but view {first!r} has {count}. "
                 "Every view needs one row per sample; a row of NaN marks a missing view."
             )
-    coords: dict[str, Any] = {}
-    for key, values in {"sample": ids, "label": labels, "group": groups}.items():
-        if values is not None:
-            column = per_sample(values, key, count, f"view {first!r}")
-            coords[key] = (("sample", "target")[: column.ndim], column)
-    coords.setdefault("sample", np.arange(count))
+    if index is None and ids is not None and index_of(ids) is None:
+        index = pd.Index(per_sample(ids, "sample", count, f"view {first!r}"))
+    elif ids is None and index is not None and holds_ids(index) and index.is_unique:
+        ids = index.to_numpy() if index.nlevels == 1 else index.map(str).to_numpy()
+    given = {"labels": labels, "ids": ids, "groups": groups}
+    given = {what: follow(values, index, what) for what, values in given.items()}
     variables = {
         name: (("sample", f"{name}_feature"), SparseView(rows) if sparse.issparse(rows) else rows)
         for name, rows in tables.items()
     }
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, sample_coordinates(count, **given, beside=f"view {first!r}"))
 
 
-def _view_name(name: object) -> str:
-    if name in (JOINT, "sample", "label", "group", "target"):
-        raise InputError(f"The view name {name!r} is reserved. Rename that view.")
-    return str(name)
+def sample_coordinates(
+    count: int, labels: Any, ids: Any, groups: Any, beside: str = "the data"
+) -> dict[str, Any]:
+    """The coordinates `sample`, `label`, `group` and `target`, as far as they are given."""
+    coords: dict[str, Any] = {"sample": np.arange(count)}
+    for key, values in {"sample": ids, "label": labels, "group": groups}.items():
+        if values is not None:
+            column = per_sample(values, key, count, beside)
+            coords[key] = (("sample", "target")[: column.ndim], column)
+    if names := column_names(labels):
+        coords["target"] = np.array(names, object)
+    return coords
+
+
+def column_names(table: Any) -> list[str] | None:
+    """The names of the columns of a frame or a 2-D DataArray, if all are text."""
+    names = list(getattr(table, "columns", []))
+    if isinstance(table, xr.DataArray) and table.ndim == 2:
+        names = list(table.indexes.get(table.dims[table.dims[1] != "sample"], []))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _require_usable_names(names: Collection[str]) -> None:
+    for name in names:
+        if name in RESERVED:
+            raise InputError(f"The view name {name!r} is reserved. Rename that view.")
+        if f"{name}_feature" in names:
+            raise InputError(
+                f"The view name '{name}_feature' is reserved for the features of view {name!r}. "
+                "Rename one of the two, as in --views NEW=OLD."
+            )
 
 
 def as_rows(name: str, values: Any) -> Any:

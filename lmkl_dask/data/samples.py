@@ -8,6 +8,7 @@ import xarray as xr
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import make_dataset, per_sample
+from lmkl_dask.data.reading import PENDING, PendingError
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 
@@ -42,6 +43,8 @@ class Samples:
     def from_dataset(cls, dataset: xr.Dataset) -> "Samples":
         if "sample" not in dataset.dims:
             raise InputError(f"The Dataset has no dimension 'sample', only {list(dataset.dims)}.")
+        if PENDING in dataset.attrs:
+            raise PendingError(dataset)
         dataset = dataset.set_coords([key for key in ("label", "group") if key in dataset])
         for name, variable in dataset.data_vars.items():
             if "sample" not in variable.dims:
@@ -53,7 +56,7 @@ class Samples:
             values = dataset[key].transpose("sample", ...).to_numpy()
             return per_sample(values, key, dataset.sizes["sample"])
 
-        views = {str(name): _samples_first(view) for name, view in dataset.data_vars.items()}
+        views = {str(name): _samples_first(view).data for name, view in dataset.data_vars.items()}
         checked = make_dataset(views, ids=column("sample"))
         own = {name: column(f"{name}_{_SELF}") for name in views}
         return cls(

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import ALL_ZERO, INFINITE, MISSING, SOME_NAN, scan
+from lmkl_dask.data.reading import reading_of
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import current_session
 
@@ -34,6 +35,7 @@ def summarize(dataset: xr.Dataset) -> dict[str, Any]:
         "groups": None if samples.groups is None else pd.Series(samples.groups).nunique(),
         "views": views,
         "unused": list(dataset.attrs.get("unused", [])),
+        "reading": reading_of(dataset),
     }
 
 

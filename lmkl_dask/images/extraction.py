@@ -1,12 +1,19 @@
-"""From a folder of photos to the Dataset."""
+"""From a folder or a list of photos to the Dataset."""
 
 import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
+from PIL.Image import Image
 
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.data.gaps import take_rows
+from lmkl_dask.data.indexes import index_of
 from lmkl_dask.data.lazy import require_room
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import DataWarning, InputError
@@ -14,18 +21,18 @@ from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.images import store
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractors
-from lmkl_dask.images.features import PROBLEM, compute_features, views_of
-from lmkl_dask.images.folder import Photos, find_photos
-from lmkl_dask.images.records import record_of, recorded_extractors, view_attributes
+from lmkl_dask.images.features import PROBLEM, compute_features, no_features, views_of
+from lmkl_dask.images.folder import Photos, find_photos, list_photos
+from lmkl_dask.images.records import COLUMN, record_of, recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, resolve_path
+from lmkl_dask.storage.paths import Location, is_location, resolve_path
 
 _NAMED = 5
 
 
 def extract(
-    folder: str | os.PathLike[str],
+    folder: Any,
     out: Location | None = None,
     *,
     features: Any = None,
@@ -34,7 +41,10 @@ def extract(
     overwrite: bool = False,
     verbose: bool | str = "auto",
 ) -> xr.Dataset:
-    """The views of the photos below `folder`, whose subfolders are the labels.
+    """Compute the views of the photos below `folder`, whose subfolders are the labels.
+
+    `folder` may also be a list or Series of paths and PIL images. That gives one sample for each,
+    in order and without labels; None is a sample whose views are missing.
 
     `features` names the extractors. `like`, a Dataset or a fitted model, lends its extractors and
     vocabularies instead, as new photos need. With `out` the views go to that Zarr store, and a
@@ -44,10 +54,18 @@ def extract(
     """
     if features is not None and like is not None:
         raise InputError("Give only one of features and like.")
-    photos, session = find_photos(folder), current_session(verbose)
+    items: Any = [folder] if isinstance(folder, Image) else folder
+    photos, listed = (find_photos(items), None) if is_location(items) else list_photos(items)
+    if photos.in_memory and out is not None:
+        raise InputError("A store of features follows files. For PIL images, leave out out.")
+    if not photos.ids and (like is None or out is not None):
+        raise InputError("The list holds no photo.")
+    session = current_session(verbose)
     asked = None if features is None else make_extractors(features)
     lent = None if like is None else _lent(like)
-    session.require_access(photos.root)
+    folders = (Path(name).parent for name in photos.ids if os.path.isfile(name))  # noqa: PTH113
+    if shared := photos.root or next(folders, None):
+        session.require_access(shared)
     if out is None:
         samples = _samples(photos, nested, strict=like is None)
         extractors = lent or learn(session, asked or make_extractors("default"), photos)
@@ -66,9 +84,31 @@ def extract(
             changes = store.update(session, path, extractors, photos, samples, earlier)
             dataset = open_dataset(path).assign_attrs(changes=changes)
     if like is not None:
-        dataset = dataset[[name for name in view_attributes(like) if name in dataset.data_vars]]
+        # A view from a table's column has that column's name before the extractor's.
+        attributes = view_attributes(like)
+        names = {name: own.get(COLUMN, {}).get("view", name) for name, own in attributes.items()}
+        names = {own: name for name, own in reversed(names.items()) if own in dataset.data_vars}
+        dataset = dataset[list(reversed(names))].rename_vars(names)
     _warn_of_problems(dataset)
-    return dataset.assign_attrs(unused=_unused(photos))
+    if listed is not None:
+        return _as_listed(dataset, listed, index_of(items))
+    roles = {"label": "the top folders", "id": "the paths", "group": "the folders below those"}
+    reading = roles | {"views": dict.fromkeys(map(str, dataset), f"the photos in {photos.root}")}
+    return dataset.assign_attrs(unused=_unused(photos), reading=reading)
+
+
+def _as_listed(found: xr.Dataset, ids: list[str | None], index: pd.Index | None) -> xr.Dataset:
+    """One sample for each item of the list, under the ids of its index if it has any."""
+    rows = pd.Index(found["sample"].to_numpy(), dtype=object).get_indexer(ids)
+    views = {str(name): take_rows(view.data, rows) for name, view in found.data_vars.items()}
+    own = index is not None and index.nlevels == 1 and index.is_unique
+    dataset = make_dataset(views, ids=np.asarray(index) if own else None)
+    for name in views:
+        dataset[name].attrs = found[name].attrs
+    dataset.coords[PROBLEM] = ("sample", np.append(found[PROBLEM].values.astype(object), "")[rows])
+    return dataset.assign_attrs(
+        {key: found.attrs[key] for key in ("changes",) if key in found.attrs}
+    )
 
 
 def _lent(source: Any) -> list[Extractor]:
@@ -88,7 +128,7 @@ def _samples(photos: Photos, nested: str | None, strict: bool) -> xr.Dataset:
     columns = photos.coordinates(nested) | {store.FILE_STATE: photos.file_states()}
     return xr.Dataset(
         coords={name: ("sample", values) for name, values in columns.items()},
-        attrs={store.FOLDER: str(photos.root), "nested": nested, "read_options": {}},
+        attrs={store.FOLDER: store.origin(photos), "nested": nested, "read_options": {}},
     )
 
 
@@ -98,7 +138,8 @@ def _in_memory(
     size = 4 * len(photos.ids) * sum(view.features for view in views_of(extractors))
     remedy = "Write them to a store with lmkl features (--like, for a trained model)."
     require_room(2 * size, f"The table of features of {len(photos.ids):,} photos", remedy)
-    return xr.concat(list(compute_features(session, extractors, photos.root, samples)), "sample")
+    waves = list(compute_features(session, extractors, photos, samples))
+    return xr.concat(waves, "sample") if waves else no_features(extractors)
 
 
 def _require_unmixed(

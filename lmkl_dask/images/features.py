@@ -11,6 +11,7 @@ from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session
 from lmkl_dask.images.extractors.base import Extractor, View
+from lmkl_dask.images.folder import Photos
 from lmkl_dask.images.loading import UnreadableImageError, load_image
 from lmkl_dask.images.records import EXTRACTOR, record_of
 
@@ -24,14 +25,14 @@ def views_of(extractors: Sequence[Extractor]) -> list[View]:
 
 
 def compute_features(
-    session: Session, extractors: Sequence[Extractor], root: Path, samples: xr.Dataset
+    session: Session, extractors: Sequence[Extractor], photos: Photos, samples: xr.Dataset
 ) -> Iterator[xr.Dataset]:
     """`samples` holds coordinates. Yields it in order, a wave of tasks at a time, with views."""
     wave_size = _PHOTOS_PER_TASK * _TASKS_PER_CORE * session.resources().cores
     with session.progress.stage("images", samples.sizes["sample"]) as advance:
         for wave in spans(samples.sizes["sample"], wave_size):
             part, graph = samples.isel(sample=wave), Graph()
-            paths = tuple(root / name for name in part["sample"].to_numpy())
+            paths = tuple(photos.paths(part["sample"].to_numpy()))
             tasks = [
                 graph.add(_describe, tuple(extractors), paths[span])
                 for span in spans(len(paths), _PHOTOS_PER_TASK)
@@ -56,6 +57,12 @@ def _describe(extractors: Sequence[Extractor], paths: Sequence[Path]) -> list[Ar
         for view, row in zip(views, rows, strict=True):
             view[number] = row
     return [*views, problems]
+
+
+def no_features(extractors: Sequence[Extractor]) -> xr.Dataset:
+    """The views without any sample."""
+    rows = [np.empty((1, view.features), "f4") for view in views_of(extractors)]
+    return _dataset(extractors, rows).assign_coords({PROBLEM: ("sample", [""])}).isel(sample=[])
 
 
 def _dataset(extractors: Sequence[Extractor], rows: Sequence[Array]) -> xr.Dataset:

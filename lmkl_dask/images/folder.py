@@ -1,12 +1,14 @@
 """Finds the photos of a folder, and the labels and groups that their places give them."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from PIL.Image import Image
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError, unknown_name
@@ -22,24 +24,34 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 @dataclass(frozen=True)
 class Photos:
-    """`ids` are paths relative to `root`, with forward slashes, in order."""
+    """`ids` are paths relative to `root`, with forward slashes, in order.
 
-    root: Path
+    Photos that were listed have no root and no labels, and their ids are absolute paths, or the
+    keys of those that are `in_memory`.
+    """
+
+    root: Path | None
     ids: list[str]
-    other_files: list[str]
+    other_files: list[str] = field(default_factory=list)
+    in_memory: dict[str, Image] = field(default_factory=dict)
 
-    def paths(self, ids: list[str]) -> list[Path]:
-        return [self.root / name for name in ids]
+    def paths(self, ids: Iterable[str]) -> list[Any]:
+        """What `load_image` takes."""
+        return [self.in_memory.get(name) or Path(self.root or "", name) for name in ids]
+
+    @property
+    def tables(self) -> list[str]:
+        return [n for n in self.other_files if n.lower().endswith((".csv", ".tsv", ".parquet"))]
 
     def file_states(self) -> list[str]:
         """What shows, without reading it, that a file has changed."""
-        return [_file_state(path) for path in self.paths(self.ids)]
+        return [_file_state(Path(self.root or "", name)) for name in self.ids]
 
     def coordinates(self, nested: str | None) -> dict[str, Array]:
         """The top folder is the label. With "groups", the folder below it is the group."""
         parts = [name.split("/") for name in self.ids]
         found: dict[str, Any] = {"sample": self.ids}
-        if any(len(path) > 1 for path in parts):
+        if self.root and any(len(path) > 1 for path in parts):
             found["label"] = [path[0] if len(path) > 1 else None for path in parts]
         if nested == "groups":
             found["group"] = ["/".join(path[:2]) for path in parts]
@@ -48,6 +60,10 @@ class Photos:
     def require_clear_labels(self, nested: str | None) -> None:
         if nested is not None and nested not in _NESTED:
             raise unknown_name("value of nested", nested, _NESTED)
+        if self.root is None:
+            if nested:
+                raise InputError("The option nested applies to a folder, not to a list of photos.")
+            return
         by_depth = {min(name.count("/"), 2): name for name in reversed(self.ids)}
         if 0 in by_depth and len(by_depth) > 1:
             raise InputError(
@@ -82,6 +98,36 @@ def find_photos(path: str | os.PathLike[str]) -> Photos:
         if name.encode(errors="replace").decode() != name:
             raise InputError(f"The file name {name!r} is not UTF-8. Rename it.")
     return Photos(root.resolve(), ids, [name for name in names if not _is_image(name)])
+
+
+def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
+    """The distinct photos among paths, PIL images and gaps, and each item's id among them."""
+    ids, in_memory = list[str | None](), {}
+    for at, item in enumerate(items):
+        if isinstance(item, Image):
+            in_memory[f"image {at}"] = item
+            ids.append(f"image {at}")
+        elif isinstance(item, str | os.PathLike):
+            ids.append(os.path.normpath(Path(item).absolute()) if item != "" else None)
+        elif pd.isna(item) is True:
+            ids.append(None)
+        else:
+            raise InputError(f"Photo {at} is a {type(item).__name__}, not a path or a PIL image.")
+    if not ids:
+        raise InputError("The list of photos is empty.")
+    return Photos(None, [*dict.fromkeys(filter(None, ids))], [], in_memory), ids
+
+
+def require_classes(photos: Photos) -> None:
+    """For training, before the long work of extraction."""
+    tops = {name.partition("/")[0] for name in photos.ids if "/" in name}
+    if len(tops) < 2:
+        found = f"only the folder {min(tops)}" if tops else "no folder"
+        table = next(iter(photos.paths(photos.tables)), "a table of their paths and labels")
+        raise InputError(
+            f"{photos.root} has {found} of photos, but training needs one for each class. "
+            f"Otherwise give {table}, and name its column of paths: --photos COLUMN."
+        )
 
 
 def holds_images(path: str) -> bool:
@@ -123,6 +169,6 @@ def _is_image(name: str) -> bool:
 def _file_state(path: Path) -> str:
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return "unreachable"
     return f"{status.st_size} {status.st_mtime_ns}"

@@ -1,6 +1,8 @@
 """A file to an upright RGB image, whatever its mode and size."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -20,12 +22,16 @@ class UnreadableImageError(Exception):
     """The message is the reason, as the end of a sentence about the file."""
 
 
-def load_image(path: Path) -> Image.Image:
+def load_image(photo: Any) -> Image.Image:
+    """Read a `Path`, or copy a PIL image."""
+    Image.init()
+    formats, given = [name for name in _FORMATS if name in Image.OPEN], not isinstance(photo, Path)
     try:
-        with Image.open(path, formats=_FORMATS) as opened:
+        with nullcontext(photo) if given else Image.open(photo, formats=formats) as opened:
             if opened.width * opened.height > MAX_PIXELS:
                 raise UnreadableImageError(_TOO_LARGE)
-            opened.draft(None, (WORKING_SIDE, WORKING_SIDE))
+            if not given:
+                opened.draft(None, (WORKING_SIDE, WORKING_SIDE))
             image = _rgb(ImageOps.exif_transpose(opened), opened.format)
     except Image.DecompressionBombError:
         raise UnreadableImageError(_TOO_LARGE) from None

@@ -13,7 +13,9 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractor
 
-EXTRACTOR = "extractor"
+EXTRACTOR, COLUMN = "extractor", "column"
+"""Attributes of a view. The second says which column of a table it was made from, and how."""
+
 _VERSION = 1
 """Raise it when an extractor's values change, so that old and new rows never mix."""
 

@@ -23,6 +23,10 @@ _COMMIT_SECONDS = 20.0
 _COMMIT_BYTES = 2**27
 
 
+def origin(photos: Photos) -> str:
+    return str(photos.root or "listed photos")
+
+
 def earlier_features(path: UPath, photos: Photos, overwrite: bool) -> xr.Dataset | None:
     """What is there to build on. Anything but features is refused before the work starts."""
     if is_vacant(path):
@@ -33,10 +37,10 @@ def earlier_features(path: UPath, photos: Photos, overwrite: bool) -> xr.Dataset
         raise InputError(f"{path} is not a store of image features. It is left as it is.")
     if overwrite or not root.get("consolidated_metadata"):
         return None
-    if folder != str(photos.root):
+    if folder != origin(photos):
         raise InputError(
-            f"{path} holds the features of {folder}, not of {photos.root}. Choose another store, "
-            "or overwrite it (--overwrite)."
+            f"{path} holds the features of {folder}, not of {origin(photos)}. Choose another "
+            "store, or overwrite it (--overwrite)."
         )
     return open_dataset(path)
 
@@ -58,7 +62,7 @@ def update(
         sample=np.array([name not in same or problems[name] != "" for name in now])
     )
     written: set[str] = set()
-    for batch in _batches(compute_features(session, extractors, photos.root, wanted)):
+    for batch in _batches(compute_features(session, extractors, photos, wanted)):
         news = [n not in same or why != problems[n] for n, why in _column(batch, PROBLEM).items()]
         if any(news):
             batch = batch.isel(sample=np.array(news))

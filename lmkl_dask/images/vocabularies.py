@@ -22,7 +22,9 @@ _PER_TASK = 8
 
 def learn(session: Session, extractors: Sequence[Extractor], photos: Photos) -> list[Extractor]:
     """The sample depends on the file names alone, and no label is used."""
-    chosen = sorted(photos.ids, key=lambda name: zlib.crc32(name.encode()))[:_PHOTOS]
+    # Listed photos give the same sample wherever their folder lies.
+    names = {name: name if photos.root else Path(name).name for name in photos.ids}
+    chosen = sorted(names, key=lambda name: zlib.crc32(names[name].encode()))[:_PHOTOS]
     paths, quota = tuple(photos.paths(chosen)), _DESCRIPTORS // len(chosen)
     graph = Graph()
     parts = [

@@ -4,10 +4,11 @@ from typing import Any
 
 import xarray as xr
 
-from lmkl_dask.data.readers import read, read_like
+from lmkl_dask.catalogue.reading import read_for_model, read_for_training
+from lmkl_dask.data.readers.options import KINDS
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.images import extract
-from lmkl_dask.images.folder import holds_images
+from lmkl_dask.images.folder import find_photos, holds_images, require_classes
 from lmkl_dask.images.records import require_same_extractors, view_attributes
 from lmkl_dask.storage.paths import resolve_path
 
@@ -20,11 +21,13 @@ def training_data(path: str, options: dict[str, Any], work_folder: str | None) -
     The features of photos are kept in `work_folder`, and in memory if there is none.
     """
     given = _given(options)
-    if not (given.keys() & IMAGE_OPTIONS or holds_images(path)):
-        return read(path, **given)
-    for name in given.keys() - IMAGE_OPTIONS:
-        raise unknown_name("data option for images", name, IMAGE_OPTIONS)
     out = None if work_folder is None else resolve_path(work_folder) / "features.zarr"
+    if given.keys() & KINDS or not ("nested" in given or holds_images(path)):
+        return read_for_training(path, given, out)
+    require_classes(find_photos(path))
+    for name in given.keys() - IMAGE_OPTIONS:
+        hint = "To read a table of photos, name its column of paths under photos."
+        raise InputError(f"{unknown_name('data option for images', name, IMAGE_OPTIONS)} {hint}")
     return extract(path, out, **given)
 
 
@@ -32,14 +35,15 @@ def prediction_data(
     path: str, model: Any, recorded: dict[str, Any], overrides: dict[str, Any]
 ) -> xr.Dataset:
     """New data, read or extracted as the model's training data was."""
-    if holds_images(path):
+    attributes = view_attributes(model)
+    if holds_images(path) and not ("photos" in recorded and find_photos(path).tables):
         for name in _given(overrides):
             raise InputError(f"The option {name} does not apply: the model knows its extractors.")
         return extract(path, like=model)
-    recorded = {name: value for name, value in recorded.items() if name not in IMAGE_OPTIONS}
+    recorded = {name: value for name, value in recorded.items() if name != "nested"}
     absent = getattr(model, "allow_absent_views", False)
-    dataset = read_like(path, recorded, model.layout_.widths, absent, **overrides)
-    require_same_extractors(view_attributes(model), view_attributes(dataset))
+    dataset = read_for_model(path, recorded, model.layout_.widths, attributes, absent, **overrides)
+    require_same_extractors(attributes, view_attributes(dataset))
     return dataset
 
 

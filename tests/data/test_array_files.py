@@ -1,3 +1,5 @@
+import struct
+
 import dask.array as da
 import h5py
 import numpy as np
@@ -208,3 +210,20 @@ def test_gaps_are_counted_marked_and_imputed(form):
     assert np.isnan(filled[0]).all()
     assert filled[1, 2] == pytest.approx(A[2:, 2].mean())
     assert_array_equal(filled[3:], A[3:])
+
+
+def test_a_matlab_object_beside_the_views_is_left_unused(tmp_path):
+    def element(kind, body):
+        return struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
+
+    # An object is a variable of class 17 without dimensions: three names, then its handle.
+    handle = element(6, struct.pack("<II", 13, 0)) + element(5, struct.pack("<ii", 1, 1))
+    handle = element(14, handle + element(1, b"") + element(6, bytes(4)))
+    save_v5(tmp_path / "data.mat", {"a": A, "b": B, "y": Y})
+    with (tmp_path / "data.mat").open("ab") as file:
+        for kind in (b"string", b"table"):
+            names = b"".join(element(1, word) for word in (b"my_" + kind, b"MCOS", kind))
+            file.write(element(14, element(6, struct.pack("<II", 17, 0)) + names + handle))
+    dataset = read(tmp_path / "data.mat")
+    assert_views(dataset)
+    assert ["MATLAB object" in line for line in dataset.attrs["unused"]] == [True, True]

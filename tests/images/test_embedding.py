@@ -2,28 +2,38 @@
 
 from importlib.util import find_spec
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
+from lmkl_dask import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.images import extract
-from lmkl_dask.images.extractors import embedding
+from lmkl_dask.images.extractors import embedding, pretrained
 
-needs_extra = pytest.mark.skipif(not find_spec("transformers"), reason="needs the embeddings extra")
+SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+VISION = SIZES | {"image_size": 32, "patch_size": 16}
+
+
+def needs_extra(test):
+    """Slow as well, since importing PyTorch and Transformers takes seconds."""
+    absent = pytest.mark.skipif(not find_spec("transformers"), reason="needs the embeddings extra")
+    return pytest.mark.slow(absent(test))
 
 
 def save_network(folder, seed=0, pooler=True):
     import torch
-    import transformers
 
+    transformers = pretrained.import_transformers()
     torch.manual_seed(seed)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 32, "patch_size": 16}
-    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    config = transformers.ViTConfig(**VISION)
     network = transformers.ViTModel(config, add_pooling_layer=pooler).eval()
     processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
     network.save_pretrained(folder)
     processor.save_pretrained(folder)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
     embedding._cached_network.cache_clear()
     return lambda path: network(**processor(Image.open(path), return_tensors="pt"))
 
@@ -35,6 +45,60 @@ def test_the_embedding_never_passes_through_weights_that_the_file_lacks(photos, 
     expected = output.pooler_output[0] if pooler else output.last_hidden_state[0, 0]
     data = extract(photos, features=str(tmp_path / "tiny-net"))
     assert_allclose(data["tiny_net"][0], expected.detach().numpy(), atol=1e-5)
+
+
+@needs_extra
+@pytest.mark.parametrize("family", ["CLIP", "Siglip", "ViTMAE", "IJepa"])
+def test_two_towers_and_encoders_without_a_pooler(family, photos, tmp_path):
+    transformers = pretrained.import_transformers()
+    towers = family in ("CLIP", "Siglip")
+    settings = {"vision_config": VISION, "text_config": SIZES} if towers else VISION
+    config = getattr(transformers, f"{family}Config")(**settings)
+    extra = {"add_pooling_layer": False} if family == "IJepa" else {}
+    network = getattr(transformers, f"{family}Model")(config, **extra).eval()
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    network.save_pretrained(tmp_path / "net")
+    processor.save_pretrained(tmp_path / "net")
+    found = extract(photos, features=str(tmp_path / "net"))["net"][0]
+
+    config.mask_ratio = 0.0
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "net")
+    inputs = processor(Image.open(photos / "level/0.png"), return_tensors="pt")
+    if towers:
+        pooled = network.vision_model(**inputs).pooler_output[0]
+        expected = network.visual_projection(pooled) if family == "CLIP" else pooled
+    else:
+        expected = network(**inputs).last_hidden_state[0, -4:].mean(dim=0)
+    assert_allclose(found, expected.detach().numpy(), atol=1e-5)
+
+
+@needs_extra
+def test_a_timm_model(photos, tmp_path):
+    pretrained.import_transformers()
+    import timm
+
+    network = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(network, tmp_path / "net", safe_serialization=True)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    pixels = prepare(Image.open(photos / "level/0.png"))[None]
+    expected = network.forward_head(network.forward_features(pixels), pre_logits=True)[0]
+    found = extract(photos, features=str(tmp_path / "net"))["net"][0]
+    assert_allclose(found, expected.detach().numpy(), atol=1e-5)
+
+
+@needs_extra
+def test_text_is_the_mean_of_its_tokens(tmp_path):
+    transformers = pretrained.import_transformers()
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "mug", "boot"]
+    tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(words)})
+    network = transformers.BertModel(transformers.BertConfig(vocab_size=8, **SIZES)).eval()
+    network.save_pretrained(tmp_path / "net")
+    tokenizer.save_pretrained(tmp_path / "net")
+    rows = pd.DataFrame({"title": ["red mug", None, "boot " * 600], "label": [0, 1, 0]})
+    found = read(rows, text="title", text_model=tmp_path / "net")["title"].values
+    expected = network(**tokenizer("red mug", return_tensors="pt")).last_hidden_state[0].mean(dim=0)
+    assert_allclose(found[0], expected.detach().numpy(), atol=1e-5)
+    assert np.isnan(found).all(axis=1).tolist() == [False, True, False]
 
 
 @needs_extra
@@ -55,6 +119,6 @@ def test_pickled_weights_are_not_loaded(photos, tmp_path):
 
 
 def test_the_error_without_the_extra_says_what_to_install(photos, monkeypatch):
-    monkeypatch.setattr(embedding, "find_spec", lambda name: None)
+    monkeypatch.setattr(pretrained, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"lmkl-dask\[embeddings\]"):
         extract(photos, features="some/model")

@@ -1,8 +1,10 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from lmkl_dask import LocalizedGPClassifier, load
 from lmkl_dask.errors import DataWarning, InputError
@@ -60,3 +62,22 @@ def test_tables_beside_a_figure_are_tables(photos, tmp_path):
         prediction_data(str(photos), LocalizedGPClassifier().fit(data), {}, {})
     with pytest.raises(InputError, match="option for images 'label'"):
         training_data(str(photos), {"label": "y"}, None)
+
+
+def test_lists_of_paths_and_images_give_the_rows_of_the_folder(photos):
+    whole = extract(photos, features="colour")
+    paths = [photos / name for name in whole["sample"].values[[5, 0, 5]]]
+    with Image.open(paths[1]) as image:
+        items = pd.Series([str(paths[0]), image, paths[2], None], list("wxyz"))
+        listed = extract(items, like=whole)
+    assert listed["sample"].values.tolist() == list("wxyz")
+    assert_array_equal(listed["colour"][:3], whole["colour"][[5, 0, 5]])
+    assert np.isnan(listed["colour"][3]).all()
+
+
+def test_one_folder_of_photos_beside_a_table_is_refused_before_extraction(photos, tmp_path):
+    shutil.rmtree(photos / "level")
+    (photos / "labels.csv").touch()
+    with pytest.raises(InputError, match=r"only the folder upright.*labels.csv.*--photos"):
+        training_data(str(photos), {}, str(tmp_path / "run"))
+    assert not (tmp_path / "run").exists()

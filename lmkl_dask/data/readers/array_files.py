@@ -1,6 +1,7 @@
 """NumPy's `.npy` and `.npz`, SciPy's sparse `.npz`, and Matrix Market."""
 
 import gzip
+import io
 import math
 import struct
 import zipfile
@@ -15,16 +16,19 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import DiskMatrix, is_large, require_room
+from lmkl_dask.data.limits import require_size, require_stored
 from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents, matches
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.paths import is_local
 
+_SPLIT = "Split it by samples, and append the parts."
+
 
 def read_npy(path: UPath, options: ReadOptions) -> Contents:
     contents = Contents()
     with path.open("rb") as stream:
-        contents.add_array(LONE_VIEW, _array(path, path.name, stream, 0))
+        contents.add_array(LONE_VIEW, _array(path, path.name, stream, 0, path.stat().st_size))
     return contents
 
 
@@ -32,8 +36,15 @@ def read_npz(path: UPath, options: ReadOptions) -> Contents:
     contents = Contents()
     with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
         if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            for member in archive.infolist():
+                with archive.open(member) as inner:
+                    _header(path.name, inner, member.compress_size)
+            require_room(sum(one.file_size for one in archive.infolist()), path.name, _SPLIT)
             stream.seek(0)
-            contents.add_array(LONE_VIEW, _checked(sparse.load_npz(stream)))
+            matrix = sparse.load_npz(stream)
+            require_size(path.name, matrix.shape)
+            getattr(matrix, "check_format", bool)()
+            contents.add_array(LONE_VIEW, matrix)
             return contents
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
@@ -43,14 +54,9 @@ def read_npz(path: UPath, options: ReadOptions) -> Contents:
             packed = member.compress_type != zipfile.ZIP_STORED
             start = None if packed else _data_offset(stream, member)
             with archive.open(member) as inner:
-                contents.add_array(name, _array(path, f"{name!r} in {path.name}", inner, start))
+                what = f"{name!r} in {path.name}"
+                contents.add_array(name, _array(path, what, inner, start, member.compress_size))
     return contents
-
-
-def _checked(matrix: Any) -> Any:
-    if hasattr(matrix, "check_format"):
-        matrix.check_format()
-    return matrix
 
 
 def _data_offset(stream: IO[bytes], member: zipfile.ZipInfo) -> int:
@@ -59,18 +65,26 @@ def _data_offset(stream: IO[bytes], member: zipfile.ZipInfo) -> int:
     return member.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
 
 
-def _array(path: UPath, what: str, stream: IO[bytes], start: int | None) -> Any:
-    """`start` is where the array lies in the file, if it lies there uncompressed."""
+def _header(what: str, stream: IO[bytes], stored: int) -> tuple[tuple[int, ...], bool, np.dtype]:
     old = npy.read_magic(stream) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-        stream
-    )
+    read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    shape, fortran, dtype = read(stream)
     if dtype.hasobject:
         raise InputError(
             f"{what} holds pickled Python objects, which are never loaded. Save numbers, or text "
             "with astype(str)."
         )
+    require_stored(what, math.prod(shape) * dtype.itemsize, stored)
+    return shape, fortran, dtype
+
+
+def _array(path: UPath, what: str, stream: IO[bytes], start: int | None, stored: int) -> Any:
+    """`start` is where the array lies in the file, if it lies there uncompressed."""
+    shape, fortran, dtype = _header(what, stream, stored)
     size = math.prod(shape) * dtype.itemsize
+    require_size(what, shape)
+    if start is not None and size > stored:
+        raise EOFError(f"{what} needs {size:,} bytes, and has {stored:,}")
     if is_large(size) and len(shape) == 2 and start is not None and is_local(path):
         order = "F" if fortran else "C"
         fetch = partial(_fetch, path.path, dtype, start + stream.tell(), shape, order)
@@ -87,9 +101,13 @@ def _fetch(
 
 
 def read_matrix_market(path: UPath, options: ReadOptions) -> Contents:
-    require_room(path.stat().st_size, path.name, "Split it by samples, and append the parts.")
     contents = Contents()
     with path.open("rb") as stream:
         source = gzip.GzipFile(fileobj=stream) if path.suffix == ".gz" else stream
+        *shape, entries = scipy.io.mminfo(io.BytesIO(source.read(2**20)))[:3]
+        require_size(path.name, shape)
+        require_stored(path.name, 16 * entries + 8 * max(shape), path.stat().st_size)
+        require_room(16 * entries, path.name, _SPLIT)
+        source.seek(0)
         contents.add_array(LONE_VIEW, scipy.io.mmread(source, spmatrix=False))
     return contents

@@ -1,8 +1,6 @@
 """From the tables of a file or folder to the Dataset."""
 
 import copy
-import warnings
-from dataclasses import asdict
 from typing import Any
 
 import dask.array as da
@@ -11,20 +9,21 @@ import xarray as xr
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.dataset import make_dataset
-from lmkl_dask.data.readers import gaps, leaks, orientation, roles, side_tables
+from lmkl_dask.data import leaks
+from lmkl_dask.data.dataset import make_dataset, sample_coordinates
+from lmkl_dask.data.gaps import take_rows, treat_gaps
+from lmkl_dask.data.readers import account, orientation, roles, side_tables
 from lmkl_dask.data.readers.columns import ColumnTable
 from lmkl_dask.data.readers.expected import Expected
-from lmkl_dask.data.readers.join import Alignment, align, merge_role, take_rows
+from lmkl_dask.data.readers.join import Alignment, align, merge_role, warn_if_by_row
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet, not_found
 from lmkl_dask.data.readers.side_tables import SELF_SIMILARITY
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
 from lmkl_dask.data.readers.views import MismatchError, Share, Views, group_views
-from lmkl_dask.errors import DataWarning, InputError
-
-RECORD, UNUSED, OWN_IDS = "read_options", "unused", "own_ids"
-"""Attributes of the Dataset."""
+from lmkl_dask.data.reading import OWN_IDS, PENDING, READING, RECORD, UNUSED, raw_name, warn
+from lmkl_dask.data.vocabulary import is_label_name
+from lmkl_dask.errors import InputError
 
 
 def assemble(
@@ -49,38 +48,104 @@ def assemble(
     if not expected:
         _require_ignored_exist(loaded, sheets, options)
     groups = group_views(sheets, options, expected)
-    if not groups:
-        raise InputError("The data has no columns of numbers to use as features.")
+    raw = [(sheet, kind, at) for sheet in sheets for kind, at in sheet.raw_columns()]
+    if not (groups or raw):
+        raise InputError(
+            "The data has no columns of numbers to use as features. Name other columns under "
+            "photos, text or categorical."
+        )
     if expected:
         _require_same_widths(groups, expected)
+        _order_targets(sheets + side_sheets, expected.targets)
 
     carriers = {share.sheet.table.name for shares in groups.values() for share in shares}
+    carriers |= {sheet.table.name for sheet, _, _ in raw}
     used = [
         sheet
         for sheet in sheets + side_sheets
-        if sheet.table.name in carriers or sheet in side_sheets or set(sheet.roles) - {"id"}
+        if sheet.table.name in carriers or sheet.side or {"label", "group"} & set(sheet.roles)
     ]
     alignment = align(used, carriers, contents.unused)
-    labels = merge_role(used, "label", alignment)
+    warn_if_by_row(used, alignment, options)
+    labels, related = (merge_role(used, role, alignment) for role in ("label", "group"))
+    if not expected and related is not None and options.group is None:
+        related = _usable_groups(used, related, labels)
+    if labels is not None and not expected:
+        leaks.check_text_labels(labels)
+        if _drop_label_copies(used, alignment, labels, options):
+            groups = group_views(sheets, options, expected)
     views = {name: _values(shares, alignment) for name, shares in groups.items()}
     if labels is not None and not expected:
         _require_no_leak(views, groups, labels, options)
-        leaks.warn_of_near_labels(labels)
     elif options.label is None and not expected and not options.views:
         roles.require_no_hidden_labels(sheets)
 
-    fills = treat_gaps(views, options, expected)
-    dataset = make_dataset(
-        views, labels, ids=alignment.ids, groups=merge_role(used, "group", alignment)
+    fills = treat_gaps(
+        views, options.missing_value, options.impute, getattr(expected, "fills", None)
     )
+    count = len(next(iter(alignment.rows.values())))
+    dataset = make_dataset(views) if views else xr.Dataset()
+    dataset = dataset.assign_coords(sample_coordinates(count, labels, alignment.ids, related))
     _describe_views(dataset, groups, options, expected)
+    if labels is not None and labels.ndim == 2:
+        _name_targets(dataset, used)
     if not (expected or options.views):
-        leaks.warn_of_id_columns(dataset)
+        leaks.warn_of_suspect_features(dataset)
     _add_self_similarity(dataset, sides[SELF_SIMILARITY])
-    dataset.attrs[UNUSED] = contents.unused + _unused_columns(sheets + side_sheets, groups)
+    _add_raw_columns(dataset, raw, alignment)
+    dataset.attrs[UNUSED] = contents.unused + account.unused_columns(sheets + side_sheets, groups)
     dataset.attrs[OWN_IDS] = alignment.ids is not None
-    dataset.attrs[RECORD] = _record(dataset, sheets, options, fills)
+    dataset.attrs[RECORD] = account.record(dataset, sheets, options, fills)
+    dataset.attrs[READING] = account.origins(used, groups, alignment.told)
     return dataset
+
+
+def _usable_groups(sheets: list[Sheet], groups: Array, labels: Array | None) -> Array | None:
+    if leaks.usable_groups(groups, labels, account.origin_of(sheets, "group") or ""):
+        return groups
+    for sheet in sheets:
+        sheet.dropped += sheet.roles.pop("group", [])
+    return None
+
+
+def _drop_label_copies(
+    sheets: list[Sheet], alignment: Alignment, labels: Array, options: ReadOptions
+) -> bool:
+    """A column that is named like labels, and repeats them, is no feature."""
+    copies = [
+        (sheet, int(at))
+        for sheet in sheets
+        for at in (sheet.free() if sheet.table.header and sheet.table.ids is None else ())
+        if is_label_name(title := sheet.table.title(at)) and title not in options.names
+        if at not in sheet.table.text_columns()
+        if leaks.is_copy(alignment.column(sheet, at).to_numpy(), labels)
+    ]
+    for sheet, at in copies:
+        sheet.dropped.append(at)
+    return bool(copies)
+
+
+def _order_targets(sheets: list[Sheet], targets: list[str]) -> None:
+    for sheet in (sheet for sheet in sheets if targets and sheet.table.header):
+        places = {name: at for at, name in enumerate(sheet.table.header or [])}
+        if places.keys() >= set(targets):
+            sheet.roles["label"] = [places[name] for name in targets]
+
+
+def _name_targets(dataset: xr.Dataset, sheets: list[Sheet]) -> None:
+    sheet = next(sheet for sheet in sheets if sheet.roles.get("label"))
+    if sheet.table.header:
+        dataset.coords["target"] = np.array([*map(sheet.table.title, sheet.roles["label"])], object)
+
+
+def _add_raw_columns(
+    dataset: xr.Dataset, raw: list[tuple[Sheet, str, int]], alignment: Alignment
+) -> None:
+    for sheet, kind, at in raw:
+        if raw_name(title := sheet.table.title(at)) in dataset.variables:
+            raise InputError(f"{title!r} is named twice under photos, text and categorical.")
+        dataset.coords[raw_name(title)] = ("sample", alignment.column(sheet, at, True).to_numpy())
+        dataset.attrs.setdefault(PENDING, {})[title] = kind
 
 
 def _arrange(
@@ -99,7 +164,7 @@ def _arrange(
     if count is None and lists:
         fits = [size for size in lists[0].shape if all(size in t.shape for t in contents.tables)]
         count = fits[0] if fits else None
-    orientation.orient(contents, options, expected, count, settled)
+    orientation.orient(contents, options, expected, count, settled, sides["label"])
     rows = contents.tables[0].shape[0]
     sides["label"] = [
         table.transposed()
@@ -167,7 +232,7 @@ def _require_no_leak(
         table, at = [(s.sheet.table, at) for s in groups[name] for at in s.columns][column]
         finding = f"Column {table.title(at)!r} of {table.name} repeats the labels."
         if options.views:
-            warnings.warn(f"{finding} It is a feature of view {name!r}.", DataWarning, stacklevel=2)
+            warn(f"{finding} It is a feature of view {name!r}.")
             continue
         place = "last" if at == table.shape[1] - 1 else table.title(at)
         raise UnsettledError(
@@ -175,21 +240,6 @@ def _require_no_leak(
             "ignore",
             f"to {table.name}/{place} (or {place} for all views), or keep it by listing views",
         )
-
-
-def treat_gaps(
-    views: dict[str, Any], options: ReadOptions, expected: Expected | None
-) -> dict[str, list[float]]:
-    """New data is filled with the training means, so that no row depends on its batch."""
-    fills = {}
-    for name, view in views.items():
-        if options.missing_value is not None:
-            view = gaps.mark_missing(view, options.missing_value)
-        if options.impute and (not expected or name in expected.fills):
-            means = np.array(expected.fills[name]) if expected else gaps.column_means(view)
-            view, fills[name] = gaps.fill_cells(view, means), means.tolist()
-        views[name] = view
-    return fills
 
 
 def _describe_views(
@@ -218,42 +268,3 @@ def _add_self_similarity(dataset: xr.Dataset, tables: list[Table]) -> None:
         for column, view in enumerate(views):
             own = table.values(column).astype(np.float64)
             dataset.coords[f"{view}_{SELF_SIMILARITY}"] = ("sample", own)
-
-
-def _unused_columns(sheets: list[Sheet], groups: Views) -> list[str]:
-    lines = []
-    for sheet in sheets:
-        used = [s.columns for shares in groups.values() for s in shares if s.sheet is sheet]
-        left = np.setdiff1d([*sheet.free(), *sheet.dropped], np.concatenate([[], *used]))
-        if len(left) == sheet.table.shape[1]:
-            lines.append(f"{sheet.table.name}: is in no view")
-        elif len(left):
-            titles = ", ".join(sheet.table.title(int(column)) for column in left[:10])
-            more = f" and {len(left) - 10} more" if len(left) > 10 else ""
-            lines.append(f"{sheet.table.name}: column {titles}{more}")
-    return lines
-
-
-def _record(
-    dataset: xr.Dataset, sheets: list[Sheet], options: ReadOptions, fills: dict[str, list[float]]
-) -> dict[str, Any]:
-    """The options, with what was found out, in the form that `read_like` takes."""
-    record = {name: value for name, value in asdict(options).items() if value is not None}
-    for role in ("label", "id", "group"):
-        found = [(sheet.table, sheet.roles[role]) for sheet in sheets if role in sheet.roles]
-        titles = {table.title(columns[0]) for table, columns in found}
-        single = all(len(columns) == 1 for _, columns in found)
-        # A name that looks like a number would be taken for a place in the next file.
-        named = all(table.header for table, _ in found) and not any(
-            title.replace(".", "").isdecimal() or not title for title in titles
-        )
-        bare = len(sheets) == 1 and not sheets[0].table.header and role not in record
-        if len(titles) == 1 and single and (bare or (named and "/" not in record.get(role, ""))):
-            record[role] = titles.pop()
-    columns = {
-        str(name): dataset[f"{name}_feature"].to_numpy().tolist()
-        for name in dataset.data_vars
-        if f"{name}_feature" in dataset.coords
-    }
-    widths = {sheet.table.name: sheet.width for sheet in sheets}
-    return record | {"found": {"columns": columns, "fills": fills, "widths": widths}}

@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask
@@ -13,34 +14,49 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.lazy import is_large
+from lmkl_dask.data.limits import require_columns, require_size
 from lmkl_dask.data.readers import cells
 from lmkl_dask.data.readers.cells import Notation
 from lmkl_dask.data.readers.tables import Matrix, Table, whole_if_possible
-from lmkl_dask.data.readers.vocabulary import is_role_name
+from lmkl_dask.data.vocabulary import is_role_name
 from lmkl_dask.errors import InputError
 
 Piece = Callable[[], pa.Table]
 
-_FEW_ROWS = 5
+_FEW_ROWS, _HEAD_ROWS = 5, 64
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table that is not yet read. `size` is in bytes, and `origins` has each piece's file."""
+
+    file: str
+    header: list[str] | None
+    pieces: Sequence[Piece]
+    size: int = 0
+    declared: dict[str, str] = field(default_factory=dict)
+    arrays: dict[str, int] = field(default_factory=dict)
+    notation: Notation = field(default_factory=Notation)
+    origins: Sequence[str] = ()
 
 
 class ColumnTable(Table):
-    """One pass learns what each column holds. A table of one piece then stays in memory."""
+    """One pass learns what each column holds. A small table then stays in memory."""
 
-    def __init__(
-        self,
-        file: str,
-        pieces: Sequence[Piece],
-        header: list[str] | None,
-        notation: Notation,
-        tasks: Sequence[Any] = (),
-    ) -> None:
-        super().__init__(file)
-        self.file, self._notation, self._pieces = file, notation, pieces
-        self._held = pieces[0]() if len(pieces) == 1 else None
+    def __init__(self, source: Source, tasks: Sequence[Any] = ()) -> None:
+        super().__init__(source.file)
+        file, header, pieces = source.file, source.header, source.pieces
+        require_columns(file, len(header or []))
+        self.source, self.file, self._notation = source, file, source.notation
+        self.declared, self.arrays = source.declared, {k: n for k, n in source.arrays.items() if n}
+        small = len(pieces) == 1 or not (tasks or is_large(source.size))
+        self._held = [piece() for piece in pieces] if small else None
         self._tasks = tasks or [
             dask.delayed(piece, name=f"piece-{uuid.uuid4().hex}", pure=False)() for piece in pieces
         ]
+        if not pieces:
+            raise InputError(f"{file} has no rows of data.")
         self._survey([at for at, name in enumerate(header or []) if is_role_name(name)])
         if not sum(self._lengths):
             raise InputError(f"{file} has no rows of data.")
@@ -57,47 +73,50 @@ class ColumnTable(Table):
     """How many columns without a name or a value lie at the left and at the right."""
 
     def _read(self) -> Iterator[pa.Table]:
-        return (piece() for piece in self._pieces) if self._held is None else iter([self._held])
+        return (piece() for piece in self.source.pieces) if not self._held else iter(self._held)
 
     def _survey(self, named: list[int]) -> None:
         """The `named` columns, the first and the last are kept, as labels and ids lie there."""
         kept: dict[int, list[pa.Array]] = {}
         self._lengths: list[int] = []
         self._first_word: dict[int, tuple[int, str]] = {}
-        counts, blanks = [], []
-        totals, last_row = [], None
+        counts: list[Array] = []
+        blanks, last_row = [], None
         for piece in self._read():
-            blank = np.ones(len(piece), bool)
-            count = np.zeros((3, piece.num_columns), np.int64)
-            sums = np.zeros(piece.num_columns)
+            if counts and piece.num_columns != counts[0].shape[1]:
+                raise InputError(f"{self.file} differ in their number of columns.")
+            blank, count = np.ones(len(piece), bool), np.zeros((6, piece.num_columns))
             for at, column in enumerate(piece.columns):
                 numbers, words = self._notation.parse(column)
-                sums[at] = numbers.sum(where=np.isfinite(numbers), dtype=np.float64)
-                filled = ~np.isnan(numbers)
-                count[:2, at] = filled.sum(), words.sum()
-                if not filled.all():
+                numeric = filled = ~np.isnan(numbers)
+                if not filled.all() and pa.types.is_string(column.type):
                     filled = pc.not_equal(cells.trimmed(column), "").to_numpy()
-                count[2, at] = filled.sum()
+                total = numbers.sum(where=np.isfinite(numbers), dtype=np.float64)
+                head = numbers[:_HEAD_ROWS][np.isfinite(numbers[:_HEAD_ROWS])]
+                top = column[:_HEAD_ROWS].to_pylist() if words.any() else head.tolist()
+                top = [cell for cell in top if cell not in (None, "")]
+                keyless = len(set(top)) < len(top) or (not words.any() and (head % 1).any())
+                double = column.type != pa.float32()
+                count[:, at] = numeric.sum(), words.sum(), filled.sum(), total, keyless, double
                 blank &= ~filled
                 if words.any() and at not in self._first_word:
                     row = int(words.argmax())
                     self._first_word[at] = (sum(self._lengths) + row, str(column[row]))
-            self._single = {
-                at for at, kind in enumerate(piece.schema.types) if kind == pa.float32()
-            }
             for at in {0, *named, piece.num_columns - 1}:
                 kept.setdefault(at, []).extend(piece.column(at).chunks)
             self._lengths.append(len(piece))
+            require_size(self.file, [sum(self._lengths)])
             counts.append(count)
             blanks.append(blank)
-            totals.append(sums)
             if not blank.all():
                 last_row = piece.take([int(np.flatnonzero(~blank)[-1])])
-        self._numeric, self._wordy, self._filled = np.sum(counts, axis=0)
+        self._numeric, self._wordy, self._filled, self._sums, self._keyless, self._double = sum(
+            counts[1:], counts[0]
+        )
         self.blank = np.concatenate(blanks)
-        self._fetched = {at: pa.chunked_array(chunks) for at, chunks in kept.items() if chunks}
+        self._fetched = {at: _joined(chunks) for at, chunks in kept.items() if chunks}
         if last_row is not None and np.count_nonzero(~self.blank) > _FEW_ROWS:
-            self._require_no_totals(last_row, np.sum(totals, axis=0))
+            self._require_no_totals(last_row, self._sums)
 
     def _require_no_totals(self, last_row: pa.Table, sums: Array) -> None:
         """A spreadsheet's row of totals would pass for a sample."""
@@ -123,13 +142,21 @@ class ColumnTable(Table):
     def text_columns(self) -> list[int]:
         return np.flatnonzero((self._wordy > self._numeric)[self._kept]).tolist()
 
+    def distinct_columns(self) -> list[int]:
+        return np.flatnonzero(((self._keyless == 0) & (self._filled > 0))[self._kept]).tolist()
+
+    def may_count_rows(self, column: int) -> bool:
+        """Whether the column adds up as the numbers from 0 or from 1 do."""
+        count, total = self._numeric[self._kept[column]], self._sums[self._kept[column]]
+        return abs(2 * total - count**2) == count
+
     def numbers(self, columns: Array) -> Any:
         for column in columns:
             self._require_numbers(int(column))
         stored = self._kept[columns].tolist()
-        kind = np.float32 if self._single.issuperset(stored) else np.float64
+        kind = np.float64 if self._double[stored].any() else np.float32
         if self._held is not None:
-            return _numbers(self._held, stored, self._notation, kind)
+            return np.vstack([_numbers(one, stored, self._notation, kind) for one in self._held])
         blocks = [
             da.from_delayed(
                 dask.delayed(_numbers)(task, np.array(stored), self._notation, kind),
@@ -149,9 +176,14 @@ class ColumnTable(Table):
         if cells.looks_numeric(word.replace(" ", "").replace("\xa0", "")):
             advice = "If its thousands are grouped, set decimal to the file's decimal mark."
         elif column in self.text_columns() and not re.fullmatch(r"\W*\d[\d.,]*\W*", word):
-            advice = "Name the column as label, id or group, or set ignore to leave it out."
+            advice = "Name the column as categorical, text, photos, label, id, group or ignore."
+        if re.match(r"\[[-+\d\s\[]", word):
+            advice = "Arrays written as text are not read. Save the table as Parquet."
+        files, starts = self.source.origins, np.cumsum([0, *self._lengths])
+        file = files[int(np.sum(starts[1:] <= row))] if files else self.file
+        row -= starts[files.index(file)] if files else 0
         raise InputError(
-            f"{self.file}, column {self.title(column)!r}, data row {row + 1}: {word[:40]!r} is "
+            f"{file}, column {self.title(column)!r}, data row {row + 1}: {word[:40]!r} is "
             f"not a number. {advice}"
         )
 
@@ -159,7 +191,7 @@ class ColumnTable(Table):
         at = int(self._kept[column])
         if at not in self._fetched:
             chunks = [chunk for piece in self._read() for chunk in piece.column(at).chunks]
-            self._fetched[at] = pa.chunked_array(chunks)
+            self._fetched[at] = _joined(chunks)
         found = self._fetched[at]
         if not (pa.types.is_string(found.type) or self._wordy[at]):
             return found.to_numpy()
@@ -178,12 +210,18 @@ class ColumnTable(Table):
         first = int(0 in self.text_columns())
         numbers = np.asarray(self.numbers(np.arange(first, self.shape[1])))
         turned = Matrix(self.name, numbers[~self.blank].T)
-        turned.file, turned.base = self.file, self.base
+        turned.file, turned.base, turned.turned = self.file, self.base, True
         if first:
             turned.header = _distinct([str(name) for name in self.values(0)[~self.blank]])
         if self.header:
             turned.ids = np.array(self.header[first:], object)
         return turned
+
+
+def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+    """Shards may give one column different types, which text can all hold."""
+    mixed = len({chunk.type for chunk in chunks}) > 1
+    return pa.chunked_array([chunk.cast(pa.string()) if mixed else chunk for chunk in chunks])
 
 
 def _numbers(piece: pa.Table, columns: Sequence[int], notation: Notation, kind: type) -> Array:

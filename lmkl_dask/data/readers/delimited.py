@@ -15,8 +15,8 @@ import pyarrow.csv
 from upath import UPath
 
 from lmkl_dask.data.lazy import piece_bytes
-from lmkl_dask.data.readers.cells import Notation
-from lmkl_dask.data.readers.columns import ColumnTable, Piece
+from lmkl_dask.data.limits import MAX_LINE
+from lmkl_dask.data.readers.columns import ColumnTable, Piece, Source
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import Contents, Matrix
 from lmkl_dask.data.readers.text_layout import Layout, find_layout, single_spaced
@@ -39,7 +39,7 @@ def _open(path: UPath, encoding: str | None) -> Iterator[IO[str]]:
             ) from None
 
 
-def read_delimited(path: UPath, options: ReadOptions) -> Contents:
+def text_source(path: UPath, options: ReadOptions) -> Source:
     with _open(path, options.encoding) as text:
         try:
             layout = find_layout(path.name, _head(path, text, options.skip_rows or 0), options)
@@ -50,37 +50,50 @@ def read_delimited(path: UPath, options: ReadOptions) -> Contents:
             text.readline()
         pieces: list[Piece] = [
             partial(_read_piece, path, options.encoding, layout, start, length)
-            for start, length in _cut(text, layout, piece_bytes(path.stat().st_size))
+            for start, length in _cut(path, text, layout, piece_bytes(path.stat().st_size))
         ]
-    if not pieces:
-        raise InputError(f"{path.name} has no rows of data.")
-    table = ColumnTable(path.name, pieces, layout.header, layout.notation)
-    if table.header and layout.label in table.header:
-        table.declared["label"] = table.header.index(layout.label)
-    return Contents([table])
+    declared = {layout.label: "label"} if layout.label else {}
+    size = max(path.stat().st_size, (len(pieces) - 1) * piece_bytes(0) * (path.suffix == ".gz") + 1)
+    return Source(path.name, layout.header, pieces, size, declared, notation=layout.notation)
+
+
+def _line(path: UPath, text: IO[str]) -> str:
+    if len(line := text.readline(MAX_LINE + 1)) > MAX_LINE:
+        raise InputError(
+            f"{path.name} has a line above the limit of {MAX_LINE:,} characters. If its line ends "
+            "were lost, save it again. Save a wider matrix as .npy or HDF5."
+        )
+    return line
 
 
 def _head(path: UPath, text: IO[str], skipped: int) -> list[str]:
     lines: list[str] = []
     size = 0
     while len(lines) < skipped + _HEAD_LINES and (size < _HEAD_CHARACTERS or len(lines) < 20):
-        if not (line := text.readline()):
+        if not (line := _line(path, text)):
             break
         if "\0" in line:
             raise InputError(f"{path.name} is not a text table; for UTF-16 text, set encoding.")
+        if re.fullmatch(
+            r"[-+.,\d]+( qid:\d+)?( \d+:[-+.\de]+)+ ", line[:99].rpartition(" ")[0] + " "
+        ):
+            raise InputError(
+                f"{path.name} is in the LIBSVM format, which is not read. In Python, take X and y "
+                'from sklearn.datasets.load_svmlight_file, and read or convert {"x": X, "y": y}.'
+            )
         lines.append(line)
         size += len(line)
         skipped += line.lstrip().startswith(("@", "%")) or not line.strip()
     return lines
 
 
-def _cut(text: IO[str], layout: Layout, size: int) -> Iterator[tuple[int, int]]:
+def _cut(path: UPath, text: IO[str], layout: Layout, size: int) -> Iterator[tuple[int, int]]:
     """Each piece's place and length. A piece ends with a line that leaves no quote open."""
     while True:
         start = text.tell()
-        piece = text.read(size) + text.readline()
+        piece = text.read(size) + _line(path, text)
         length, quotes = len(piece), piece.count(layout.quote)
-        while quotes % 2 and (line := text.readline()):
+        while quotes % 2 and (line := _line(path, text)):
             length, quotes = length + len(line), quotes + line.count(layout.quote)
         if not length:
             return
@@ -150,4 +163,4 @@ def read_class_lists(path: UPath, options: ReadOptions) -> Contents:
             ids += found
             labels += [label] * len(found)
     pairs = pa.table([pa.array(ids, pa.string()), pa.array(labels, pa.string())], ["id", "label"])
-    return Contents([ColumnTable(path.name, [lambda: pairs], pairs.column_names, Notation())])
+    return Contents([ColumnTable(Source(path.name, pairs.column_names, [lambda: pairs]))])

@@ -10,11 +10,12 @@ class Expected:
     """`views` has the feature counts; the rest is known only where it was recorded.
 
     `columns` has the feature names of each view, `fills` its imputed values, and `widths` the
-    number of columns that each table had.
+    number of columns that each table had. `targets` are the names of several label columns.
     """
 
     views: Mapping[str, int]
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     fills: Mapping[str, list[Any]] = field(default_factory=dict)
     widths: Mapping[str, int] = field(default_factory=dict)
+    targets: list[str] = field(default_factory=list)
     allow_absent: bool = False

@@ -3,28 +3,34 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
-from itertools import chain
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 from scipy.io.matlab import MatReadError
 from upath import UPath
 
+from lmkl_dask.data.readers import shards
 from lmkl_dask.data.readers.array_files import read_matrix_market, read_npy, read_npz
-from lmkl_dask.data.readers.delimited import read_class_lists, read_delimited, read_names
+from lmkl_dask.data.readers.columns import ColumnTable, Source
+from lmkl_dask.data.readers.delimited import read_class_lists, read_names, text_source
 from lmkl_dask.data.readers.hdf5 import read_hdf5
 from lmkl_dask.data.readers.matlab import read_matlab
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
-from lmkl_dask.data.readers.parquet import parts_in, read_parquet
+from lmkl_dask.data.readers.parquet import parquet_source
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents, Matrix, matches
 from lmkl_dask.errors import InputError
 
-Reader = Callable[[UPath, ReadOptions], Contents]
+Reader = Callable[[UPath, ReadOptions], Contents | Source]
 
+_TABLES: dict[str, shards.SourceReader] = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".arff"], text_source),
+    **dict.fromkeys([".parquet", ".pq"], parquet_source),
+    ".part": text_source,
+}
 _READERS: dict[str, Reader] = {
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".arff"], read_delimited),
+    **_TABLES,
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], read_hdf5),
-    **dict.fromkeys([".parquet", ".pq"], read_parquet),
     ".mat": read_matlab,
     ".npy": read_npy,
     ".npz": read_npz,
@@ -33,20 +39,24 @@ _READERS: dict[str, Reader] = {
 }
 _NAME_LISTS = (".docs", ".ids", ".terms")
 _NOTES = re.compile(r"(readme|licen[sc]e|notes?|description|citation)\b", re.IGNORECASE)
+_SPLITS = {"test": "train(?:ing)?|cal", "te": "tr", "tst": "trn", "val(?:id(?:ation)?)?": "train"}
 _DAMAGE = (
-    *(OSError, ValueError, EOFError, KeyError, IndexError, TypeError),
-    *(MatReadError, zipfile.BadZipFile, zlib.error, pa.ArrowException),
+    *(OSError, ValueError, EOFError, KeyError, IndexError, TypeError, OverflowError),
+    *(MemoryError, RecursionError, MatReadError, zipfile.BadZipFile, zlib.error, pa.ArrowException),
 )
 
 
 def load(path: UPath, options: ReadOptions) -> Contents:
-    if path.is_dir() and not parts_in(path):
-        contents = _load_folder(path, options)
-    else:
-        contents = load_file(path, options, read_parquet if path.is_dir() else _reader(path))
-        if len(contents.tables) == 1 and contents.tables[0].name == path.name:
-            contents.tables[0].name = contents.tables[0].base = LONE_VIEW
+    folder = path.is_dir()
+    contents = _load_folder(path, options) if folder else load_file(path, options, _reader(path))
+    if len(contents.tables) == 1 and contents.tables[0].name == path.name:
+        contents.tables[0].name = contents.tables[0].base = LONE_VIEW
     _choose_part(contents, options)
+    if folder and options.shards is not False:
+        shards.stack_alike(contents, options)
+    lone = contents.tables[0] if len(contents.tables) == 1 else None
+    if isinstance(lone, ColumnTable) and lone.source.origins:
+        lone.name = LONE_VIEW
     names = [table.name for table in contents.tables]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{path} holds two tables named {twice[0]!r}. Rename or ignore one.")
@@ -68,62 +78,92 @@ def _reader(file: UPath) -> Reader:
         raise InputError(f"{file.name} is a pickle, which is never loaded. Save it as .npz.")
     if suffix and suffix not in _READERS:
         raise InputError(f"Cannot read {suffix} files, only {' '.join(_READERS)} and Zarr.")
-    return _READERS.get(suffix, read_delimited)
+    return _READERS.get(suffix, text_source)
 
 
-def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
+@contextmanager
+def _naming_damage(file: UPath) -> Iterator[None]:
     try:
-        contents = reader(file, options)
+        yield
     except InputError:
         raise
     except _DAMAGE as error:
         raise InputError(f"{file} cannot be read, or is damaged: {error}") from None
+
+
+def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
+    with _naming_damage(file):
+        found = reader(file, options)
+        contents = Contents([ColumnTable(found)]) if isinstance(found, Source) else found
     for table in contents.tables:
         table.file = file.name
     return contents
 
 
 def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
-    contents = Contents()
-    for file in sorted(folder.iterdir(), key=lambda file: file.name):
-        if file.name.startswith((".", "~$")):
-            continue
+    contents, sharded = Contents(), dict[tuple[str, str], list[UPath]]()
+    for name, file in shards.find_shards(folder) if options.shards is not False else ():
+        if (suffix := _split_name(file)[1]) in _TABLES and not _ignored(options, name, file.name):
+            sharded.setdefault((name, suffix), []).append(file)
+    for (name, suffix), files in sharded.items():
+        with _naming_damage(files[0].parent):
+            if sources := shards.read_shards(folder, files, _TABLES[suffix], options):
+                contents.add_named(name, Contents([shards.stacked(sources)]), "")
+    taken = {file.parts[len(folder.parts)] for files in sharded.values() for file in files}
+    for file in (file for file in shards.in_order(folder) if file.name not in taken):
         stem, suffix = _split_name(file)
-        if any(matches(name, p) for name in (stem, file.name) for p in options.ignore or []):
+        if _ignored(options, stem, file.name):
             contents.unused.append(f"{file.name}: ignored")
         elif reader := _reader_in_folder(file, options):
-            found = load_file(file, options, reader)
-            for table in found.tables:
-                if len(found.tables) == 1:
-                    table.name = table.base = stem if suffix in _READERS else file.name
-                else:
-                    table.name = f"{stem}_{table.name}"
-            contents.tables += found.tables
-            contents.unused += [f"{file.name}, {line}" for line in found.unused]
+            try:
+                found = load_file(file, options, reader)
+            except InputError as error:
+                if _is_needed(stem, file.name, options):
+                    raise
+                found = Contents([], [f"which no option names, cannot be read: {error}"])
+            contents.add_named(stem if suffix in _READERS else file.name, found, f"{file.name}, ")
         else:
             contents.unused.append(f"{file.name}: is not a known kind of data file")
     return contents
 
 
+def _ignored(options: ReadOptions, *names: str) -> bool:
+    return any(matches(name, pattern) for name in names for pattern in options.ignore or [])
+
+
+def _is_needed(stem: str, file: str, options: ReadOptions) -> bool:
+    """Without views or a part, every file is."""
+    if options.part:
+        return options.part.lower() in file.lower()
+    named = any(matches(name, pattern) for name in (stem, file) for pattern in options.names)
+    return named or not options.views or ["*"] in options.views.values()
+
+
 def _reader_in_folder(file: UPath, options: ReadOptions) -> Reader | None:
     suffix = _split_name(file)[1]
     if file.is_dir():
-        return read_parquet if parts_in(file) else None
+        return None
     if suffix in _READERS:
         return None if _NOTES.match(file.name) else _READERS[suffix]
     if suffix in _NAME_LISTS or matches(file.name, options.id or ""):
         return read_names
-    named = [options.label, options.group, *chain(*(options.views or {}).values())]
-    return read_delimited if file.name in named else None
+    return text_source if file.name in options.names else None
 
 
 def _choose_part(contents: Contents, options: ReadOptions) -> None:
     """Keep one side of a split, under names that the other side would have too."""
     if options.part is None:
-        if options.views is None:
+        listed = [name for view in (options.views or {}).values() for name in view]
+        if not any(
+            t.answers_to(name.partition("/")[0]) for t in contents.tables for name in listed
+        ):
             _require_one_part(contents)
         return
-    mark = re.compile(rf"[-_. ]?{re.escape(options.part)}", re.IGNORECASE)
+    # As a word of its own where it is one, since "te" is also in "protein_tr".
+    word = re.escape(options.part)
+    marks = [re.compile(rf"(?i)[-_. ]?{one}") for one in (rf"(?<![a-z]){word}(?![a-z])", word)]
+    wide = [table for table in contents.tables if not table.is_vector]
+    mark = marks[0] if any(marks[0].search(table.name) for table in wide) else marks[1]
 
     def bare(name: str) -> str:
         return mark.sub("", name, count=1).strip("-_. ") or LONE_VIEW
@@ -140,15 +180,11 @@ def _choose_part(contents: Contents, options: ReadOptions) -> None:
 
 
 def _require_one_part(contents: Contents) -> None:
-    for table in contents.tables:
-        before, test, after = table.name.lower().partition("test")
-        if not test or (isinstance(table, Matrix) and table.is_vector):
-            continue
-        sibling = re.compile(f"{re.escape(before)}(train(?:ing)?|cal){re.escape(after)}")
-        for other in contents.tables:
-            if found := sibling.fullmatch(other.name.lower()):
-                raise UnsettledError(
-                    f"The data comes in parts, such as {other.name} and {table.name}.",
-                    "part",
-                    f"to {found[1]} or test",
-                )
+    wide = [t.name for t in contents.tables if not (isinstance(t, Matrix) and t.is_vector)]
+    for held_out, training in _SPLITS.items():
+        for name, test in ((n, test) for n in wide for test in re.finditer(f"(?i){held_out}", n)):
+            before, after = map(re.escape, (name[: test.start()], name[test.end() :]))
+            for other in wide:
+                if found := re.fullmatch(f"(?i){before}({training}){after}", other):
+                    question = f"The data comes in parts, such as {other} and {name}."
+                    raise UnsettledError(question, "part", f"to {found[1]} or {test[0]}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import dask
@@ -11,82 +10,94 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from lmkl_dask.data.readers.cells import Notation
-from lmkl_dask.data.readers.columns import ColumnTable
+from lmkl_dask.data.indexes import counts_rows, holds_ids
+from lmkl_dask.data.readers.arrow import array_length, flat_names, flat_table, holds_arrays
+from lmkl_dask.data.readers.columns import ColumnTable, Source
+from lmkl_dask.data.readers.files import load
 from lmkl_dask.data.readers.options import ReadOptions
-from lmkl_dask.data.readers.parquet import plain_column
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
-from lmkl_dask.data.readers.vocabulary import is_id_name
+from lmkl_dask.data.vocabulary import may_be_id
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.paths import existing, is_location
 
 
 def load_objects(data: Any, options: ReadOptions) -> Contents:
     """The keys of a dict stand where the names of files or variables would."""
     contents, named = Contents(), data if isinstance(data, dict) else {LONE_VIEW: data}
-    if options.id is None:
-        _require_same_rows(named)
+    by_index = options.id is None and _indexes_differ(named)
     for key, value in named.items():
         name = str(key)
         if isinstance(value, pd.DataFrame | pd.Series) or hasattr(value, "to_dask_array"):
-            contents.tables.append(_frame_table(name, value))
+            contents.tables.append(_frame_table(name, value, by_index))
         elif isinstance(value, np.ndarray | list) or sparse.issparse(value):
             contents.add_array(name, np.asarray(value) if isinstance(value, list) else value)
+        elif is_location(value):
+            contents.add_named(name, load(existing(value), options), f"{value}, ")
         else:
             raise InputError(
-                f"Cannot read a {type(value).__name__}. Give a path, or frames, NumPy or SciPy "
+                f"Cannot read a {type(value).__name__}. Give paths, frames, or NumPy or SciPy "
                 "sparse arrays, alone or in a dict."
             )
     if not contents.tables:
         raise InputError(f"The data holds no table. {'; '.join(contents.unused[:3])}")
+    if named is not data:
+        contents.tables[0].file = "the frame"
     return contents
 
 
-def _holds_ids(index: pd.Index) -> bool:
-    """A nameless index of numbers only counts the rows."""
-    return index.name is not None or not pd.api.types.is_numeric_dtype(index.dtype)
-
-
-def _require_same_rows(named: Mapping[Any, Any]) -> None:
+def _indexes_differ(named: Mapping[Any, Any]) -> bool:
     """Frames that were sorted or filtered apart no longer match row for row."""
-    counted = {
-        name: frame.index
-        for name, frame in named.items()
-        if isinstance(frame, pd.DataFrame | pd.Series)
-        and not _holds_ids(frame.index)
-        and not any(is_id_name(str(column)) for column in getattr(frame, "columns", []))
-    }
-    for (one, index), (other, following) in pairwise(counted.items()):
-        if not index.equals(following):
-            raise InputError(
-                f"{one} and {other} have different indexes. To join by them, name them with "
-                'rename_axis("id"); to join by row, set id to none.'
-            )
+    frames = {key: one for key, one in named.items() if isinstance(one, pd.DataFrame | pd.Series)}
+    numbered = {key: one.index for key, one in frames.items() if not holds_ids(one.index)}
+    for key, index in numbered.items():
+        # An index of 0, 1, 2 may be the original, or may have been reset since.
+        bare = not any(may_be_id(str(name)) for name in getattr(frames[key], "columns", []))
+        for other in numbered if bare and counts_rows(index) else ():
+            if not (index.equals(numbered[other]) or counts_rows(numbered[other])):
+                raise InputError(
+                    f"{key} and {other} have different indexes. To join by them, name them with "
+                    'rename_axis("id"); to join by row, set id to none.'
+                )
+    indexes = [frame.index for frame in frames.values()]
+    return not all(index.equals(indexes[0]) for index in indexes)
 
 
-def _frame_table(name: str, frame: Any) -> ColumnTable:
+def _frame_table(name: str, frame: Any, by_index: bool) -> ColumnTable:
     frame = frame.to_frame(name) if frame.ndim == 1 else frame
     in_memory = isinstance(frame, pd.DataFrame)
     index = frame.index if in_memory else frame._meta.index
     if index.nlevels > 1:
         raise InputError(f"{name} has an index of {index.nlevels} levels. Use reset_index.")
-    indexed = _holds_ids(index)
-    header = [str(index.name or "")] * indexed + [str(column) for column in frame.columns]
-    if in_memory:
-        table = ColumnTable(name, [partial(_to_arrow, frame, indexed)], header, Notation())
-    else:
-        tasks = [dask.delayed(_to_arrow)(part, indexed) for part in frame.to_delayed()]
-        table = ColumnTable(name, [task.compute for task in tasks], header, Notation(), tasks)
-    if indexed:
-        table.declared["index"] = 0
-    return table
+    indexed = holds_ids(index) or (by_index and in_memory and not counts_rows(index))
+    indexed &= index.name not in frame.columns
+    declared = {str(key): "category" for key, kind in frame.dtypes.items() if kind == "category"}
+    declared |= {str(index.name or ""): "index"} if indexed else {}
+    names = [str(index.name or "")] * indexed + [str(column) for column in frame.columns]
+    objects = frame.loc[:, [kind.kind == "O" for kind in frame.dtypes]]
+    lengths = {
+        str(key): array_length([column])
+        for key, cells in (objects if in_memory else objects.partitions[0].compute()).items()
+        if holds_arrays((column := _column(cells)).type)
+    }
+    convert = partial(_to_arrow, name, names, lengths)
+    tasks = [] if in_memory else [dask.delayed(convert)(part) for part in frame.to_delayed()]
+    pieces = [task.compute for task in tasks] or [partial(convert, frame)]
+    header = flat_names(name, names, lengths)
+    return ColumnTable(Source(name, header, pieces, 0, declared, lengths), tasks)
 
 
-def _to_arrow(frame: pd.DataFrame, indexed: bool) -> pa.Table:
-    columns = [frame.index.to_series()] * indexed + [column for _, column in frame.items()]
-    return pa.table(list(map(_column, columns)), [str(at) for at in range(len(columns))])
+def _to_arrow(file: str, names: list[str], lengths: dict[str, int], frame: Any) -> pa.Table:
+    columns = [frame.index.to_series(), *(column for _, column in frame.items())][-len(names) :]
+    return flat_table(file, pa.table(list(map(_column, columns)), names), lengths)
 
 
 def _column(values: pd.Series) -> pa.ChunkedArray:
-    """Objects may mix numbers and words, so they are read as a text file's cells are."""
-    values = values.astype("string") if values.dtype == object else values
-    return plain_column(pa.table({"values": values}).column(0))
+    """Objects are arrays, or may mix numbers and words, and are read as a text file's cells."""
+    if values.dtype == object:
+        first = np.asarray(next(iter(values.dropna()), ""))
+        if first.ndim and first.dtype.kind in "fiub":
+            kind = np.float32 if first.dtype == np.float32 else np.float64
+            values = values.map(lambda cell: np.asarray(cell, kind).ravel(), na_action="ignore")
+        else:
+            values = values.astype("string")
+    return pa.table({"values": values}).column(0)

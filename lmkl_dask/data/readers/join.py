@@ -2,28 +2,33 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.readers.options import UnsettledError
+from lmkl_dask.data.gaps import ABSENT
+from lmkl_dask.data.indexes import loose_id
+from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
 from lmkl_dask.data.readers.tables import whole_if_possible
+from lmkl_dask.data.reading import advice, some, warn
 from lmkl_dask.errors import InputError
-
-ABSENT = -1
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """For each table, its row for each sample, or `ABSENT`."""
+    """For each table, its row for each sample, or `ABSENT`. `told` says how they were joined."""
 
     ids: Array | None
     rows: dict[str, Array]
+    told: str | None = None
+
+    def column(self, sheet: Sheet, at: int, verbatim: bool = False) -> pd.Series:
+        """One column, with a value or a gap for each sample."""
+        values = sheet.table.values(at, verbatim)
+        own = pd.Series(values, dtype=values.dtype)
+        return own.reindex(self.rows[sheet.table.name]).reset_index(drop=True)
 
 
 def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignment:
@@ -32,6 +37,7 @@ def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignme
     if len(ids) < len(sheets):
         return _by_row(sheets, ids)
     _require_one_spelling(ids)
+    _restore_spelling(ids)
     order = pd.Index(pd.unique(np.concatenate([ids[n].index for n in ids if n in carriers])))
     rows = {}
     for name, own in ids.items():
@@ -40,11 +46,24 @@ def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignme
         if others and not any(own.index.isin(other).any() for other in others):
             raise InputError(
                 f"{name} has no id in common with the other tables: it has {own.index[0]!r}, "
-                f"and they have {others[0][0]!r}. To join by row instead, set id to none."
+                f"and they have {others[0][0]!r}. If one has its samples in columns, set "
+                "samples_in. To join by row instead, set id to none."
             )
         if extra := len(own) - np.count_nonzero(rows[name] != ABSENT):
             unused.append(f"{name}: {extra} ids that no view has")
-    return Alignment(_typed(order.to_numpy(object)), rows)
+    lacks = {name: np.count_nonzero(own == ABSENT) for name, own in rows.items()}
+    told = "by id" + "".join(f"; {name} lacks {n} samples" for name, n in lacks.items() if n)
+    return Alignment(_typed(order.to_numpy(object)), rows, told if len(sheets) > 1 else None)
+
+
+def warn_if_by_row(sheets: list[Sheet], alignment: Alignment, options: ReadOptions) -> None:
+    """Arrays and frames of one index have no other way. Files of columns could have had ids."""
+    tables = [sheet.table for sheet in sheets]
+    files = {table.file for table in tables if table.blank is not None and table.file != table.name}
+    keyed = alignment.ids is not None and any(table.blank is not None for table in tables)
+    if alignment.told == "by row" and options.id is None and (len(files) > 1 or (keyed and files)):
+        settle = advice("id", "to a column that all have, or to none to confirm it")
+        warn(f"{some([table.name for table in tables])} are joined row by row. {settle}")
 
 
 def _filled_rows(sheet: Sheet) -> Array:
@@ -89,6 +108,28 @@ def _require_one_spelling(ids: dict[str, pd.Series]) -> None:
                 )
 
 
+def _restore_spelling(ids: dict[str, pd.Series]) -> None:
+    """R rewrites S-1 as S.1. Both are one sample, unless a table has both."""
+    odd = {name: own.index for name, own in ids.items()}
+    odd = {n: own[~np.all([own.isin(o) for o in odd.values()], axis=0)] for n, own in odd.items()}
+    spellings: dict[str, dict[str, set[str]]] = {}
+    for name, index in odd.items():
+        for spelling in index:
+            spellings.setdefault(loose_id(spelling), {}).setdefault(spelling, set()).add(name)
+    mended: dict[str, str] = {}
+    for key, found in spellings.items():
+        if len(found) > 1 and sum(map(len, found.values())) == len(set.union(*found.values())):
+            right = max(found, key=lambda one: (one != key, not one.startswith("X")))
+            mended |= {spelling: right for spelling in found if spelling != right}
+    for name in ids if mended else ():
+        ids[name] = ids[name].rename(mended)
+    for wrong, right in list(mended.items())[:1]:
+        warn(
+            f"The ids {wrong!r} and {right!r} are taken as one sample; {len(mended)} ids differ in "
+            "this way between the tables. Write them the same way in all."
+        )
+
+
 def _typed(ids: Array) -> Array:
     plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in ids)
     return ids.astype(np.int64) if plain else ids
@@ -111,8 +152,9 @@ def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
             )
     if not count:
         raise InputError("The data has only empty rows.")
+    told = "by row" if len(sheets) > 1 else None
     if not ids:
-        return Alignment(None, rows)
+        return Alignment(None, rows, told)
     (first, known), *rest = ids.items()
     for name, own in rest:
         if not own.index.equals(known.index):
@@ -122,30 +164,15 @@ def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
             )
     if len(known) != count:
         raise InputError(f"{first} has {len(known)} ids for {count} samples.")
-    return Alignment(_typed(known.index.to_numpy(object)), rows)
-
-
-def take_rows(view: Any, rows: Array) -> Any:
-    """An absent row becomes a missing view."""
-    if np.array_equal(rows, np.arange(view.shape[0])):
-        return view
-    if (rows != ABSENT).all():
-        return view[rows]
-    kind = np.result_type(view.dtype, np.float32)
-    rows = np.where(rows == ABSENT, view.shape[0], rows)
-    if sparse.issparse(view):
-        marker = sparse.csr_array(([np.nan], ([0], [0])), (1, view.shape[1]), kind)
-        return sparse.vstack([view, marker], "csr", kind)[rows]
-    library = da if isinstance(view, da.Array) else np
-    return library.concatenate([view.astype(kind), np.full((1, view.shape[1]), np.nan, kind)])[rows]
+    return Alignment(_typed(known.index.to_numpy(object)), rows, told)
 
 
 def merge_role(sheets: list[Sheet], role: str, alignment: Alignment) -> Array | None:
     """The labels or groups of all samples. Tables that hold them must agree."""
     merged, source = None, ""
     for sheet in (sheet for sheet in sheets if sheet.roles.get(role)):
-        name, rows = sheet.table.name, alignment.rows[sheet.table.name]
-        own = _role_values(sheet, role).reindex(rows).reset_index(drop=True)
+        name, columns = sheet.table.name, sheet.roles[role]
+        own = pd.DataFrame(dict(enumerate(alignment.column(sheet, at) for at in columns)))
         if merged is None:
             merged, source = own, name
             continue
@@ -171,11 +198,6 @@ def merge_role(sheets: list[Sheet], role: str, alignment: Alignment) -> Array | 
     elif not _kept_as_floats(sheets, role):
         values = whole_if_possible(values)
     return _from_one_hot(values) if values.shape[1] > 1 else values[:, 0]
-
-
-def _role_values(sheet: Sheet, role: str) -> pd.DataFrame:
-    columns = [sheet.table.values(column) for column in sheet.roles[role]]
-    return pd.DataFrame({at: pd.Series(v, dtype=v.dtype) for at, v in enumerate(columns)})
 
 
 def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:

@@ -1,17 +1,18 @@
 """MATLAB files. Both versions are decoded to arrays, lists for cells and dicts for structs."""
 
 import math
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 import scipy.io
 from scipy import sparse
-from scipy.io.matlab import MatlabFunction, MatlabObject, MatlabOpaque, matfile_version
+from scipy.io import matlab
 from upath import UPath
 
 from lmkl_dask.data.lazy import require_room
-from lmkl_dask.data.readers.hdf5 import load_dataset
+from lmkl_dask.data.limits import require_size, require_stored
+from lmkl_dask.data.readers.hdf5 import load_dataset, require_unseen, whole
 from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.tables import Contents
 from lmkl_dask.errors import InputError
@@ -21,19 +22,11 @@ _OBJECT = "is a MATLAB object (string, categorical, table); save it with double(
 
 def read_matlab(path: UPath, options: ReadOptions) -> Contents:
     with path.open("rb") as stream:
-        if matfile_version(stream)[0] == 2:
+        if (version := matlab.matfile_version(stream)[0]) == 2:
             with h5py.File(stream) as file:
-                variables = _from_hdf5(path, file)
+                variables = _from_hdf5(path, file, set())
         else:
-            size = sum(
-                8 * math.prod(shape)
-                for _, shape, kind in scipy.io.whosmat(stream)
-                if kind == "double"
-            )
-            size = max(size, path.stat().st_size)
-            require_room(size, path.name, "Save it with -v7.3, which is read in blocks.")
-            loaded = scipy.io.loadmat(stream, spmatrix=False)
-            variables = {name: _from_v5(v) for name, v in loaded.items() if name[:2] != "__"}
+            variables = _variables(path, stream, version)
     contents = Contents()
     for name, value in variables.items():
         _add(contents, name, name, value)
@@ -41,8 +34,29 @@ def read_matlab(path: UPath, options: ReadOptions) -> Contents:
     return contents
 
 
+def _variables(path: UPath, stream: IO[bytes], version: int) -> dict[str, Any]:
+    """Each is listed on its own, since `whosmat` fails on a MATLAB object."""
+    remedy, stored, size = "Save it with -v7.3, which is read in blocks.", path.stat().st_size, 0
+    require_room(stored, path.name, remedy)
+    variables: dict[str, Any] = {}
+    for name, part in matlab.varmats_from_mat(stream) if version else [("", stream)]:
+        try:
+            listed = scipy.io.whosmat(part)
+        except TypeError:
+            variables[name if name != "None" else f"variable {len(variables) + 1}"] = None
+            continue
+        for _, shape, kind in listed:
+            require_size(f"A variable of {path.name}", shape)
+            size += 8 * math.prod(shape) * (kind in ("double", "cell", "struct"))
+        require_stored(path.name, size, stored)
+        require_room(size, path.name, remedy)
+        loaded = scipy.io.loadmat(part, spmatrix=False) if name or not version else {}
+        variables |= {key: _from_v5(value) for key, value in loaded.items() if key[:2] != "__"}
+    return variables
+
+
 def _from_v5(value: Any) -> Any:
-    if isinstance(value, MatlabOpaque | MatlabObject | MatlabFunction):
+    if isinstance(value, matlab.MatlabOpaque | matlab.MatlabObject | matlab.MatlabFunction):
         return None
     if sparse.issparse(value):
         return value
@@ -56,25 +70,29 @@ def _from_v5(value: Any) -> Any:
     return value.astype(value.dtype.newbyteorder("="), copy=False)
 
 
-def _from_hdf5(path: UPath, node: Any) -> Any:
+def _from_hdf5(path: UPath, node: Any, seen: set) -> Any:
     kind = bytes(node.attrs.get("MATLAB_class", b"")).decode()
     if "MATLAB_object_decode" in node.attrs:
         return None
     if "MATLAB_sparse" in node.attrs:
-        starts = node["jc"][()].astype(np.int64)
-        values, rows = (node[key][()] if key in node else np.empty(0) for key in ("data", "ir"))
+        starts = whole(path, node["jc"]).astype(np.int64)
+        values, rows = (whole(path, node[k]) if k in node else np.empty(0) for k in ("data", "ir"))
         shape = (int(node.attrs["MATLAB_sparse"]), len(starts) - 1)
         matrix = sparse.csc_array((values, rows.astype(np.int64), starts), shape=shape)
         matrix.check_format()
         return matrix
     if isinstance(node, h5py.Group):
-        return {key: _from_hdf5(path, node[key]) for key in node if not key.startswith("#")}
+        require_unseen(path, node, seen)
+        return {key: _from_hdf5(path, node[key], seen) for key in node if not key.startswith("#")}
     if node.attrs.get("MATLAB_empty"):
         return "" if kind == "char" else np.empty((0, 0))
     if h5py.check_ref_dtype(node.dtype):
-        return [_from_hdf5(path, node.file[reference]) for reference in node[()].ravel()]
+        require_unseen(path, node, seen)
+        return [_from_hdf5(path, node.file[one], seen) for one in whole(path, node).ravel()]
     if kind == "char":
-        return _text([row.astype("<u2").tobytes().decode("utf-16-le") for row in node[()].T])
+        return _text(
+            [row.astype("<u2").tobytes().decode("utf-16-le") for row in whole(path, node).T]
+        )
     if node.dtype.names == ("real", "imag"):
         return np.empty(0, complex)
     return load_dataset(path, node).T  # HDF5 shows MATLAB's axes reversed

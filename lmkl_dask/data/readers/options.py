@@ -3,12 +3,18 @@
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import chain
+from os import PathLike
 from typing import Any
 
+from lmkl_dask.data.reading import advice
 from lmkl_dask.errors import InputError, unknown_name
 
 NONE = "none"
 """As the value of `label`, `id` or `group`: the data has no such thing."""
+
+ROLES = ("label", "id", "group")
+KINDS = ("photos", "text", "categorical")
 
 
 def _option(text: str) -> Any:
@@ -27,8 +33,14 @@ class ReadOptions:
     views: Mapping[str, Sequence[str]] | None = _option(
         "each view's columns, variables or files: names, patterns (hog_*) or ranges (3:10)"
     )
+    photos: Sequence[str] | None = _option("columns of photo paths, relative to the table")
+    text: Sequence[str] | None = _option("columns of free text; each becomes a view")
+    categorical: Sequence[str] | None = _option("columns of categories; each becomes a view")
+    features: Sequence[Any] | None = _option("the extractors for photos, as in lmkl features")
+    text_model: str | None = _option("a pretrained model that embeds text, in place of TF-IDF")
     ignore: Sequence[str] | None = _option("columns, variables or files to leave out")
     part: str | None = _option("read only the files or variables with this in their name: train")
+    shards: bool | None = _option("whether files of the same columns are one table, not views")
     samples_in: str | None = _option("rows or columns")
     precomputed: bool | None = _option("whether square matrices are kernels, not features")
     missing_value: float | None = _option("a row that holds only this number is a missing view")
@@ -39,14 +51,19 @@ class ReadOptions:
     decimal: str | None = _option("the decimal mark, . or ,; the other then groups thousands")
     encoding: str | None = _option("the encoding of text files, by default UTF-8")
 
+    @property
+    def names(self) -> list[str]:
+        """The columns, variables and files that are asked for, with TABLE/COLUMN as both."""
+        lists = [*(self.views or {}).values(), *(getattr(self, kind) or [] for kind in KINDS)]
+        asked = [*(getattr(self, role) for role in ROLES), *chain(*lists)]
+        return [part for name in asked if name not in (None, NONE, "*") for part in name.split("/")]
+
 
 class UnsettledError(InputError):
     """The file can be read in more than one way, and `option` says which."""
 
     def __init__(self, question: str, option: str = "", choices: str = "") -> None:
-        flag = option.replace("_", "-")
-        advice = f" Set {option} (--{flag}, or under [data] in the job file) {choices}."
-        super().__init__(question + advice if option else question)
+        super().__init__(f"{question} {advice(option, choices)}" if option else question)
         self.option = option
 
 
@@ -64,11 +81,15 @@ def _checked(name: str, value: Any) -> Any:
     match name, value:
         case "label" | "id" | "group" | "part", str() | int() if str(value) not in ("", "True"):
             return str(value)
-        case "ignore", _:
+        case "features", _:
+            return value
+        case "text_model", str() | PathLike():
+            return str(value)
+        case "ignore" | "photos" | "text" | "categorical", _:
             return _patterns(name, value)
         case "views", Mapping():
             return {str(view): _patterns(name, patterns) for view, patterns in value.items()}
-        case ("precomputed" | "impute" | "header", bool()) | ("decimal", "." | ","):
+        case ("precomputed" | "impute" | "header" | "shards", bool()) | ("decimal", "." | ","):
             return value
         case "samples_in", "rows" | "columns":
             return value

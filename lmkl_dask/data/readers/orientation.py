@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from lmkl_dask.data.indexes import loose_id
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.side_tables import as_column, is_one_feature
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
-from lmkl_dask.data.readers.vocabulary import is_bookkeeping_name
+from lmkl_dask.data.reading import advice, warn
+from lmkl_dask.data.vocabulary import is_bookkeeping_name, is_label_name, may_be_id
 from lmkl_dask.errors import InputError
 
 
@@ -71,13 +73,10 @@ def choose_carriers(
     contents: Contents, options: ReadOptions, expected: Expected | None, count: int | None
 ) -> None:
     """Leave out the arrays that plainly are not views: masks, indices, lists of names."""
-    patterns = [pattern for view in (options.views or {}).values() for pattern in view]
-    patterns += [role for role in (options.label, options.id, options.group) if role]
     wanted = [
         table
         for table in contents.tables
-        if any(table.answers_to(pattern.partition("/")[0]) for pattern in patterns)
-        or (expected and table.name in expected.views)
+        if any(map(table.answers_to, options.names)) or (expected and table.name in expected.views)
     ]
     for table in list(contents.tables):
         if table not in wanted and is_bookkeeping_name(table.family or table.base):
@@ -114,8 +113,10 @@ def orient(
     expected: Expected | None,
     count: int | None,
     settled: set[str],
+    labels: list[Table],
 ) -> None:
-    """`count` is the number of samples, where labels or ids tell it."""
+    """`count` is the number of samples, where `labels` or ids tell it."""
+    settled = settled | _orient_by_ids(contents, options, labels)
     tables = [table for table in contents.tables if table.name not in settled]
     if options.samples_in:
         for table in tables:
@@ -136,6 +137,35 @@ def orient(
             turn = usual == {True} and not options.precomputed
         if turn:
             contents.swap(matrix, matrix.transposed())
+
+
+def _orient_by_ids(contents: Contents, options: ReadOptions, labels: list[Table]) -> set[str]:
+    """Turn the files whose header lists the ids of the labels. Returns those that are settled."""
+
+    def has_labels(table: Table) -> bool:
+        asked = (options.label or "").rpartition("/")[2]
+        return any(name == asked != "" or is_label_name(name) for name in table.header or [])
+
+    def listed(table: Table) -> set[str]:
+        ids = [at for at, n in enumerate(table.header or []) if may_be_id(n) or n == options.id]
+        return {loose_id(cell) for at in {0, *ids[:2]} for cell in table.values(at, verbatim=True)}
+
+    files = [table for table in contents.tables + labels if table.blank is not None]
+    holders = [table for table in files if table in labels or has_labels(table)]
+    others = [table for table in files if table not in holders and table.header]
+    known = set().union(*map(listed, holders)) if others and options.samples_in != "rows" else ()
+    settled = {table.name for table in holders}
+    for table in others:
+        header = {loose_id(name) for name in (table.header or [])[1:]}
+        across, down = len(header.intersection(known)), len(listed(table).intersection(known))
+        if down > across or set(table.text_columns()) - {0}:
+            settled.add(table.name)
+        elif 2 * across > min(len(header), len(known)) > 1 and not options.samples_in:
+            settle = advice("samples_in", "to columns to confirm that, or to rows")
+            warn(f"The header of {table.file} lists the samples, so it is turned. {settle}")
+            contents.swap(table, table.transposed())
+            settled.add(table.name)
+    return settled
 
 
 def _shared_size(

@@ -1,97 +1,44 @@
-"""Parquet: one file, or the parts that Dask and Spark write into a folder."""
+"""A Parquet file, whole or by row group."""
 
-import re
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from upath import UPath
 
 from lmkl_dask.data.lazy import is_large, require_room
-from lmkl_dask.data.readers.cells import Notation
-from lmkl_dask.data.readers.columns import ColumnTable, Piece
+from lmkl_dask.data.limits import require_size
+from lmkl_dask.data.readers.arrow import array_length, flat_names, flat_table, holds_arrays
+from lmkl_dask.data.readers.columns import Source
 from lmkl_dask.data.readers.options import ReadOptions
-from lmkl_dask.data.readers.tables import Contents
-from lmkl_dask.errors import InputError
 
 
-def parts_in(folder: UPath) -> list[UPath]:
-    """The files of one table, in the order of their numbers; none for any other folder."""
-    files = [file for file in folder.iterdir() if not file.name.startswith((".", "_"))]
-    if not all(re.fullmatch(r"part[-._]?\d.*\.parquet", file.name) for file in files):
-        return []
-    return sorted(files, key=lambda file: [int(n) for n in re.findall(r"\d+", file.name)])
+def parquet_source(path: UPath, options: ReadOptions) -> Source:
+    with path.open("rb") as stream:
+        file = pq.ParquetFile(stream)
+        groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+        sizes = [8 * sum(g.column(at).num_values for at in range(g.num_columns)) for g in groups]
+        schema, remedy = file.schema_arrow, "Write smaller row groups."
+        require_size(path.name, (file.metadata.num_rows, len(schema)))
+        require_room(max(sizes, default=0), f"A row group of {path.name}", remedy)
+        numbers = [at for at, group in enumerate(groups) if group.num_rows]
+        lengths = {
+            one.name: array_length(file.read_row_group(at, [one.name])[0] for at in numbers)
+            for one in schema
+            if holds_arrays(one.type)
+        }
+    starts = np.cumsum([0, *(group.num_rows for group in groups)])
+    batches = [[at] for at in numbers] if is_large(sum(sizes)) else [numbers] * bool(numbers)
+    pieces = [partial(_read_groups, path, own, lengths, starts[own[0]]) for own in batches]
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    declared = {one.name: "category" for one in schema if pa.types.is_dictionary(one.type)}
+    declared |= {name: "index" for name in indexes if isinstance(name, str) and len(indexes) == 1}
+    header = flat_names(path.name, schema.names, lengths)
+    return Source(path.name, header, pieces, sum(sizes), declared, lengths)
 
 
-def read_parquet(path: UPath, options: ReadOptions) -> Contents:
-    groups, size, schemas = [], 0, []
-    for file in parts_in(path) if path.is_dir() else [path]:
-        with file.open("rb") as stream:
-            footer = pq.read_metadata(stream)
-        schemas.append(footer.schema.to_arrow_schema())
-        for number in range(footer.num_row_groups):
-            group = footer.row_group(number)
-            needed = 8 * sum(group.column(at).num_values for at in range(group.num_columns))
-            require_room(needed, f"A row group of {file.name}", "Write smaller row groups.")
-            size += needed
-            groups += [(file, number)] if group.num_rows else []
-    if not groups:
-        raise InputError(f"{path.name} has no rows of data.")
-    if any(schema.names != schemas[0].names for schema in schemas):
-        raise InputError(f"The parts of {path.name} have different columns.")
-    lengths = _list_lengths(groups, schemas[0])
-    batches = [[group] for group in groups] if is_large(size) else [groups]
-    pieces: list[Piece] = [partial(_read_groups, batch, lengths) for batch in batches]
-    header = [
-        flat
-        for name in schemas[0].names
-        for flat in ([f"{name}_{at}" for at in range(lengths[name])] if name in lengths else [name])
-    ]
-    table = ColumnTable(path.name, pieces, header, Notation())
-    index = (schemas[0].pandas_metadata or {}).get("index_columns", [])
-    if len(index) == 1 and index[0] in header:
-        table.declared["index"] = header.index(index[0])
-    return Contents([table])
-
-
-def _list_lengths(groups: list[tuple[UPath, int]], schema: pa.Schema) -> dict[str, int]:
-    """A column of lists, such as embeddings, becomes as many columns as its lists are long."""
-    lengths = {}
-    for name in (field.name for field in schema if hasattr(field.type, "value_field")):
-        for file, number in groups:
-            with file.open("rb") as stream:
-                lists = pq.ParquetFile(stream).read_row_group(number, [name]).column(0)
-            if length := pc.max(pc.list_value_length(lists)).as_py():
-                lengths[name] = length
-                break
-    return lengths
-
-
-def _read_groups(groups: list[tuple[UPath, int]], lengths: dict[str, int]) -> pa.Table:
-    parts = []
-    for file, number in groups:
-        with file.open("rb") as stream:
-            parts.append(pq.ParquetFile(stream).read_row_group(number, use_threads=False))
-    table = pa.concat_tables(parts, promote_options="permissive")
-    columns = []
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if name in lengths:
-            if pc.any(pc.not_equal(pc.list_value_length(column), lengths[name])).as_py():
-                raise InputError(f"The lists in column {name!r} differ in length.")
-            columns += [pc.list_element(column, at) for at in range(lengths[name])]
-        else:
-            columns.append(plain_column(column))
-    return pa.table(columns, [str(at) for at in range(len(columns))])
-
-
-def plain_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers or text. What is neither, such as an image's bytes, shows as its type's name."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return plain_column(column.cast(kind.value_type))
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
-        return pa.chunked_array([pa.repeat(f"<{kind}>", len(column))])
-    if pa.types.is_temporal(kind) or pa.types.is_large_string(kind) or pa.types.is_null(kind):
-        return column.cast(pa.string())
-    return column
+def _read_groups(path: UPath, groups: list[int], lengths: dict[str, int], above: int) -> pa.Table:
+    with path.open("rb") as stream:
+        table = pq.ParquetFile(stream).read_row_groups(groups, use_threads=False)
+    return flat_table(path.name, table, lengths, above)

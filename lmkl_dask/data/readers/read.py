@@ -21,17 +21,12 @@ from lmkl_dask.data.readers.views import MismatchError
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.paths import Location, existing, is_location
 
-_OF_ONE_FILE = ("header", "skip_rows", "delimiter", "decimal", "encoding", "samples_in", "part")
-_IF_IN_DOUBT = ("header", "decimal", "encoding", "samples_in", "delimiter")
+_IF_IN_DOUBT = ("header", "decimal", "encoding", "samples_in", "delimiter", "shards")
+_OF_ONE_FILE = (*_IF_IN_DOUBT, "skip_rows", "part")
 
 
 def read(path: Any, **options: Any) -> xr.Dataset:
-    """Read a file, a folder with one file per view, or a Zarr store; `path` may be a URL.
-
-    It may also be a pandas or Dask frame, a NumPy or SciPy sparse array, or a dict of them.
-    The keywords are the fields of `ReadOptions`. Large data stays on disk, as Dask arrays. The
-    attribute `unused` lists what was left out, and `read_options` is the record for `read_like`.
-    """
+    """Read data for training. Columns of photos, text or categories are left pending."""
     settings = parse_options(options)
     if store := _store_at(path):
         return read_store(store, settings)
@@ -54,9 +49,12 @@ def read_like(
     written counts only where this one leaves a doubt.
     """
     recorded = dict(recorded_options)
-    expected = Expected(dict(views), **recorded.pop("found", {}), allow_absent=allow_absent)
+    found = dict(recorded.pop("found", {}))
+    made = found.pop("made", [])
+    views = {name: width for name, width in views.items() if name not in made}
+    expected = Expected(views, **found, allow_absent=allow_absent)
     options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
-    options |= {name: value for name, value in overrides.items() if value is not None}
+    options |= {name: value for name, value in overrides.items() if value not in (None, [])}
     if store := _store_at(path):
         return read_store(store, parse_options(options), expected)
     while True:

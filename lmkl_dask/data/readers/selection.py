@@ -5,20 +5,24 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.readers.options import KINDS, ReadOptions
 from lmkl_dask.data.readers.tables import Table, matches
+from lmkl_dask.data.reading import some
 from lmkl_dask.errors import InputError, unknown_name
 
 
-@dataclass
+@dataclass(eq=False)
 class Sheet:
     """A table with samples in rows, and the columns that are taken for something but features.
 
     `absent` is the place of a label column that the training file had and this one lacks.
-    Column numbers count it, so they mean what they meant in training.
+    Column numbers count it, so they mean what they meant in training. `side` is the role that
+    the table has as a whole, if any.
     """
 
     table: Table
     absent: int | None = None
+    side: str = ""
     roles: dict[str, list[int]] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
 
@@ -31,11 +35,37 @@ class Sheet:
         taken = np.concatenate([self.dropped, *self.roles.values()])
         return chosen[~np.isin(chosen, taken)]
 
+    def declared(self, column: int) -> str | None:
+        return self.table.declared.get(self.table.title(column))
+
+    def raw_columns(self) -> list[tuple[str, int]]:
+        """The columns of photos, text and categories, each after its kind."""
+        return [(kind, at) for kind in KINDS for at in self.roles.get(kind, [])]
+
+    def asked(self, options: ReadOptions) -> set[int]:
+        """The columns that a view asks for, other than by taking all."""
+        patterns = {pattern for view in (options.views or {}).values() for pattern in view}
+        return {at for pattern in patterns - {"*"} for at in self.find(pattern)}
+
+    def origin(self, columns: Array | list[int]) -> str:
+        """Says where these columns lie."""
+        table = self.table
+        where = table.name if table.blank is None else table.file
+        where += " (samples in columns)" * (table.turned and not table.is_vector)
+        if len(columns) == table.shape[1] and not table.header:
+            return where
+        if len(columns) == 1 and not table.title(columns[0]):
+            return f"the index of {where}"
+        return f"column{'s' * (len(columns) > 1)} {some([*map(table.title, columns)])} of {where}"
+
     def find(self, pattern: str) -> list[int]:
         """`table/pattern` looks in that table alone."""
         header = self.table.header or []
         if pattern in header:
             return [header.index(pattern)]
+        if pattern in self.table.arrays:
+            head = header.index(f"{pattern}_0")
+            return list(range(head, head + self.table.arrays[pattern]))
         owner, slash, rest = pattern.partition("/")
         if slash and self.table.answers_to(owner):
             return self.find(rest)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.readers import vocabulary
+from lmkl_dask.data import vocabulary
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
+from lmkl_dask.data.reading import advice, warn
 from lmkl_dask.errors import InputError
 
 SELF_SIMILARITY = "self_similarity"
@@ -92,11 +93,10 @@ def _fitting(tables: list[Table]) -> list[Table]:
 def _guess_labels(
     tables: list[Table], options: ReadOptions, expected: Expected | None
 ) -> list[Table]:
-    patterns = [pattern for view in (options.views or {}).values() for pattern in view]
     tables = [
         table
         for table in tables
-        if not any(map(table.answers_to, patterns))
+        if not any(map(table.answers_to, options.names))
         and not (expected and table.name in expected.views)
     ]
     fitting = _fitting(tables)
@@ -117,7 +117,10 @@ def _guess_labels(
     classes = [table for table in vectors if looks_like_classes(as_column(table).values(0))]
     if not classes and (flat := [t for t in vectors if not is_one_feature(t)]):
         raise _which(flat)
-    return _same(classes)
+    for table in _same(classes)[:1]:
+        settle = advice("label", "to it to confirm that, or to another or none")
+        warn(f"Taken as labels: {table.family or table.name}, the only vector of classes. {settle}")
+    return classes
 
 
 def is_one_feature(vector: Table) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import asdict
 import xarray as xr
 from upath import UPath
 
-from lmkl_dask.data.readers.assemble import RECORD, UNUSED, treat_gaps
+from lmkl_dask.data.gaps import treat_gaps
+from lmkl_dask.data.limits import require_size
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import NONE, ReadOptions
 from lmkl_dask.data.readers.tables import matches
+from lmkl_dask.data.reading import READING, RECORD, UNUSED
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import InputError, unknown_name
@@ -22,12 +24,17 @@ def is_store(path: UPath) -> bool:
 
 
 def read_store(path: UPath, options: ReadOptions, expected: Expected | None = None) -> xr.Dataset:
-    given = {name: value for name, value in asdict(options).items() if value is not None}
+    given = {name: value for name, value in asdict(options).items() if value not in (None, [])}
     if not expected and (foreign := sorted(given.keys() - _APPLICABLE)):
         raise InputError(f"The option {foreign[0]} does not apply to a Zarr store.")
     dataset = _with_roles(open_dataset(path), options, strict=not expected)
+    require_size(path.name, list(dataset.sizes.values()))
     names = [str(name) for name in dataset.data_vars]
-    left = [name for name in names if expected and name not in expected.views]
+    left = [
+        name
+        for name in names
+        if expected and name not in expected.views and "column" not in dataset[name].attrs
+    ]
     for pattern in [] if expected else options.ignore or []:
         if not (found := [name for name in names if matches(name, pattern)]):
             raise unknown_name("view", pattern, names)
@@ -36,6 +43,8 @@ def read_store(path: UPath, options: ReadOptions, expected: Expected | None = No
     dataset.attrs[UNUSED] = [f"{name}: ignored" for name in left]
     roles = {role: given[role] for role in _COORDINATES if role in given}
     dataset.attrs[RECORD] = dataset.attrs.get(RECORD, {}) | roles
+    chosen = {role: f"the variable {name}" for role, name in roles.items()}
+    dataset.attrs[READING] = dataset.attrs.get(READING, {}) | chosen
     if options.impute or options.missing_value is not None:
         _treat(dataset, options, expected)
     return dataset
@@ -60,7 +69,9 @@ def _with_roles(dataset: xr.Dataset, options: ReadOptions, strict: bool) -> xr.D
 def _treat(dataset: xr.Dataset, options: ReadOptions, expected: Expected | None) -> None:
     variables = {str(name): view.transpose("sample", ...) for name, view in dataset.items()}
     views = {name: getattr(view.data, "matrix", view.data) for name, view in variables.items()}
-    fills = treat_gaps(views, options, expected)
+    fills = treat_gaps(
+        views, options.missing_value, options.impute, getattr(expected, "fills", None)
+    )
     for name, values in views.items():
         wrapped = SparseView(values) if hasattr(values, "nnz") else values
         dataset[name] = (variables[name].dims, wrapped, variables[name].attrs)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from lmkl_dask.arrays import Array, dense
 from lmkl_dask.data.lazy import DiskMatrix
+from lmkl_dask.data.limits import require_size
 from lmkl_dask.errors import InputError
 
 LONE_VIEW = "features"
@@ -20,7 +21,9 @@ class Table(ABC):
     """A file or a variable.
 
     `base` is the name without the file or struct around it, `family` the cell array or tensor
-    that the table is a member of, and `blank` marks rows with nothing in them.
+    that the table is a member of, and `blank` marks rows with nothing in them. `declared` has the
+    columns that the format calls "label", "index" or "category", and `arrays` the length of each
+    column of arrays.
     """
 
     def __init__(self, name: str) -> None:
@@ -30,8 +33,9 @@ class Table(ABC):
         self.header: list[str] | None = None
         self.ids: Array | None = None
         self.blank: Array | None = None
-        self.declared: dict[str, int] = {}
-        self.is_kernel = False
+        self.declared: dict[str, str] = {}
+        self.arrays: dict[str, int] = {}
+        self.is_kernel = self.turned = False
 
     @property
     @abstractmethod
@@ -51,6 +55,13 @@ class Table(ABC):
 
     @abstractmethod
     def transposed(self) -> "Table": ...
+
+    def distinct_columns(self) -> list[int]:
+        """The columns of words or whole numbers that do not recur in the first rows."""
+        return []
+
+    def may_count_rows(self, column: int) -> bool:
+        return False
 
     @property
     def is_vector(self) -> bool:
@@ -103,7 +114,7 @@ class Matrix(Table):
 
     def transposed(self) -> "Matrix":
         turned = Matrix(self.name, self.array)
-        vars(turned).update(vars(self), array=self.array.T)
+        vars(turned).update(vars(self), array=self.array.T, turned=not self.was_flat)
         return turned
 
 
@@ -121,6 +132,7 @@ class Contents:
     unused: list[str] = field(default_factory=list)
 
     def add_array(self, name: str, array: Any, from_matlab: bool = False) -> None:
+        require_size(repr(name), array.shape)
         if array.dtype.kind == "c":
             raise InputError(f"{name!r} holds complex numbers. Save their parts as real ones.")
         if array.dtype.kind not in "fiubOSUT":
@@ -129,6 +141,16 @@ class Contents:
             self.unused.append(f"{name}: is not a table")
         else:
             self.tables.append(Matrix(name, array, from_matlab))
+
+    def add_named(self, name: str, found: "Contents", where: str) -> None:
+        """Add the tables of one file among several, under the name that it goes by."""
+        for table in found.tables:
+            if len(found.tables) == 1:
+                table.name = table.base = name
+            else:
+                table.name = f"{name}_{table.name}"
+        self.tables += found.tables
+        self.unused += [where + line for line in found.unused]
 
     def leave(self, table: Table, reason: str) -> None:
         self.tables.remove(table)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lmkl_dask.data.limits import require_columns
 from lmkl_dask.data.readers.cells import GAPS, Notation, looks_numeric
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
-from lmkl_dask.data.readers.vocabulary import is_role_name
+from lmkl_dask.data.vocabulary import is_role_name
 from lmkl_dask.errors import InputError
 
 Row = list[str]
@@ -33,16 +34,20 @@ def find_layout(file: str, lines: list[str], options: ReadOptions) -> Layout:
     if any(line.strip().lower() == "@data" for line in lines):
         return _declared_layout(file, lines)
     skipped = options.skip_rows or 0
-    delimiter = options.delimiter or _find_delimiter(lines[skipped:])
+    asked = {name for name in options.names if not looks_numeric(name)}
+    delimiter = options.delimiter or _find_delimiter(lines[skipped:], asked)
     rows, ends = _split(lines[skipped:], delimiter)
     if not rows:
         raise InputError(f"{file} has no rows of data.")
     width = _usual_width(rows)
+    require_columns(file, width)
     first = 0 if options.skip_rows is not None else _count_titles(rows, width)
     top, body = rows[first], [row for row in rows[first + 1 :] if len(row) == width]
     if len(top) == width - 1 and not any(map(looks_numeric, top)):
         top = _above_row_names(file, top, body)
-    named = _has_header(file, top, body) if options.header is None else options.header
+    named = options.header
+    if named is None:
+        named = not asked.isdisjoint(top) or _has_header(file, top, body)
     if named and len(top) != width and not any(top[width:]) and body:
         top = (top + [""] * width)[:width] if not any(r[-1] for r in body) else top[:width]
     if named and len(top) != width:
@@ -83,9 +88,13 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(map(len, reversed(numeric or rows))).most_common(1)[0][0]
 
 
-def _find_delimiter(lines: list[str]) -> str:
+def _find_delimiter(lines: list[str], asked: set[str]) -> str:
     """The comma comes late, since it also occurs inside numbers."""
     lines = [line for line in lines if line.strip()]
+    for delimiter in "\t;|," if asked else "":
+        rows = _split(lines[:1], delimiter)[0]
+        if any(asked.intersection(row) and (len(row) > 1 or delimiter == ",") for row in rows):
+            return delimiter
     lines = lines[len(lines) // 2 :][:20]
     for delimiter in "\t;|, ":
         if not any(delimiter in line for line in lines):

@@ -1,8 +1,6 @@
 """Groups the columns that have no other role into views."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +9,8 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.selection import Sheet, not_found
+from lmkl_dask.data.vocabulary import REST, by_prefix
 from lmkl_dask.errors import InputError
-
-_REST = "rest"
 
 
 class MismatchError(InputError):
@@ -49,9 +46,11 @@ def group_views(sheets: list[Sheet], options: ReadOptions, expected: Expected | 
         }
     else:
         carriers = [sheet for sheet in sheets if _holds_features(sheet)]
-        views = {sheet.table.name: [Share(sheet, sheet.free())] for sheet in carriers}
-        if len(carriers) == 1 and not (expected and len(expected.views) == 1):
-            views = _by_prefix(carriers[0]) or views
+        views, names = {}, {sheet.table.name for sheet in carriers}
+        for sheet in carriers:
+            whole = expected and (len(expected.views) == 1 or sheet.table.name in expected.views)
+            own = {sheet.table.name: [Share(sheet, sheet.free())]}
+            views |= own if whole else _split(sheet, len(carriers) == 1, names | views.keys())
     return _as_expected(views | by_name, expected) if expected else views
 
 
@@ -71,7 +70,10 @@ def _listed(name: str, patterns: Sequence[str], sheets: list[Sheet], strict: boo
             hits = {at: sheet.free(sheet.find(pattern)) for at, sheet in enumerate(sheets)}
         hits = {at: columns for at, columns in hits.items() if len(columns)}
         if not hits and any(sheet.find(pattern) for sheet in sheets):
-            raise InputError(f"View {name!r} lists {pattern!r}, which is a label, id or ignored.")
+            raise InputError(
+                f"View {name!r} lists {pattern!r}, which is a label, an id or ignored, or is a "
+                "view of its own as photos, text or categorical."
+            )
         if not hits:
             error = not_found("views", pattern, [sheet.table for sheet in sheets])
             raise error if strict else MismatchError(str(error))
@@ -82,23 +84,21 @@ def _listed(name: str, patterns: Sequence[str], sheets: list[Sheet], strict: boo
     return [Share(sheets[at], np.array(list(dict.fromkeys(own)))) for at, own in found.items()]
 
 
-def _by_prefix(sheet: Sheet) -> Views:
-    """hog_0, hog_1, lbp_0, lbp_1 are two views. A few columns beside them make a third."""
-    header = sheet.table.header
-    if not header or sheet.table.ids is not None:
-        return {}
-    free = sheet.free()
-    for rule in (r"(.*?[^\W\d_])[-_.: ]?\d+", r"([^\W\d_][^\W_]*)[_:/.].+"):
-        found = {column: re.fullmatch(rule, header[column]) for column in free}
-        sizes = Counter(match[1] for match in found.values() if match)
-        groups: dict[str, list[int]] = {}
-        for column, match in found.items():
-            groups.setdefault(match[1] if match and sizes[match[1]] > 1 else _REST, []).append(
-                column
-            )
-        if len(groups.keys() - {_REST}) > 1 and len(groups.get(_REST, [])) <= len(free) / 10:
-            return {name: [Share(sheet, np.array(own))] for name, own in groups.items()}
-    return {}
+def _split(sheet: Sheet, lone: bool, taken: Collection[str]) -> Views:
+    """Each column of arrays is a view, and a lone table's other columns go by their prefix."""
+    table, free = sheet.table, sheet.free()
+    groups = {name: sheet.free(sheet.find(name)) for name in table.arrays}
+    groups = {name: own for name, own in groups.items() if len(own)}
+    rest = np.setdiff1d(free, np.concatenate([[], *groups.values()])).astype(int)
+    named = lone and table.header and table.ids is None
+    prefixed = by_prefix([table.title(at) for at in rest]) if named else {}
+    if not lone:
+        groups = {f"{table.name}_{n}" if n in taken else n: own for n, own in groups.items()}
+    others = {name: rest[own] for name, own in prefixed.items()}
+    if not others or others.keys() & groups.keys():
+        others = {REST if lone else table.name: rest} if len(rest) else {}
+    groups = groups | others if len(groups | others) > 1 else {table.name: free}
+    return {name: [Share(sheet, own)] for name, own in groups.items()}
 
 
 def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
@@ -106,9 +106,13 @@ def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
     for name, wanted in expected.columns.items():
         named = [sheet for sheet in sheets if sheet.table.header]
         own = [sheet for sheet in named if sheet.table.name == name]
-        if name not in expected.views or not (own or len(named) == len(sheets) == 1):
+        holders = [sheet for sheet in named if set(wanted) <= set(sheet.table.header or [])]
+        holders = [sheet for sheet in holders if sheet.table.arrays]
+        if name not in expected.views or not (
+            own or len(holders) == 1 or len(sheets) == 1 == len(named)
+        ):
             continue
-        sheet = (own or named)[0]
+        sheet = (own or holders or named)[0]
         places = {title: at for at, title in enumerate(sheet.table.header or [])}
         if lacking := [title for title in wanted if title not in places]:
             if expected.allow_absent and len(lacking) == len(wanted) and not own:

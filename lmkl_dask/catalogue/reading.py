@@ -1,0 +1,88 @@
+"""The public ways to read and convert data, which make views of every kind of column."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import xarray as xr
+
+from lmkl_dask.catalogue.columns import featurized
+from lmkl_dask.data import convert as stores
+from lmkl_dask.data import readers
+from lmkl_dask.data.readers.stored import is_store
+from lmkl_dask.data.reading import PendingError
+from lmkl_dask.errors import InputError
+from lmkl_dask.images.extractors.names import make_extractors
+from lmkl_dask.images.records import COLUMN, ViewAttributes, view_attributes
+from lmkl_dask.storage.paths import Location, resolve_path
+
+
+def read(path: Any, **options: Any) -> xr.Dataset:
+    """Read a file, a folder of views or shards, or a Zarr store into a Dataset.
+
+    `path` may be a URL. It may also be a pandas or Dask frame, a NumPy or SciPy sparse array, or a
+    dict of these or of paths. The keywords are the options in docs/data.md; `photos`, `text` and
+    `categorical` name columns that become views. Large data stays on disk, as Dask arrays. The
+    attribute `reading` says what was taken from where, and `unused` what was left out.
+    """
+    return read_for_training(path, options)
+
+
+def read_for_training(
+    path: Any, options: Mapping[str, Any], store: Location | None = None
+) -> xr.Dataset:
+    """`store` keeps the features of photos, so that a later call extracts only new ones."""
+    return featurized(readers.read(path, **_checked(options)), path, store=store)
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With `categorical`, however empty, the readers also set columns of that type aside."""
+    for option, kind in (("features", "photos"), ("text_model", "text")):
+        if options.get(option) is not None and not options.get(kind):
+            raise InputError(f"The option {option} needs a column: name it under {kind}.")
+    if options.get("features") is not None:
+        make_extractors(options["features"])
+    return dict(options) | {"categorical": options.get("categorical") or []}
+
+
+def read_for_model(
+    path: Any,
+    recorded: Mapping[str, Any],
+    widths: Mapping[str, int],
+    attributes: ViewAttributes,
+    allow_absent: bool = False,
+    **overrides: Any,
+) -> xr.Dataset:
+    """Read new data for a model whose views have these `widths` and `attributes`."""
+    for option in ("photos", "text", "categorical", "features", "text_model"):
+        if (given := overrides.pop(option, None)) not in (None, recorded.get(option)):
+            raise InputError(
+                f"The option {option} cannot be {given!r}: the model has {recorded.get(option)!r}."
+            )
+    plain = {name: width for name, width in widths.items() if COLUMN not in attributes[name]}
+    dataset = readers.read_like(path, recorded, plain, allow_absent, **overrides)
+    return featurized(dataset, path, attributes)
+
+
+def convert(
+    data: Any,
+    out: Location,
+    mode: Literal["create", "overwrite", "append", "update"] = "create",
+    *,
+    verbose: bool | str = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Write `data`, a Dataset or what `read` takes with `options`, to the Zarr store `out`.
+
+    "append" refuses ids that the store has, and "update" replaces their samples. Both create a
+    store that is not there. Whatever fails, the store keeps the state that it had. Returns how
+    many `samples` it now has, how many were `added`, `replaced` and `removed`, and what of the
+    data was `unused`.
+    """
+    options = options if isinstance(data, xr.Dataset) else _checked(options)
+    try:
+        return stores.convert(data, out, mode, verbose=verbose, **options)
+    except PendingError as pending:
+        # The store has passed its checks and is unchanged. The views are made outside its lock.
+        grows = mode in ("append", "update") and is_store(resolve_path(out))
+        like = view_attributes(readers.read(out)) if grows else None
+        return stores.convert(featurized(pending.dataset, data, like), out, mode, verbose=verbose)

@@ -1,0 +1,110 @@
+"""A column of text as TF-IDF, or as the embeddings of a pretrained model."""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
+from lmkl_dask.arrays import Array, spans
+from lmkl_dask.data.gaps import ABSENT, take_rows
+from lmkl_dask.data.lazy import require_room
+from lmkl_dask.errors import InputError
+from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.session import Session
+from lmkl_dask.images.extractors import pretrained
+
+MOST_WORDS = 30_000
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"
+"""Chinese and Japanese have no spaces, so each of their characters counts as a word."""
+_TEXTS_PER_TASK, _MOST_TOKENS = 64, 512
+
+
+def _counter(**settings: Any) -> CountVectorizer:
+    return CountVectorizer(token_pattern=_WORD, strip_accents="unicode", **settings)
+
+
+def learn_words(column: str, cells: Array) -> dict[str, Any]:
+    """The most frequent words, and the inverse document frequency of each."""
+    counter = _counter(max_features=MOST_WORDS)
+    try:
+        counts = counter.fit_transform(cells[cells != ""])
+    except ValueError:
+        raise InputError(f"The column {column!r} holds no words. Name it under ignore.") from None
+    words = counter.get_feature_names_out().tolist()
+    return {"vocabulary": words, "idf": TfidfTransformer().fit(counts).idf_.tolist()}
+
+
+def tf_idf(cells: Array, vocabulary: list[str], idf: list[float]) -> Any:
+    """Rows of (1 + log count) x idf, of length 1. A text without a known word is a missing view."""
+    weighting = TfidfTransformer(sublinear_tf=True)
+    weighting.idf_ = np.array(idf)
+    rows = sparse.csr_array(weighting.transform(_counter(vocabulary=vocabulary).transform(cells)))
+    present = np.diff(rows.indptr) > 0
+    return take_rows(rows.astype(np.float32), np.where(present, np.arange(len(cells)), ABSENT))
+
+
+def learn_model(session: Session, model: str) -> dict[str, Any]:
+    """What is kept is the embedding of a test sentence, which shows if the weights change."""
+    graph, model = Graph(), pretrained.absolute(model)
+    (pattern,) = session.compute(graph, [graph.add(_pattern, model)])
+    return {"model": model, "pattern": pattern.tolist()}
+
+
+def embeddings(session: Session, cells: Array, model: str, pattern: list[float]) -> Array:
+    """Each distinct text is embedded once, on the workers."""
+    remedy = "Convert the table to a store in parts."
+    require_room(8 * len(cells) * len(pattern), f"The embedding of {len(cells):,} texts", remedy)
+    texts = sorted(set(cells) - {""}, key=lambda text: (len(text), text))
+    graph, places = Graph(), {text: at for at, text in enumerate(texts)}
+    tasks = [
+        graph.add(_embed, model, np.array(pattern), tuple(texts[span]))
+        for span in spans(len(texts), _TEXTS_PER_TASK)
+    ]
+    parts = session.compute(graph, tasks, stage="text") if tasks else []
+    rows = np.concatenate([np.empty((0, len(pattern)), np.float32), *parts])
+    return take_rows(rows, np.array([places.get(cell, ABSENT) for cell in cells]))
+
+
+def _pattern(model: str) -> Array:
+    return _encoder(model).pattern
+
+
+def _embed(model: str, pattern: Array, texts: tuple[str, ...]) -> Array:
+    pretrained.require_same_weights(model, _pattern(model), pattern)
+    return np.array([_encoder(model).embed(text) for text in texts])
+
+
+class _Encoder:
+    def __init__(self, name: str) -> None:
+        self._tokenizer, self._model, _ = pretrained.load(name, "AutoTokenizer")
+        if self._model.main_input_name != "input_ids":
+            raise InputError(f"The pretrained model {name} does not take text.")
+
+    @cached_property
+    def pattern(self) -> Array:
+        return self.embed("The quick brown fox jumps over the lazy dog.")
+
+    def embed(self, text: str) -> Array:
+        """The mean over the tokens, or the text tower's own vector. No padding can affect it."""
+        most = min(self._tokenizer.model_max_length, _MOST_TOKENS)
+        with pretrained.LOCK:  # a fast tokenizer cannot be shared between threads
+            inputs = self._tokenizer(text, truncation=True, max_length=most, return_tensors="pt")
+        if hasattr(self._model, "get_text_features"):
+            vector = pretrained.run(self._model.get_text_features, inputs).pooler_output
+        else:
+            paired = self._model.config.is_encoder_decoder
+            encoder = self._model.get_encoder() if paired else self._model
+            vector = pretrained.run(encoder, inputs).last_hidden_state.mean(dim=1)
+        return vector.numpy().ravel().copy()
+
+
+_cached_encoder = lru_cache(maxsize=2)(_Encoder)
+
+
+def _encoder(name: str) -> _Encoder:
+    with pretrained.LOCK:
+        return _cached_encoder(name)

@@ -1,0 +1,156 @@
+"""Looks for labels and ids that are among the features, and for labels spelt in two ways."""
+
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from lmkl_dask.arrays import Array, dense
+from lmkl_dask.data.limits import require_classes
+from lmkl_dask.data.reading import advice, warn
+from lmkl_dask.data.sparse_view import SparseView
+from lmkl_dask.data.vocabulary import is_label_name, is_time_name, may_be_id
+
+_LEAST_SAMPLES = 10
+_TRIAL_ROWS = 256
+_EDGE_COLUMNS = 4
+_FEWEST_GROUPS = 10
+
+
+def find_leak(view: Any, labels: Array) -> int | None:
+    """A column that repeats the labels, perhaps under other numbers.
+
+    A few rows rule out most columns. Of a view that is sparse or on disk, only a few of the
+    others, at its edges, are then read in full.
+    """
+    if labels.ndim > 1 or len(labels) < _LEAST_SAMPLES:
+        return None
+    in_memory = isinstance(view, np.ndarray)
+    step = max(len(labels) // _TRIAL_ROWS, 1)
+    rows = slice(None, None, step) if in_memory or sparse.issparse(view) else slice(_TRIAL_ROWS)
+    columns = np.arange(view.shape[1])
+    if sparse.issparse(view):
+        columns = _edges(columns)
+    trial, codes = np.asarray(dense(view[rows][:, columns])), pd.factorize(labels[rows])[0]
+    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    peers = trial[first[inverse]]
+    steady = (trial == peers) | np.isnan(trial) | np.isnan(peers) | (codes < 0)[:, None]
+    columns = columns[steady.all(axis=0)]
+    if not len(columns):
+        return None
+    columns = columns if in_memory else _edges(columns)
+    candidates = np.asarray(dense(view[:, columns]))
+    for column, values in zip(columns, candidates.T, strict=True):
+        if _repeats(values, labels):
+            return int(column)
+    return None
+
+
+def _edges(columns: Array) -> Array:
+    return np.union1d(columns[:_EDGE_COLUMNS], columns[-_EDGE_COLUMNS:])
+
+
+def is_one_hot(view: Any, labels: Array) -> bool:
+    """Whether the view is the labels again, with a column for each class."""
+    if labels.ndim > 1 or len(labels) < _LEAST_SAMPLES:
+        return False
+    classes, names = pd.factorize(labels)
+    if view.shape[1] != len(names) or not 1 < len(names) <= len(labels) / 2:
+        return False
+    if not np.isin(np.asarray(dense(view[:_LEAST_SAMPLES])), (-1, 0, 1)).all():
+        return False
+    marks = np.asarray(dense(view)) == 1
+    columns = pd.factorize(marks.argmax(axis=1))[0]
+    return bool((marks.sum(axis=1) == 1).all()) and np.array_equal(columns, classes)
+
+
+def warn_of_suspect_features(dataset: xr.Dataset) -> None:
+    """Warn of features that are named like labels or ids, or that rise like row numbers.
+
+    Files are often sorted by class, and then a number that names rows gives the class away.
+    """
+    for view, values in dataset.data_vars.items():
+        if isinstance(values.data, SparseView) or values.attrs.get("kernel") == "precomputed":
+            continue
+        named = f"{view}_feature" in dataset.coords
+        names: Array = dataset[f"{view}_feature"].data if named else np.arange(values.shape[1]) + 1
+        rising = names[_rising(np.asarray(values.data[:_TRIAL_ROWS]))].tolist()
+        suspects = [name for name in rising if not is_time_name(str(name))]
+        suspects += [name for name in names if may_be_id(str(name))] if named else []
+        for name in suspects[:1]:
+            warn(
+                f"The column {name!r} is a feature of view {view!r}. If it names or counts "
+                "samples, set id, group or ignore to it; listing views confirms it."
+            )
+        for name in [name for name in names if named and is_label_name(str(name))][:1]:
+            warn(
+                f"The column {name!r} is a feature of view {view!r}. If it is another labelling, "
+                "set ignore to it; listing views confirms it."
+            )
+
+
+def _rising(rows: Array) -> Array:
+    """The columns of whole numbers that rise from each row to the next."""
+    with np.errstate(invalid="ignore"):
+        rising = (rows[1:] > rows[:-1]).all(axis=0) & (rows % 1 == 0).all(axis=0)
+    return np.flatnonzero(rising & (len(rows) >= _LEAST_SAMPLES))
+
+
+def groups_hide_classes(groups: Array, labels: Array) -> bool:
+    """Whether each class lies in one group, so that leaving a group out leaves none of it."""
+    if labels.ndim > 1:
+        return False
+    pairs = pd.DataFrame({"label": labels, "group": groups}).dropna()
+    classes = pairs["label"].nunique()
+    return 1 < classes <= len(pairs) / 2 and len(pairs.drop_duplicates()) == classes
+
+
+def usable_groups(groups: Array, labels: Array | None, origin: str) -> bool:
+    """Judge groups that only their name marks as such: they may be a study's arms."""
+    settle = advice("group", "to it to confirm that, or to none to make it a feature")
+    if labels is not None and groups_hide_classes(groups, labels):
+        warn(
+            f"Left unused: {origin}, which holds each class in a single group. As groups, it "
+            "would leave nothing of a class to predict it from. Set ignore to it to confirm."
+        )
+        return False
+    if (count := pd.Series(groups).nunique()) < _FEWEST_GROUPS:
+        warn(f"Taken as {count} groups of samples that are left out together: {origin}. {settle}")
+    return True
+
+
+def is_copy(values: Array, labels: Array) -> bool:
+    """Whether a column of numbers holds the labels, perhaps under other numbers."""
+    same = labels.ndim == 1 and np.array_equal(pd.factorize(values)[0], pd.factorize(labels)[0])
+    recurs = len(pd.unique(values)) < len(values)
+    return labels.ndim == 1 and ((same and recurs) or _repeats(values.astype(float), labels))
+
+
+def _repeats(values: Array, labels: Array) -> bool:
+    known = np.isfinite(values) & ~pd.isna(labels)
+    values, labels = values[known], labels[known]
+    if len(values) < _LEAST_SAMPLES or (values == values[0]).all():
+        return False
+    if labels.dtype.kind in "fiub" and np.array_equal(values, labels):
+        return True
+    if (values % 1).any():
+        return False
+    classes, codes = pd.factorize(labels)[0], pd.factorize(values)[0]
+    return classes.max() < len(labels) / 2 and np.array_equal(classes, codes)
+
+
+def check_text_labels(labels: Array) -> None:
+    """Refuse too many classes, and warn of two that differ only in spelling."""
+    if labels.dtype.kind != "O":
+        return
+    classes = pd.Series(labels).dropna().unique()
+    require_classes(len(classes))
+    seen: dict[str, str] = {}
+    for label in map(str, classes):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (earlier := seen.setdefault(plain, label)) != label and len(label) > 1:
+            warn(f"The labels {earlier!r} and {label!r} are taken as different classes.")
+            return

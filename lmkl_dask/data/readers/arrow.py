@@ -1,0 +1,82 @@
+"""Turns Arrow's types into columns of numbers or text, for Parquet files and frames."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.limits import require_columns
+from lmkl_dask.errors import InputError
+
+
+def holds_arrays(kind: pa.DataType, nested: bool = False) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    if hasattr(kind, "value_field"):
+        return holds_arrays(kind.value_type, nested=True)
+    return nested and pa.types.is_primitive(kind) and not pa.types.is_temporal(kind)
+
+
+def _leaves(column: pa.ChunkedArray) -> tuple[Array, Array]:
+    """The numbers of all arrays in a row, and each array's length: 0 if it holds only NaN."""
+    values, rows = column.combine_chunks(), np.arange(len(column))
+    while hasattr((values := getattr(values, "storage", values)).type, "value_field"):
+        rows, values = np.repeat(rows, pc.list_value_length(values).fill_null(0)), values.flatten()
+    kind = pa.float32() if values.type in (pa.float16(), pa.float32()) else pa.float64()
+    numbers = values.cast(kind, safe=False).to_numpy(zero_copy_only=False)
+    kept = np.isin(rows, rows[~np.isnan(numbers)], kind="table")
+    return numbers[kept], np.bincount(rows[kept], minlength=len(column))
+
+
+def array_length(parts: Iterable[pa.ChunkedArray]) -> int:
+    """The usual length of a column's arrays, from the first part that has any."""
+    counts = (np.bincount(_leaves(part)[1])[1:] for part in parts)
+    return next((int(count.argmax()) + 1 for count in counts if count.any()), 0)
+
+
+def flat_names(file: str, names: Iterable[str], lengths: dict[str, int]) -> list[str]:
+    """A column of arrays, such as embeddings, stands for as many columns as they are long."""
+    require_columns(file, sum(lengths.values()))
+    each = ([f"{name}_{at}" for at in range(lengths.get(name, 0))] or [name] for name in names)
+    return [flat for own in each for flat in own]
+
+
+def flat_table(file: str, table: pa.Table, lengths: dict[str, int], above: int = 0) -> pa.Table:
+    """The columns that `flat_names` names. `above` counts the file's rows before this table."""
+
+    def columns(name: str, column: pa.ChunkedArray) -> Iterator[pa.Array]:
+        if not (length := lengths.get(name)):
+            yield _plain(column)
+            return
+        numbers, counts = _leaves(column)
+        for row in np.flatnonzero((counts > 0) & (counts != length))[:1]:
+            raise InputError(
+                f"{file}, column {name!r}, data row {above + row + 1}: the array has {counts[row]} "
+                f"numbers, and the others {length}. Mend it, or empty it to mark a missing view."
+            )
+        block = np.full((length, len(column)), np.nan, numbers.dtype)
+        block[:, counts > 0] = numbers.reshape(-1, length).T
+        yield from (pa.array(values, from_pandas=True) for values in block)
+
+    flat = [
+        one
+        for pair in zip(table.column_names, table.columns, strict=True)
+        for one in columns(*pair)
+    ]
+    return pa.table(flat, [str(at) for at in range(len(flat))])
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers or text. What is neither, such as an image's bytes, shows as its type's name."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _plain(column.cast(kind.value_type))
+    if kind == pa.uuid():
+        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+    if hasattr(kind, "storage_type"):
+        return _plain(pa.chunked_array([one.storage for one in column.chunks], kind.storage_type))
+    if pa.types.is_nested(kind) or "binary" in str(kind):
+        return pa.repeat(f"<{kind}>", len(column))
+    textual = pa.types.is_temporal(kind) or pa.types.is_null(kind) or "string" in str(kind)
+    return column.cast(pa.string()) if textual else column

@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lmkl_dask import convert, read
+from lmkl_dask.catalogue.columns import as_trained
+from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.images import extract
+from lmkl_dask.images.records import view_attributes
+
+
+def values(view):
+    return np.asarray(view.data)
+
+
+def test_each_column_becomes_the_views_that_an_oracle_gives(shop, options):
+    path, rows = shop()
+    data = read(path, **options)
+    assert sorted(data) == ["brand", "features", "photo_colour", "title"]
+    assert_array_equal(data["features"], rows[["price"]])
+    assert_array_equal(data["brand"], pd.get_dummies(rows["brand"]))
+    photos = extract([path.parent / name for name in rows["photo"]], features="colour")
+    assert_array_equal(data["photo_colour"], photos["colour"])
+
+    titled = (rows["title"] != "").to_numpy()
+    words = rows["title"][titled].str.lower().str.replace(",", "").str.get_dummies(" ")
+    weighted = words * (np.log((1 + len(words)) / (1 + words.sum())) + 1)
+    expected = weighted.div(np.linalg.norm(weighted, axis=1), axis=0)
+    assert_allclose(values(data["title"])[titled], expected[data["title_feature"].values], 1e-6)
+    assert np.isnan(values(data["title"])[~titled]).all()
+    json.dumps(view_attributes(data))
+
+
+def test_new_rows_get_the_training_vocabulary(shop, options):
+    trained = read(shop()[0], **options)
+    path, rows = shop("new.csv", 2, first=31)
+    rows["title"] = ["FINE boot unheard", "unheard", "", "boot fine"]
+    rows["brand"] = ["BrandM", "Other", "", "BrandL"]
+    rows.to_csv(path, index=False)
+    data = as_trained(read(path, **options), view_attributes(trained))
+    assert_array_equal(data["brand"], [[0, 1, 0], [np.nan] * 3, [np.nan] * 3, [1, 0, 0]])
+    title = values(data["title"])
+    assert data["title_feature"][title[0] > 0].values.tolist() == ["boot", "fine"]
+    assert_array_equal(title[0], title[3])
+    assert np.isnan(title[1:3]).all()
+
+
+def test_an_empty_or_broken_photo_is_a_missing_view_of_a_row_that_stays(shop, options):
+    path, rows = shop()
+    rows.loc[:3, "photo"] = ["", "photos/lost.png", "photos\\2a.png", "photos/2a.png"]
+    rows.to_csv(path, index=False)
+    with pytest.warns(DataWarning, match="lost.png"):
+        colour = values(read(path, **options)["photo_colour"])
+    assert np.isnan(colour[:2]).all()
+    assert np.isfinite(colour[2:]).all()
+    assert_array_equal(colour[2], colour[3])
+
+
+def test_photos_that_are_not_where_the_table_says_are_refused(shop, options, tmp_path):
+    shop()[1].to_csv(tmp_path / "moved.csv", index=False)
+    with pytest.raises(InputError, match="None of the photos in column 'photo' exists"):
+        read(tmp_path / "moved.csv", **options)
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_category_type_needs_no_option(in_file, tmp_path):
+    rows = pd.DataFrame(
+        {"size": [38, 40, None, 38], "x": [0.1, 0.2, 0.3, 0.4], "label": [0, 1] * 2}
+    )
+    rows = rows.assign(group=["NA", "EU", "EU", "NA"]).astype({"size": "Int64"})
+    rows = rows.astype({"size": "str", "group": "category"}).astype({"size": "category"})
+    rows.to_parquet(tmp_path / "table.parquet")
+    data = read(tmp_path / "table.parquet" if in_file else rows, group="none")
+    assert_array_equal(data["size"], [[1, 0], [0, 1], [np.nan] * 2, [1, 0]])
+    assert data["group__feature"].values.tolist() == ["EU", "NA"]
+
+
+def test_a_table_of_text_alone_with_delimiters_in_it(tmp_path):
+    titles = [f"Mug | blue; size {n}" for n in range(6)]
+    pd.DataFrame({"title": titles, "kind": list("abcdef")}).to_csv(tmp_path / "t.csv", index=False)
+    data = read(tmp_path / "t.csv", text="title", label="kind")
+    assert data["title"].shape == (6, 9)
+
+
+def test_a_store_grows_with_its_first_vocabulary(shop, options, tmp_path):
+    first, second, store = shop()[0], shop("new.csv", 3, first=40)[0], tmp_path / "shop.zarr"
+    convert(first, store, **options)
+    assert convert(second, store, "append")["samples"] == 42
+    stored = read(store)
+    expected = as_trained(read(second, **options), view_attributes(stored))
+    for name, view in expected.items():
+        assert_array_equal(values(stored[name])[36:], values(view))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"text": "titel"}, "Did you mean 'title'"),
+        ({"text": ["title", "brand"]}, "'brand' is named twice"),
+        ({"categorical": ["brand", "kind"]}, "holds the labels"),
+        ({"features": "color"}, "Did you mean 'colour'"),
+        ({"photos": None, "ignore": "photo"}, "features needs a column"),
+    ],
+)
+def test_a_wrong_option_is_refused(wrong, message, shop, options):
+    with pytest.raises(InputError, match=message):
+        read(shop(products=3)[0], **options | wrong)
