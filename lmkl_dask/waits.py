@@ -43,7 +43,8 @@ def wait_until(ready: Callable[[float], bool], seconds: float, trouble: str) -> 
         while (left := start + seconds - time.monotonic()) > 0:
             if ready(min(left, _LINE_SECONDS)):
                 return True
-            wait.tell(f"{trouble} after {time.monotonic() - start:.0f} s.")
+            if (waited := time.monotonic() - start) >= _LINE_SECONDS:
+                wait.tell(f"{trouble} after {waited:.0f} s.")
     return False
 
 

@@ -1,15 +1,16 @@
 """Hands blocks of rows to tasks. Lazy views are read by the tasks themselves."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 
 from lmkl_dask.arrays import Array, Rows, spans, stack_rows
 from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
 
 _BLOCKS_PER_CORE = 4
@@ -38,7 +39,7 @@ class RowBlocks:
     def _lazy_blocks(self, view: da.Array, size: int) -> tuple[dict[Any, Any], list[Any]]:
         chosen = view if self._rows is None else view[self._rows]
         (blocks,) = dask.optimize(chosen.rechunk((size, -1)))
-        tasks = convert_legacy_graph(dict(blocks.__dask_graph__()))
+        tasks = dict(blocks.__dask_graph__())
         return tasks, [row[0] for row in blocks.__dask_keys__()]
 
     def block(self, graph: Graph, number: int) -> list[Ref]:
@@ -61,11 +62,15 @@ class RowBlocks:
 
     def map(self, function: Any, *args: Any, stage: str) -> Iterator[Any]:
         """The results of `function(views of a block, *args)`, in order."""
+
+        def compute(wave: range) -> list[Any]:
+            graph = Graph()
+            tasks = [graph.add(function, self.block(graph, number), *args) for number in wave]
+            return self.session.compute(graph, tasks)
+
         with self.session.progress.stage(stage, len(self)) as advance:
             for wave in self.waves():
-                graph = Graph()
-                tasks = [graph.add(function, self.block(graph, number), *args) for number in wave]
-                yield from self.session.compute(graph, tasks)
+                yield from retrying(self.session, partial(compute, wave))
                 advance(len(wave))
 
 

@@ -14,6 +14,7 @@ from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.waits import wait_until
 
 _OWNER = "lmkl-dask/job"
+_POLL_SECONDS = 3.0
 _IDLE_SECONDS = 6 * 3600
 """After so long without a task, the operator removes the cluster of a driver that was killed."""
 _IN_SPEC = ("image", "resources", "env", "worker_command", "scheduler_service_type", "idle_timeout")
@@ -47,7 +48,14 @@ def slurm_cluster(options: Mapping[str, Any], workers: int, security: Any) -> It
 
 async def _scale(cluster: Any, workers: int) -> None:
     cluster.scale(workers)
-    await cluster  # or a refusal by sbatch would go unseen
+    try:
+        await cluster  # or a refusal by sbatch would go unseen
+    except Exception:
+        # Closing the cluster would stumble over the jobs that never began.
+        for job in cluster.workers.values():
+            if job.job_id is None:
+                job.status = type(job.status).failed
+        raise
 
 
 @contextmanager
@@ -71,11 +79,20 @@ def kubernetes_cluster(options: Mapping[str, Any], workers: int, seconds: float)
         except Exception as error:
             started.set_exception(error)
 
+    def has_started(_: float) -> bool:
+        # The operator's handlers race, and can leave a sound cluster Pending for good.
+        with suppress(Exception):  # KubeCluster meets the same fault, and tells it
+            for own in _own(spec, rest.get("namespace")):
+                balanced = own.spec.scheduler.service.type == "LoadBalancer"
+                if own.status.phase == "Pending" and not balanced:
+                    own.patch({"status": {"phase": "Running"}}, type="merge")
+        return bool(futures.wait([started], _POLL_SECONDS).done)
+
     # On a thread, since the library waits for ever for a pod that never starts.
     threading.Thread(target=start, daemon=True).start()
     try:
         trouble = f"The scheduler of the DaskCluster {spec['metadata']['name']} has not started"
-        if not wait_until(lambda left: bool(futures.wait([started], left).done), seconds, trouble):
+        if not wait_until(has_started, seconds, trouble):
             raise ClusterError(f"{trouble}. Check its image and resources, or raise wait_minutes.")
         with _told("kubernetes"):
             cluster = started.result()
@@ -83,7 +100,8 @@ def kubernetes_cluster(options: Mapping[str, Any], workers: int, seconds: float)
             yield cluster
     finally:
         with suppress(Exception):  # the operator removes it once it is idle
-            _delete_own(spec, rest.get("namespace"))
+            for own in _own(spec, rest.get("namespace")):
+                own.delete()
 
 
 def _cluster_spec(library: Any, options: dict[str, Any], workers: int) -> dict[str, Any]:
@@ -102,12 +120,11 @@ def _cluster_spec(library: Any, options: dict[str, Any], workers: int) -> dict[s
     return spec | {"metadata": spec["metadata"] | {"labels": labels}}
 
 
-def _delete_own(spec: dict[str, Any], namespace: str | None) -> None:
-    own = {_OWNER: spec["metadata"]["labels"][_OWNER]}
-    for cluster in import_module("kr8s").get(
-        "daskclusters", namespace=namespace, label_selector=own
-    ):
-        cluster.delete()
+def _own(spec: dict[str, Any], namespace: str | None) -> list[Any]:
+    label = {_OWNER: spec["metadata"]["labels"][_OWNER]}
+    return list(
+        import_module("kr8s").get("daskclusters", namespace=namespace, label_selector=label)
+    )
 
 
 def _library(name: str, extra: str) -> Any:

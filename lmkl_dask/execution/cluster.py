@@ -24,7 +24,7 @@ from lmkl_dask.execution.allocator import reuse_freed_memory
 from lmkl_dask.execution.connect import seconds_for_workers
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
-from lmkl_dask.execution.recovery import LostWorkError
+from lmkl_dask.execution.recovery import LostWorkError, retrying
 from lmkl_dask.execution.session import Resources, Session
 from lmkl_dask.execution.watch import MEMORY_REMEDY, Watch, Workers
 from lmkl_dask.waits import Wait
@@ -94,6 +94,12 @@ class ClusterSession(Session):
     def fetch(self, refs: Sequence[Ref]) -> list[Any]:
         with self._naming_losses(KeyError):
             return self._watched(partial(self._client.gather, list(refs)))
+
+    def compute(self, graph: Graph, refs: Sequence[Ref], stage: str | None = None) -> list[Any]:
+        once = partial(super().compute, graph, refs, stage)
+        if self.recovers or not (all(map(graph.owns, refs)) and graph.stands_alone()):
+            return once()
+        return retrying(self, once)
 
     def require_access(self, path: Path | UPath, write: bool = False) -> None:
         for worker, fault in self._ask(partial(_access_fault, path, write)).items():

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from dask.optimization import cull
 from dask.task_spec import List, Task, TaskRef
 
 from lmkl_dask.execution.threads import OneBlasThread
@@ -27,13 +28,13 @@ class Graph:
 
     def adopt(self, tasks: Mapping[Any, Any], key: Any) -> Ref:
         """Take over one result of a Dask collection, with the tasks that it needs."""
-        pending = [key]
-        while pending:
-            needed = pending.pop()
-            if needed not in self.tasks and needed in tasks:
-                self.tasks[needed] = tasks[needed]
-                pending.extend(tasks[needed].dependencies)
+        self.tasks |= cull(tasks, [key])[0]
         return TaskRef(key)
+
+    def stands_alone(self) -> bool:
+        """Whether it takes nothing that was shared or kept, and so can always be run again."""
+        needs = (getattr(task, "dependencies", ()) for task in self.tasks.values())
+        return all(key in self.tasks for keys in needs for key in keys)
 
     def owns(self, ref: Ref) -> bool:
         return isinstance(ref, TaskRef) and ref.key in self.tasks

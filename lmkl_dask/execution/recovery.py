@@ -22,7 +22,21 @@ def retrying(session: Session, work: Callable[[], T]) -> T:
 
 
 def resuming(session: Session, parts: Callable[[], Iterator[T]]) -> Iterator[T]:
-    """After a loss, `parts` is called again, and must go on after the last that it gave."""
+    """After a loss, `parts` is called again, and must go on after the last that it gave.
+
+    Inside other such work the outermost starts again, since what it shared may be lost too.
+    """
+    if session.recovers:
+        yield from parts()
+        return
+    session.recovers = True
+    try:
+        yield from _until_done(session, parts)
+    finally:
+        session.recovers = False
+
+
+def _until_done(session: Session, parts: Callable[[], Iterator[T]]) -> Iterator[T]:
     losses = 0
     while True:
         try:

@@ -36,6 +36,7 @@ class Session(ABC):
 
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress = progress or Progress()
+        self.recovers = False
 
     @abstractmethod
     def resources(self) -> Resources: ...

@@ -17,6 +17,7 @@ from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.mkl.plan import plan_stack
 from lmkl_dask.runs.comparison.contestants import Contestant, line_up
@@ -162,16 +163,22 @@ def _run(
     needed += _COPIES * (pool.data.nbytes + tested.data.nbytes)
     if resources.remote and needed < resources.memory / resources.cores / 2:
         pools = [pool] if tested is pool else [pool, tested]
-        shared = session.share([replace(one, data=one.data.compute()) for one in pools])
-        graph = Graph()
-        tasks = [graph.add(run_trial, shared[0], shared[-1], *trial) for trial in trials]
-        return session.compute(graph, tasks, "compare")
+        loaded = [replace(one, data=one.data.compute()) for one in pools]
+        return retrying(session, lambda: _side_by_side(session, loaded, trials))
     outcomes = []
     with session.progress.stage("compare", len(trials)) as advance:
         for trial in trials:
             outcomes.append(run_trial(pool, tested, *trial))
             advance()
     return outcomes
+
+
+def _side_by_side(
+    session: Session, pools: list[Pool], trials: list[tuple[Contestant, Round]]
+) -> list[Outcome]:
+    shared, graph = session.share(pools), Graph()
+    tasks = [graph.add(run_trial, shared[0], shared[-1], *trial) for trial in trials]
+    return session.compute(graph, tasks, "compare")
 
 
 def _warn_once(outcomes: list[Outcome]) -> None:

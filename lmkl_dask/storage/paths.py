@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from fsspec import get_filesystem_class
+from fsspec.config import apply_config
 from upath import UPath
 from upath.registry import get_upath_class
 
@@ -72,7 +74,8 @@ class _Remote(UPath):
             return guarded(super()._fs_factory(urlpath, protocol, options))
         # The tries of botocore and s3fs would multiply ours, to half an hour.
         once = {"retries": {"total_max_attempts": 1}}
-        options["config_kwargs"] = once | (options.get("config_kwargs") or {})
+        given = apply_config(get_filesystem_class(protocol), options).get("config_kwargs")
+        options["config_kwargs"] = once | (given or {})
         inner = super()._fs_factory(urlpath, protocol, options)
         inner.retries = 1
         return guarded(inner)

@@ -5,6 +5,7 @@ are called through ctypes. Fortran sees each tile transposed: our lower triangle
 """
 
 import ctypes
+import sys
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,10 @@ import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
 from lmkl_dask.arrays import Array
+
+_INTEGER: Any = ctypes.c_int64 if sys.byteorder == "little" else ctypes.c_int
+"""SciPy may be built with integers of 32 or of 64 bits. The low half comes first, so both read
+these rightly."""
 
 
 class NotPositiveDefiniteError(np.linalg.LinAlgError):
@@ -98,7 +103,7 @@ def _triangular(
 
 def _lapack(name: str, out: Array, *flags: bytes) -> int:
     _require_shape(out, (len(out), len(out)))
-    info = np.zeros(1, np.intc)
+    info = np.zeros(1, _INTEGER)
     _call(name, out, b"U", *flags, len(out), out, len(out), info)
     return int(info[0])
 
@@ -122,7 +127,7 @@ def _call(name: str, out: Array, *arguments: Any) -> None:
             return ctypes.c_void_p(argument.ctypes.data)
         if isinstance(argument, bytes):
             return argument
-        return ctypes.byref(real(argument) if type(argument) is float else ctypes.c_int(argument))
+        return ctypes.byref(real(argument) if type(argument) is float else _INTEGER(argument))
 
     _routine(prefix + name)(*map(pointer, arguments))
 

@@ -1,12 +1,16 @@
+import ctypes
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from threadpoolctl import threadpool_info
 
 from lmkl_dask.arrays import spans
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import ThreadSession
+from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 from lmkl_dask.tiles.cholesky import cholesky, log_determinant
 from lmkl_dask.tiles.inverse import inverse
@@ -107,3 +111,16 @@ def test_jitter_is_the_least_that_works_and_is_bounded():
     assert factorize(np.array([[1, 1 + 1e-7], [1 + 1e-7, 1]])) == 1e-6
     with pytest.raises(InputError, match="indefinite"):
         factorize(np.array([[1, 1.5], [1.5, 1]]))
+
+
+def test_a_blas_with_64_bit_integers_gives_the_same(monkeypatch):
+    """NumPy's wheels ship such a build, as some of SciPy's do."""
+    paths = [one["filepath"] for one in threadpool_info() if "openblas64" in one["filepath"]]
+    if not paths:
+        pytest.skip("NumPy has no OpenBLAS with 64-bit integers")
+    library = ctypes.CDLL(paths[0])
+    monkeypatch.setattr(blas, "_routine", lambda name: getattr(library, f"scipy_{name}_64_"))
+    a, square = np.random.default_rng(0).normal(size=(9, 20)), np.zeros((9, 9))
+    blas.add_product(square, 1, a, a, False, True)
+    blas.factorize(square)
+    assert_allclose(square, np.linalg.cholesky(a @ a.T), atol=1e-12)
