@@ -13,7 +13,7 @@ from lmkl_dask import errors, mkl
 from lmkl_dask.cli.main import make_parser
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS
 from lmkl_dask.gp.settings import RECIPES
-from lmkl_dask.kernels.names import _BY_NAME
+from lmkl_dask.kernels.base import kernel_classes
 from lmkl_dask.mkl.parameter_docs import CLASSICAL
 from lmkl_dask.runs import job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, METHOD_NAMES, estimator_class
@@ -32,6 +32,14 @@ JOB_KEYS = {
     "retrain": "How a candidate is judged. See [operations](operations.md#retraining).",
     "plan": "Written by a run, as a record. A new run makes its own.",
 }
+INNER = {
+    "lmkl_dask.data.convert": ("convert", "remove_samples"),
+    "lmkl_dask.data.examples": ("digits", "four_gaussians", "spoil"),
+}
+PROMISE = (
+    "This page lists all that is public. A program that uses only these names, parameters and flags "
+    "keeps working in every later release. Anything else in the package may change."
+)
 SHARED = ("reading data", "where to run")
 
 
@@ -113,8 +121,8 @@ def classical_methods() -> Iterator[str]:
 
 def functions() -> Iterator[str]:
     yield "## Functions"
-    for module in map(import_module, ("lmkl_dask", "lmkl_dask.images", "lmkl_dask.report")):
-        for name in module.__all__:
+    for module in map(import_module, ("lmkl_dask", "lmkl_dask.images", "lmkl_dask.report", *INNER)):
+        for name in INNER.get(module.__name__) or module.__all__:
             if inspect.isfunction(function := getattr(module, name)):
                 yield f"### {module.__name__}.{name}"
                 yield call(name, function)
@@ -127,7 +135,7 @@ def kernels() -> Iterator[str]:
     module, rows = import_module("lmkl_dask.kernels"), []
     for name in module.__all__:
         thing = getattr(module, name)
-        kinds = ", ".join(kind for kind, cls in _BY_NAME.items() if cls is thing)
+        kinds = ", ".join(kind for kind, cls in kernel_classes().items() if cls is thing)
         rows.append([call(name, thing), kinds, one_line(thing)])
     yield table(["Name", "kind", "Meaning"], rows)
 
@@ -190,7 +198,7 @@ def reference() -> str:
     titles = [block[3:] for block in blocks if block.startswith("## ")]
     contents = " · ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles)
     note = "<!-- Made from the code by `make reference`. Edit the docstrings, not this page. -->"
-    return "\n\n".join(["# Reference", note, contents, *blocks]) + "\n"
+    return "\n\n".join(["# Reference", note, PROMISE, contents, *blocks]) + "\n"
 
 
 if __name__ == "__main__":

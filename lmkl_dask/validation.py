@@ -1,10 +1,12 @@
 """Checks of single settings, each with its message."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from dask.utils import parse_bytes
 
 from lmkl_dask.errors import InputError, unknown_name
 
@@ -35,3 +37,11 @@ def require_between(name: str, value: Any, low: float, high: float = np.inf) -> 
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         below = f" and below {high}" if high < np.inf else ""
         raise InputError(f"{name} must be a number above {low}{below}, not {value!r}.")
+
+
+def parse_size(name: str, value: Any) -> int:
+    """The bytes in a number, or in text such as "8 GiB"."""
+    with suppress(ValueError, AttributeError, OverflowError):
+        if (size := parse_bytes(value)) > 0:
+            return size
+    raise InputError(f'{name} must be bytes or a size such as "8 GiB", not {value!r}.')

@@ -11,7 +11,7 @@ from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output
 from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.data.examples import digits
-from lmkl_dask.runs.describing import describe_model
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.training import train
 
@@ -34,7 +34,7 @@ def _demo(args: argparse.Namespace) -> Output:
     order = np.random.default_rng(0).permutation(data.sizes["sample"])
     seen, unseen = (data.isel(sample=rows) for rows in np.split(order, [_TRAINING_SAMPLES]))
     model = train(seen, run, verbose=True)
-    description, scores = describe_model(model), evaluate(model, unseen)
+    description, scores = method_of(model).describe(), evaluate(model, unseen)
     lines = [model_text(description), f"On {scores['samples']} unseen digits: {figures(scores)}"]
     report = str(write_report(run, Path(run) / "report.html", data=unseen))
     lines += [f"Saved in {run}", f"Report: {report}"]

@@ -8,8 +8,8 @@ import xarray as xr
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.gram.store import read_gram
-from lmkl_dask.runs.describing import describe_model
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.loading import holds_model, load
 from lmkl_dask.runs.planning import plan
@@ -28,7 +28,7 @@ def add_train(subparsers: Any) -> argparse.ArgumentParser:
 def _train(args: argparse.Namespace) -> Output:
     job = job_from(args)
     run = str(job.folder(args.out))
-    description = describe_model(train(job, run, overwrite=args.overwrite, verbose=True))
+    description = method_of(train(job, run, overwrite=args.overwrite, verbose=True)).describe()
     return f"{model_text(description)}\nSaved in {run}", description | {"run": run}
 
 
@@ -115,5 +115,5 @@ def add_inspect(subparsers: Any) -> argparse.ArgumentParser:
 def _inspect(args: argparse.Namespace) -> Output:
     if not holds_model(args.path):
         return inspect_data(args)
-    description = describe_model(load(args.path))
+    description = method_of(load(args.path)).describe()
     return model_text(description), description

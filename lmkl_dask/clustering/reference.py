@@ -4,14 +4,14 @@ Only kernel values are used, so dense, sparse, histogram and precomputed views a
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, spans
+from lmkl_dask.arrays import Array, Rows, spans
 from lmkl_dask.gram.layers import Layer, Prepared
 from lmkl_dask.kernels import Precomputed
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 NEIGHBOURS = 5
 _ANCHORS = 256
@@ -22,7 +22,10 @@ _CHUNK_CELLS = 2**20
 
 
 class Comparison(NamedTuple):
-    """Distances are squared, and 1 on average. NaN stands for a view that cannot be measured."""
+    """How some samples lie among the reference samples.
+
+    Distances are squared, and 1 on average. NaN stands for a view that cannot be measured.
+    """
 
     position: Array
     """(sample, dimension): coordinates in the joint space of all views."""
@@ -35,7 +38,17 @@ class Comparison(NamedTuple):
     """(sample,): whether one reference sample is far closer than the next few."""
 
 
-class _View(Stored):
+class ReferenceView(Stored, kind="reference_view"):
+    """The reference samples that have one view, and distances to them under layer `at`."""
+
+    at: Annotated[int, "layer"]
+    members: Annotated[Array, "members(sample)"]
+    features: Annotated[Rows, "features(sample, feature)"]
+    anchors: Annotated[int, "anchors"]
+    anchor_offsets: Annotated[Array, "anchor_offsets(anchor)"]
+    measurable: Annotated[bool, "measurable"]
+    spread: Annotated[float, "spread"]
+
     def __init__(self, at: int, layer: Layer, reference: Prepared) -> None:
         self.at = at
         self.members = np.flatnonzero(reference.present[:, at])
@@ -61,14 +74,21 @@ class _View(Stored):
         return (self.anchor_offsets - near + near.sum(1, keepdims=True) / max(self.anchors, 1)) / 2
 
 
-class Reference(Stored):
-    """`layers[at]` for each `at` in `probes` stands for one view. `groups` holds codes, or -1."""
+class Reference(Stored, kind="reference"):
+    """A bounded set of training samples to measure others against.
+
+    `layers[at]` for each `at` in `probes` stands for one view. `groups` holds codes, or -1.
+    """
+
+    groups: Annotated[Array, "groups(sample)"]
+    views: Annotated[list[ReferenceView], "views"]
+    projection: Annotated[Array, "projection(anchor, dimension)"]
 
     def __init__(
         self, layers: Sequence[Layer], probes: Sequence[int], samples: Prepared, groups: Array
     ) -> None:
         self.groups = groups
-        self.views = [_View(at, layers[at], samples) for at in probes]
+        self.views = [ReferenceView(at, layers[at], samples) for at in probes]
         count = min(len(groups), _ANCHORS)
         products = np.zeros((count, count))
         for view in self.views:

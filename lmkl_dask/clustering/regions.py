@@ -1,5 +1,7 @@
 """Regions of the joint space: fitted on a sample of positions, then assigned block by block."""
 
+from typing import Annotated
+
 import numpy as np
 from scipy import sparse
 from scipy.special import softmax
@@ -8,14 +10,18 @@ from sklearn.preprocessing import normalize
 
 from lmkl_dask.arrays import Array, Rows, spans
 from lmkl_dask.kernels.euclidean import negative_squared_distances
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 _SPECTRAL_LANDMARKS = 1000
 _SPECTRAL_NEIGHBOUR = 7
 
 
-class SpectralMap(Stored):
+class SpectralMap(Stored, kind="spectral_map"):
     """Ng, Jordan and Weiss's embedding of some landmarks, extended to any sample by Nyström."""
+
+    landmarks: Annotated[Array, "landmarks(landmark, dimension)"]
+    width: Annotated[float, "width"]
+    vectors: Annotated[Array, "vectors(landmark, direction)"]
 
     def __init__(self, landmarks: Array, dimensions: int) -> None:
         self.landmarks = landmarks
@@ -31,8 +37,12 @@ class SpectralMap(Stored):
         return normalize(softmax(nearness, axis=1) @ self.vectors)
 
 
-class Regions(Stored):
+class Regions(Stored, kind="regions"):
     """A sample belongs to its nearest centre, or with a `softness` to all, by its distances."""
+
+    centres: Annotated[Array, "centres(cluster, dimension)"]
+    softness: Annotated[float, "softness"]
+    spectral: Annotated[SpectralMap | None, "spectral_map"]
 
     def __init__(
         self, centres: Array, softness: float = 0.0, spectral: SpectralMap | None = None
@@ -43,7 +53,14 @@ class Regions(Stored):
         return len(self.centres)
 
     def membership(self, positions: Array, given: Array) -> Rows:
-        """A CSR array (sample, region) whose rows sum to 1. A `given` of 0 or more decides."""
+        """Each sample's share in each region, as a CSR array (sample, region).
+
+        A `given` of 0 or more decides. One past the last region is new, and shares in all alike.
+        """
+        if (new := given >= len(self)).any():
+            shares = self.membership(positions, np.where(new, -1, given)).tolil()
+            shares[np.flatnonzero(new)] = 1 / len(self)
+            return shares.tocsr()
         if self.spectral:
             positions = self.spectral(positions)
         if self.softness:

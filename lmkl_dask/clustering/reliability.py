@@ -1,10 +1,12 @@
 """Soft reliability clusters: how typical each view of a sample is, and what that usually means."""
 
+from typing import Annotated
+
 import numpy as np
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.clustering.reference import Comparison
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 _CENTRES = np.array([-1.2, 0.0, 1.2])
 _WIDTH = 0.6
@@ -13,12 +15,17 @@ _RIDGE = 10.0
 BINS = 2 * len(_CENTRES)
 
 
-class Reliability(Stored):
-    """Fitted on the reference samples' own comparison. Needs no label.
+class Reliability(Stored, kind="typicality"):
+    """Measures how typical each view of a sample is. Fitted on the reference set, with no label.
 
     A view's distances to its neighbours and to its centre each fall softly into low, usual and
     high. A spoiled view disagrees with the others, so the bins also predict that agreement.
     """
+
+    mean: Annotated[Array, "mean(view, measure)"]
+    deviation: Annotated[Array, "deviation(view, measure)"]
+    usual: Annotated[Array, "usual(view, bin)"]
+    slopes: Annotated[Array, "slopes(view, bin, output)"]
 
     def __init__(self, reference: Comparison) -> None:
         self.mean, self.deviation = _moments(_measures(reference))

@@ -16,7 +16,9 @@ from lmkl_dask.execution.session import Session
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
-OBSERVED, ALL_ZERO, MISSING, SOME_NAN, INFINITE = range(5)
+OBSERVED, ALL_ZERO, MISSING, SOME_NAN, INFINITE, TOO_LARGE = range(6)
+LARGEST = 1e100
+"""Sums of the squares of larger cells could overflow."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def require_finite(states: Array, names: Sequence[str], first_row: int = 0) -> N
     where = f"View {names[view]!r}, row {first_row + row}"
     if states[row, view] == INFINITE:
         raise InputError(f"{where} contains infinity.")
+    if states[row, view] == TOO_LARGE:
+        raise InputError(f"{where} has a cell beyond ±{LARGEST:g}. Mend it, or rescale the view.")
     raise InputError(
         f"{where} contains NaN in some cells. Only a row that is wholly NaN marks a missing "
         "view; fill those cells in, or read the file with the option impute."
@@ -59,17 +63,18 @@ def row_states(rows: Rows) -> Array:
             return np.bincount(owner[flags], minlength=rows.shape[0]) > 0
 
         states = np.where(any_in_row(rows.data != 0), OBSERVED, ALL_ZERO).astype(np.int8)
+        states[any_in_row(np.abs(rows.data, dtype=np.float64) > LARGEST)] = TOO_LARGE
         states[any_in_row(np.isnan(rows.data))] = SOME_NAN
         states[any_in_row(np.isinf(rows.data))] = INFINITE
         states[missing_sparse_rows(rows)] = MISSING
         return states
-    states = np.where(rows.any(axis=1), OBSERVED, ALL_ZERO).astype(np.int8)
-    odd = np.flatnonzero(~np.isfinite(rows).all(axis=1))
-    states[odd] = np.select(
-        [np.isnan(rows[odd]).all(axis=1), np.isinf(rows[odd]).any(axis=1)],
-        [MISSING, INFINITE],
-        SOME_NAN,
-    )
+    ends = np.array([rows.max(axis=1, initial=0), rows.min(axis=1, initial=0)], np.float64)
+    largest = np.abs(ends).max(axis=0)
+    states = np.where(largest > 0, OBSERVED, ALL_ZERO).astype(np.int8)
+    odd = np.flatnonzero(~(largest <= LARGEST))
+    gaps = np.isnan(rows[odd])
+    faults = [gaps.all(axis=1), np.isinf(rows[odd]).any(axis=1), gaps.any(axis=1)]
+    states[odd] = np.select(faults, [MISSING, INFINITE, SOME_NAN], TOO_LARGE)
     return states
 
 

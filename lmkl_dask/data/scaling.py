@@ -1,11 +1,14 @@
 """Rescales a view's features by a chain of steps, such as "sqrt+standard"."""
 
+from dataclasses import dataclass
+from typing import Annotated, Any
+
 import numpy as np
 from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows, mean_squared_distance, squared_norms
 from lmkl_dask.errors import unknown_name
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 WIDE = 2048
 """Wider views are neither centred nor damped, so that sparse and dense forms give one result."""
@@ -16,7 +19,32 @@ _DAMPED_DIRECTIONS = 48
 _DAMPED_SHARE = 0.05
 
 
-class Scaling(Stored):
+@dataclass(frozen=True)
+class Step(Stored, kind="scaling_step"):
+    """One fitted operation on rows: shift or multiply by `values`, damp, sqrt or unit."""
+
+    operation: Annotated[str, "operation"]
+    values: Annotated[Any, "values(feature)"] = None
+    directions: Annotated[Any, "directions(feature, direction)"] = None
+    amounts: Annotated[Any, "amounts(direction)"] = None
+
+    def apply(self, rows: Rows) -> Rows:
+        if self.operation == "shift":
+            return rows - self.values
+        if self.operation == "damp":
+            return rows - (rows @ self.directions * self.amounts) @ self.directions.T
+        if self.operation == "sqrt":
+            if sparse.issparse(rows):
+                return abs(rows).sqrt().multiply(rows.sign())
+            return np.copysign(np.sqrt(np.abs(rows)), rows)
+        factor = self.values
+        if self.operation == "unit":
+            lengths = np.sqrt(squared_norms(rows))[:, None]
+            factor = 1 / np.where(lengths > 0, lengths, 1)
+        return sparse.csr_array(rows.multiply(factor)) if sparse.issparse(rows) else rows * factor
+
+
+class Scaling(Stored, kind="scaling"):
     """Fitted on `reference`. Any chain ends centred, at a mean squared distance of 1.
 
     sqrt      the signed square root
@@ -26,24 +54,27 @@ class Scaling(Stored):
     unit      each row scaled to length 1
     """
 
+    name: Annotated[str, "name"]
+    steps: Annotated[list[Step], "steps"]
+
     def __init__(self, name: str, reference: Rows) -> None:
         self.name = name
-        self.steps: list[tuple[str, list[Array]]] = []
+        self.steps = []
         wide = reference.shape[1] > WIDE
         for step in [] if name == "none" else [*split_steps(name), "spread"]:
             if step == "damp" and wide:
                 continue
             if step in ("damp", "unit", "spread") and not wide:
-                reference = self._append(("shift", [reference.mean(axis=0)]), reference)
+                reference = self._append(Step("shift", reference.mean(axis=0)), reference)
             reference = self._append(_fit_step(step, reference), reference)
 
-    def _append(self, step: tuple[str, list[Array]], reference: Rows) -> Rows:
+    def _append(self, step: Step, reference: Rows) -> Rows:
         self.steps.append(step)
-        return _apply_step(*step, reference)
+        return step.apply(reference)
 
     def apply(self, rows: Rows) -> Rows:
         for step in self.steps:
-            rows = _apply_step(*step, rows)
+            rows = step.apply(rows)
         return rows
 
 
@@ -55,13 +86,15 @@ def split_steps(name: str) -> list[str]:
     return steps
 
 
-def _fit_step(step: str, rows: Rows) -> tuple[str, list[Array]]:
+def _fit_step(step: str, rows: Rows) -> Step:
     if step == "spread":
-        return "multiply", [np.full(rows.shape[1], (mean_squared_distance(rows) or 1.0) ** -0.5)]
+        return Step(
+            "multiply", np.full(rows.shape[1], (mean_squared_distance(rows) or 1.0) ** -0.5)
+        )
     if step in ("standard", "pareto"):
         deviation = _deviations(rows)
-        return "multiply", [deviation ** (-1.0 if step == "standard" else -0.5)]
-    return step, _damping(rows) if step == "damp" else []
+        return Step("multiply", deviation ** (-1.0 if step == "standard" else -0.5))
+    return Step(step, None, *_damping(rows)) if step == "damp" else Step(step)
 
 
 def _deviations(rows: Rows) -> Array:
@@ -84,21 +117,3 @@ def _damping(centred: Array) -> list[Array]:
     values, vectors = values[leading], vectors[:, leading]
     directions = vectors if tall else centred.T @ vectors / np.sqrt(values)
     return [directions, 1 - (1 + values / (_DAMPED_SHARE * total)) ** -0.5]
-
-
-def _apply_step(step: str, numbers: list[Array], rows: Rows) -> Rows:
-    if step == "shift":
-        return rows - numbers[0]
-    if step == "damp":
-        directions, amounts = numbers
-        return rows - (rows @ directions * amounts) @ directions.T
-    if step == "sqrt":
-        if sparse.issparse(rows):
-            return abs(rows).sqrt().multiply(rows.sign())
-        return np.copysign(np.sqrt(np.abs(rows)), rows)
-    if step == "unit":
-        lengths = np.sqrt(squared_norms(rows))[:, None]
-        factor = 1 / np.where(lengths > 0, lengths, 1)
-    else:
-        factor = numbers[0]
-    return sparse.csr_array(rows.multiply(factor)) if sparse.issparse(rows) else rows * factor

@@ -1,34 +1,54 @@
 """What all estimators share: the three forms of input, scoring on a Dataset, and saving."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import per_sample
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.display import fitted_html
 from lmkl_dask.estimators.inputs import InputLayout, is_pairwise, to_dataset
+from lmkl_dask.estimators.method import Method
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
 from lmkl_dask.kernels.names import assign_kernels
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 
 class MultiViewEstimator(Stored, BaseEstimator):
-    """Subclasses have the parameters `views` and `kernels`.
-
-    All attributes are saved, so each must be something that `storage.state` can encode. Labelled
-    results are therefore properties.
-    """
+    """The base of all estimators. Subclasses have the parameters `views` and `kernels`."""
 
     views: Any
     kernels: Any
+    _method: ClassVar[type[Method]]
+
+    layout_: Annotated[InputLayout, "layout"]
+    view_attributes_: Annotated[dict[str, dict[str, Any]], "view_attributes"]
+    read_options_: Annotated[dict[str, Any], "read_options"]
+    n_features_in_: Annotated[int, "n_features"]
+    feature_names_in_: Annotated[Array, "feature_names"]
+    classes_: Annotated[Array, "classes(class_name)"]
+    n_iter_: Annotated[int, "n_iter"]
+    stage_seconds_: Annotated[dict[str, float], "stage_seconds"]
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that fails leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _training_samples(
         self, X: Any, y: Any, groups: Any = None

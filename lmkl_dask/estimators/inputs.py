@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import dask.array as da
 import numpy as np
@@ -15,7 +15,7 @@ from lmkl_dask.data.dataset import as_rows, make_dataset
 from lmkl_dask.data.samples import Samples, kernels_dataset
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.kernels import Kernel, Precomputed
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 ONLY_VIEW = "features"
 
@@ -100,8 +100,12 @@ def _columns(view: str, columns: Any, width: int, names: list[str]) -> Any:
     raise InputError(f"View {view!r} asks for columns {columns}, but X has {width} columns.")
 
 
-class InputLayout(Stored):
+class InputLayout(Stored, kind="input_layout"):
     """What the training data looked like."""
+
+    widths: Annotated[dict[str, int], "widths"]
+    precomputed: Annotated[dict[str, Precomputed], "precomputed"]
+    feature_names: Annotated[dict[str, list[str]], "feature_names"]
 
     def __init__(
         self, dataset: xr.Dataset, samples: Samples, kernels: Mapping[str, tuple[str, Kernel]]

@@ -1,36 +1,39 @@
 """What the localized Gaussian process classifier and regressor share."""
 
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
-from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import JOINT, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DataWarning
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
+from lmkl_dask.estimators.localized_method import LocalizedMethod
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.model import Model, Prediction, predict
+from lmkl_dask.gp.fit import fit_model, shape_of
+from lmkl_dask.gp.likelihoods import Likelihood
+from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.planner import make_plan, solvers_for
+from lmkl_dask.gp.predict import Prediction, predict
+from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings
-from lmkl_dask.gp.training import History, Task, fit_model
-from lmkl_dask.storage.files import copy_tree
-from lmkl_dask.storage.paths import resolve_path
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGP(MultiViewEstimator):
     """The parameters are described in docs/reference.md. None takes the recipe's value."""
 
-    _classification: ClassVar[bool]
+    _method = LocalizedMethod
     _column: ClassVar[str]
     """The name of the dimension of classes or targets."""
 
@@ -68,6 +71,10 @@ class LocalizedGP(MultiViewEstimator):
     random_state: Any = None
     verbose: bool | str = "auto"
 
+    model_: Annotated[Model, "model"] = field(init=False)
+    layer_names_: Annotated[list[str], "layer_names"] = field(init=False)
+    cluster_names_: Annotated[Array | None, "cluster_names(cluster)"] = field(init=False)
+
     def fit(
         self,
         X: Any,
@@ -84,17 +91,24 @@ class LocalizedGP(MultiViewEstimator):
         `clusters`. Samples of one group are left out together. `clusters` replaces the
         clustering. `unlabelled` has the form of X, and joins the clustering.
         """
-        task = self._task(X, y, sample_weight, groups, clusters, unlabelled)
-        return self._fit(task, History())
+        with self._all_or_nothing():
+            inputs = self._inputs(X, y, sample_weight, groups, clusters, unlabelled)
+            self._fit(inputs, make_plan(shape_of(inputs), self._settings(), current_session()))
+        return self
 
     def _settings(self) -> Settings:
-        return resolve_settings(self.get_params(deep=False), self._classification)
+        settings = resolve_settings(self.get_params(deep=False), self._likelihood().has_classes)
+        solvers_for(settings.solver, settings.likelihood)
+        return settings
+
+    def _likelihood(self) -> type[Likelihood]:
+        raise NotImplementedError
 
     def _values(self, labels: Array, weights: Array) -> tuple[Array, Array]:
         """The labels as columns of numbers, and the final sample weights."""
         raise NotImplementedError
 
-    def _task(
+    def _inputs(
         self,
         X: Any,
         y: Any = None,
@@ -102,9 +116,8 @@ class LocalizedGP(MultiViewEstimator):
         groups: Any = None,
         clusters: Any = None,
         unlabelled: Any = None,
-    ) -> Task:
+    ) -> FitInputs:
         self._settings()
-        self.__dict__.pop("model_", None)
         samples, kernels = self._training_samples(X, y, groups)
         assert samples.labels is not None
         values, weights = self._values(samples.labels, sample_weights(sample_weight, len(samples)))
@@ -116,16 +129,13 @@ class LocalizedGP(MultiViewEstimator):
             self.cluster_names_ = np.asarray(names)
         others = None if unlabelled is None else self._matching_samples(unlabelled)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Task(samples, kernels, values, self._classification, weights, codes, others, seed)
+        return FitInputs(samples, kernels, values, self._likelihood(), weights, codes, others, seed)
 
-    def _fit(self, task: Task, history: History) -> Any:
-        session = current_session(self.verbose)
-        self.model_: Model = fit_model(session, self._settings(), task, history)
+    def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:
+        session, settings = current_session(self.verbose), self._settings()
+        self.model_ = fit_model(session, settings, inputs, plan, **earlier_work)
         self.stage_seconds_ = dict(session.progress.seconds)
-        self.n_iter_ = max(
-            len(self.model_.summary.losses) - 1, 1 if self._settings().max_iter else 0
-        )
-        return self
+        self.n_iter_ = max(len(self.model_.summary.losses) - 1, 1 if settings.max_iter else 0)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -174,8 +184,7 @@ class LocalizedGP(MultiViewEstimator):
 
         At a rank above 1, `alpha` is the length of the weight vector.
         """
-        summary, values = self.model_.summary, self.model_.kernel.weights.values
-        alpha = values["alpha"] * np.exp(values["view"] + values["scale"])[:, None, None]
+        summary, alpha = self.model_.summary, self.model_.kernel.weights.cluster_gates
         alpha = alpha[..., 0] if alpha.shape[2] == 1 else np.linalg.norm(alpha, axis=2)
         variables = {
             "alpha": self._by_view(alpha, ("view", "cluster")),
@@ -183,7 +192,7 @@ class LocalizedGP(MultiViewEstimator):
             "size": ("cluster", summary.cluster_sizes),
         }
         coords: dict[str, Any] = {"cluster": self._cluster_names()}
-        if self._classification:
+        if self.model_.likelihood.has_classes:
             variables["class_size"] = (("cluster", self._column), summary.cluster_targets)
             coords[self._column] = self._column_names()
         return xr.Dataset(variables, coords)
@@ -201,12 +210,15 @@ class LocalizedGP(MultiViewEstimator):
         """
         samples, result, source = self._predict(X, variances=True)
         dims, variance = ("sample", self._column), result.variance
+        clusters, given = self._cluster_names()[result.cluster], coordinate(X, "cluster")
+        if given is not None and self.cluster_names_ is not None:
+            clusters = np.where(pd.isna(given), clusters, given)
         # Classes share one variance, except under the probit likelihood.
         shared = variance.shape[1] == 1
         variables = {
             "latent_mean": (dims, result.mean),
             "latent_variance": ("sample", variance[:, 0]) if shared else (dims, variance),
-            "cluster": ("sample", self._cluster_names()[result.cluster]),
+            "cluster": ("sample", clusters),
         }
         coords = {"sample": samples.ids, self._column: self._column_names()}
         return xr.Dataset(variables, coords, {"variance": source})
@@ -215,9 +227,9 @@ class LocalizedGP(MultiViewEstimator):
         self, X: Any, means: bool = True, variances: bool = False
     ) -> tuple[Samples, Iterator[Prediction], str | None]:
         check_is_fitted(self)
-        needs_diagonal = means and (variances or self.model_.probit)
+        needs_diagonal = means and (variances or self.model_.likelihood.needs_variance)
         samples = self._test_samples(X, self.allow_absent_views, needs_diagonal)
-        session, clusters = current_session(self.verbose), self._given_clusters(X, len(samples))
+        session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
         return samples, *predict(session, self.model_, samples.views, clusters, means, variances)
 
     def _predict(
@@ -226,35 +238,31 @@ class LocalizedGP(MultiViewEstimator):
         samples, batches, source = self._batches(X, means, variances)
         return samples, Prediction(*map(np.concatenate, zip(*batches, strict=True))), source
 
-    def _given_clusters(self, X: Any, count: int) -> Array:
+    def _clusters(self, X: Any, count: int) -> Array:
+        """The codes of the clusters in X, by name: -1 for none, and one past the last if new."""
         given = coordinate(X, "cluster")
         if given is None or self.cluster_names_ is None:
             return np.full(count, -1)
-        codes = pd.Index(self.cluster_names_).get_indexer(given)
-        for row in np.flatnonzero((codes < 0) & ~pd.isna(given))[:1]:
-            raise InputError(
-                f"Row {row} is in cluster {given[row]!r}, which training did not have."
+        known = self._cluster_names()
+        codes = pd.Index(known).get_indexer(given)
+        if (new := (codes < 0) & ~pd.isna(given)).any():
+            text = (
+                f"{new.sum()} samples are in clusters that the weights were not learned on, first "
+                f"{given[new].tolist()[0]!r} in row {new.argmax()}. They get the average weights."
             )
-        return codes
+            warnings.warn(text, DataWarning, stacklevel=2)
+        return np.where(new, len(known), codes)
 
     def _cluster_names(self) -> Array:
-        count = self.model_.kernel.weights.values["alpha"].shape[1]
+        count = self.model_.kernel.weights.clusters.alpha.shape[1]
         return np.arange(count) if self.cluster_names_ is None else self.cluster_names_[:count]
 
     def _column_names(self) -> Array:
-        return np.arange(len(self.model_.targets.prior))
+        return np.arange(len(self.model_.likelihood.prior))
 
     def _by_view(self, values: Array, dims: tuple[str, ...]) -> xr.DataArray:
         """Views that were left out get 0."""
         kernel = self.model_.kernel
-        joint = [JOINT] if kernel.weights.joint else []
+        joint = [JOINT] if kernel.weights.structure.joint else []
         used = xr.DataArray(values, {"view": [layer.name for layer in kernel.layers] + joint}, dims)
         return used.reindex(view=self.layer_names_ + joint, fill_value=0.0)
-
-    def _save_parts(self, parts: UPath) -> None:
-        factor = self.model_.posterior.factor_path
-        if factor and resolve_path(factor).exists():
-            copy_tree(resolve_path(factor), parts)
-
-    def _find_parts(self, parts: UPath) -> None:
-        self.model_.posterior.factor_path = str(parts) if parts.exists() else None

@@ -1,13 +1,15 @@
-"""A saved model: its arrays, then a manifest that says how they make up the estimator.
+"""Saves and loads a model: a Zarr group of arrays, and a manifest with all other fields.
 
-A model is written beside the one that it replaces, under other names, so that one write of the
+A model is written beside the one that it replaces, in another group, so that one write of the
 manifest exchanges them, on a disk and on object storage alike.
 """
 
 import itertools
 import os
+from collections import defaultdict
 from copy import copy
 from importlib import metadata
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,15 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.files import children, flush_files, naming_faults, remove
+from lmkl_dask.estimators.format1 import read_estimator
+from lmkl_dask.storage.files import (
+    children,
+    copy_tree,
+    flush_files,
+    naming_faults,
+    remove,
+    write_json,
+)
 from lmkl_dask.storage.formats import (
     MANIFEST,
     attributes_of,
@@ -27,7 +37,7 @@ from lmkl_dask.storage.formats import (
 )
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
-from lmkl_dask.storage.state import decode, encode
+from lmkl_dask.storage.schema import Encoder, decode
 
 
 def is_saved(path: UPath) -> bool:
@@ -39,29 +49,41 @@ def save_model(estimator: Any, where: Location) -> None:
     with naming_faults(path), reaching(path), claimed(path):
         earlier = attributes_of(path, "model")
         taken = {child.name for child in children(path)} - {MANIFEST}
-        names = (name for n in itertools.count() if (name := f"array{n}") not in taken)
-        arrays: dict[str, Array] = {}
+        contents = next(name for n in itertools.count() if (name := f"arrays{n}") not in taken)
+        groups: dict[PurePosixPath, list[Any]] = defaultdict(list)
 
-        def put(array: Array) -> str:
-            arrays[name := next(names)] = array
+        def put(array: Array, name: str, dims: tuple[str, ...]) -> str:
+            place = PurePosixPath(name)
+            groups[place.parent].append((place.name, dims, array))
             return name
 
-        state = encode(_without_handles(estimator), put)
+        fields = Encoder(put).encode(_without_handles(estimator), contents)
         if not earlier:
             write_manifest(path, "model", {})
-        group = zarr.open_group(zarr_store(path), mode="r+", zarr_format=3)
-        for name, array in arrays.items():
-            write_array(group, name, tuple(f"{name}_{axis}" for axis in range(array.ndim)), array)
-        parts = next(name for n in itertools.count() if (name := f"parts{n}") not in taken)
-        if hasattr(estimator, "_save_parts"):
-            estimator._save_parts(path / parts)
-        flush_files([path / name for name in arrays])
+        for group in sorted({above for one in groups for above in [one, *one.parents[:-1]]}):
+            write_json(path / str(group) / MANIFEST, {"zarr_format": 3, "node_type": "group"})
+            opened = zarr.open_group(zarr_store(path / str(group)), mode="r+", zarr_format=3)
+            for array in groups.get(group, []):
+                write_array(opened, *array)
+        flush_files([path / contents])
+        factor, posterior = f"{contents}/factor", _posterior(estimator)
+        if posterior and posterior.factor_path and resolve_path(posterior.factor_path).exists():
+            copy_tree(resolve_path(posterior.factor_path), path / factor)
         version = metadata.version("lmkl-dask")
-        write_manifest(path, "model", {"lmkl_version": version, "estimator": state, "parts": parts})
+        manifest = {"lmkl_version": version, "arrays": contents, "estimator": fields}
+        write_manifest(path, "model", manifest)
         for name in taken:
             remove(path / name)
-    if hasattr(estimator, "_find_parts"):
-        estimator._find_parts(path / parts)
+    _find_factor(estimator, path / factor)
+
+
+def _posterior(estimator: Any) -> Any:
+    return estimator.model_.posterior if hasattr(estimator, "model_") else None
+
+
+def _find_factor(estimator: Any, path: UPath) -> None:
+    if posterior := _posterior(estimator):
+        posterior.factor_path = str(path) if path.exists() else None
 
 
 def _without_handles(estimator: Any) -> Any:
@@ -91,10 +113,11 @@ def load_model(where: Location) -> Any:
         except (ValueError, OSError) as error:
             raise InputError(f"The model {path} is damaged in {name}: {error}") from None
 
-    estimator = decode(group.attrs["estimator"], get)
-    # A parameter that is newer than the model takes its default.
-    for name, default in vars(type(estimator)()).items():
-        vars(estimator).setdefault(name, default)
-    if hasattr(estimator, "_find_parts"):
-        estimator._find_parts(path / str(group.attrs["parts"]))
+    if group.attrs["lmkl_format"] == 1:
+        estimator, factor = read_estimator(group.attrs["estimator"], get), group.attrs["parts"]
+    else:
+        estimator, factor = decode(group.attrs["estimator"], get), f"{group.attrs['arrays']}/factor"
+    _find_factor(estimator, path / str(factor))
+    if estimator.verbose is True:  # that was meant for training
+        estimator.verbose = False
     return estimator

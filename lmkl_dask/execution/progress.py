@@ -13,13 +13,13 @@ _LINE_SECONDS = 10.0
 
 
 class Advance(Protocol):
-    def __call__(self, steps: int = 1, note: str = "") -> None: ...
+    def __call__(self, steps: int = 1, note: str = "", loss: float | None = None) -> None: ...
 
 
 class Observer(Protocol):
     def expect(self, seconds: float) -> None: ...
 
-    def step(self, stage: str, done: int, total: int | None, note: str) -> None: ...
+    def step(self, stage: str, done: int, total: int | None, loss: float | None) -> None: ...
 
 
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
@@ -64,20 +64,20 @@ class Progress:
         observer, done = _observer.get(), 0
         with show(name, total) as shown:
 
-            def advance(steps: int = 1, note: str = "") -> None:
+            def advance(steps: int = 1, note: str = "", loss: float | None = None) -> None:
                 nonlocal done
                 done += steps
-                shown(steps, note)
+                shown(steps, note if loss is None else f"loss {loss:.6g}")
                 if observer:
-                    observer.step(name, done, total, note)
+                    observer.step(name, done, total, loss)
 
             if observer:
-                observer.step(name, 0, total, "")
+                observer.step(name, 0, total, None)
             yield advance
         self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - start
 
     @contextmanager
-    def _bar(self, name: str, total: int | None) -> Iterator[Advance]:
+    def _bar(self, name: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
         from tqdm.auto import tqdm
 
         delay = max(self._start + self._delay - time.monotonic(), 0.0)
@@ -90,7 +90,7 @@ class Progress:
             yield advance
 
     @contextmanager
-    def _lines(self, name: str, total: int | None) -> Iterator[Advance]:
+    def _lines(self, name: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
         done, last_line = 0, time.monotonic()
 
         def advance(steps: int = 1, note: str = "") -> None:

@@ -40,14 +40,6 @@ class Mixture(NamedTuple):
         each = np.column_stack([*diagonals, *[np.ones(len(gates))] * bool(self.joint)])
         return np.einsum("il,ilm,ilm->i", each, gates, gates) + self.intercept
 
-    def by_layer(self, gram: Sequence[Array], col_gates: Array, coefficients: Array) -> Array:
-        """(row, layer, rank, column): what `tile @ coefficients` sums under the rows' gates."""
-        out = np.empty((len(gram[0]), *col_gates.shape[1:], coefficients.shape[1]))
-        for strip, layer, values, _ in self._strips(gram):
-            weighted = col_gates[:, layer, :, None] * coefficients[:, None, :]
-            out[strip, layer] = np.tensordot(values, weighted, 1)
-        return out
-
     def gradient(
         self, gram: Array, w: Array, row_gates: Array, col_gates: Array, powers: bool
     ) -> tuple[Array, Array, Array]:

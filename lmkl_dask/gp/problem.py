@@ -1,36 +1,50 @@
-"""One fit's inputs, as its stages see them."""
+"""What a fit is given, and the one bundle in which its stages see it."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 from upath import UPath
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.blocks import RowBlocks
+from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.localized_kernel import hinted_blocks
+from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.settings import Settings
-from lmkl_dask.gp.targets import Targets
 from lmkl_dask.gp.training_set import TrainingSet
+from lmkl_dask.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class FitInputs:
+    """The user's data, with a row for every sample. For classes, `values` is one-hot.
+
+    `kernels` maps each layer's name to its view and kernel. `clusters` is -1 where none is given.
+    `cells` spares a pass over the data to a caller who has already made it.
+    """
+
+    samples: Samples
+    kernels: dict[str, tuple[str, Kernel]]
+    values: Array
+    likelihood: type[Likelihood]
+    weights: Array
+    clusters: Array
+    unlabelled: Samples | None
+    seed: int
+    cells: Scan | None = None
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`views` and `ids` cover all the user's rows; `data` says which of them are used."""
+    """One fit: its inputs, the samples of them that are used, its plan, and where it runs."""
 
     session: Session
     settings: Settings
     plan: Plan
-    views: dict[str, Any]
-    ids: Array
+    inputs: FitInputs
     data: TrainingSet
-    targets: Targets
-    seed: int
+    likelihood: Likelihood
     checkpoints: UPath | None
 
-    def blocks(self, size: int, entries: Array | slice = slice(None)) -> RowBlocks:
-        hints = np.full((len(self.ids), 2), -1)
-        hints[self.data.rows] = np.column_stack([self.data.groups, self.data.clusters])
-        return hinted_blocks(self.session, self.views, hints, size, self.data.rows[entries])
+    def observed(self, entries: Array | slice) -> Observed:
+        return self.likelihood.observed(self.data, entries)

@@ -45,7 +45,6 @@ _CHOICES = {
     "widths": ("learned", "fixed", "cv"),
     "objective": ("loo", "likelihood"),
     "likelihood": ("gaussian", "probit"),
-    "solver": ("auto", "exact", "nystrom"),
     "precision": ("auto", "float32", "float64"),
 }
 _NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {

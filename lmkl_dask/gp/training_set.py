@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import pandas as pd
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.blocks import Origin, SampleBlocks
 
 LARGEST_GROUP = 1000
 """Members of one group that the weights are learned on; leaving it out costs their square."""
@@ -18,12 +21,13 @@ _FEWEST_OF_A_VIEW = 30
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """One entry per distinct row of features. `rows` says where it first occurs in the data.
+    """The samples of a fit: one entry for each distinct row of `views`, first seen at `rows`.
 
     `replicates` counts the different targets seen at a row, and `scatter` is their weighted
     squared deviation from `targets`, their mean. `groups` and `clusters` are -1 where not given.
     """
 
+    views: dict[str, Any]
     rows: Array
     targets: Array
     weights: Array
@@ -33,15 +37,22 @@ class TrainingSet:
     clusters: Array
     hashes: Array
     present: Array
-    lots: Array
+    shuffle_keys: Array
     """Sorting by these gives a random order of which every beginning is stratified."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.rows, self.groups, self.clusters)
+
+    def blocks(self, session: Session, size: int, entries: Array | slice) -> SampleBlocks:
+        return SampleBlocks(session, self.views, size, self.origin.take(entries))
+
     def draw(self, count: int) -> Array:
         """Up to `count` entries in random order, from as many groups as possible."""
-        return np.lexsort((self.lots, self._rank_in_group()))[:count]
+        return np.lexsort((self.shuffle_keys, self._rank_in_group()))[:count]
 
     def draw_reference(self, count: int) -> Array:
         """As `draw`, but no view is left out for being rare."""
@@ -57,27 +68,31 @@ class TrainingSet:
             return np.sort(self.draw(count))
         rank = self._rank_in_group()
         share = count // min(len(np.unique(self.groups)), _FEWEST_GROUPS) + 1
-        group_lots = pd.Series(self.lots).groupby(self.groups).transform("min").to_numpy()
-        order = np.lexsort((rank, group_lots, rank // share))
+        group_keys = pd.Series(self.shuffle_keys).groupby(self.groups).transform("min").to_numpy()
+        order = np.lexsort((rank, group_keys, rank // share))
         chosen = np.sort(order[rank[order] < LARGEST_GROUP][:count])
         return chosen[np.argsort(self.groups[chosen], kind="stable")]
 
     def _rank_in_group(self) -> Array:
         if self.groups.max() < 0:
             return np.zeros(len(self), int)
-        return _rank_within(self.groups, self.lots)
+        return _rank_within(self.groups, self.shuffle_keys)
 
 
 def training_set(
+    views: dict[str, Any],
     scan: Scan,
     targets: Array,
-    strata: Array,
-    weights: Array,
-    groups: Array,
-    clusters: Array,
-    seed: int,
+    strata: Array | None = None,
+    weights: Array | None = None,
+    groups: Array | None = None,
+    clusters: Array | None = None,
+    seed: int = 0,
 ) -> TrainingSet:
-    """Copies would defeat leave-one-out, so they become one row with their summed weight."""
+    """Merge copies, which would defeat leave-one-out, into one row with their summed weight."""
+    none = np.full(len(targets), -1)
+    strata, weights = -none if strata is None else strata, -none if weights is None else weights
+    groups, clusters = none if groups is None else groups, none if clusters is None else clusters
     empty = ~scan.present.any(axis=1)
     if empty.any():
         text = f"{empty.sum()} samples have no view and are left out, first row {empty.argmax()}."
@@ -98,11 +113,12 @@ def training_set(
     target_codes = pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy()
     replicates = pd.Series(target_codes).groupby(copy_of).nunique().to_numpy()
     lowest_stratum = pd.Series(strata[used]).groupby(copy_of).min().to_numpy()
-    # Lots are dealt in the order of the hashes, so the order of the rows does not matter.
-    lots = _stratified_lots(lowest_stratum, np.random.default_rng(seed))
+    # Keys are dealt in the order of the hashes, so the order of the rows does not matter.
+    keys = _stratified_keys(lowest_stratum, np.random.default_rng(seed))
     order = np.argsort(first)
     rows = used[first[order]]
     return TrainingSet(
+        views,
         rows,
         means[order],
         totals[order],
@@ -112,7 +128,7 @@ def training_set(
         clusters[rows],
         hashes[order],
         scan.present[rows],
-        lots[order],
+        keys[order],
     )
 
 
@@ -123,11 +139,11 @@ def _usable_groups(groups: Array) -> Array:
     return groups if 1 < distinct < len(groups) else np.full(len(groups), -1)
 
 
-def _stratified_lots(strata: Array, random: np.random.Generator) -> Array:
+def _stratified_keys(strata: Array, random: np.random.Generator) -> Array:
     chance = random.random(len(strata))
     rank = _rank_within(strata, chance)
-    lots = (rank + random.random(len(strata))) / np.bincount(strata)[strata]
-    return np.where(rank < 2, lots - 1, lots)  # even the smallest class is drawn twice
+    keys = (rank + random.random(len(strata))) / np.bincount(strata)[strata]
+    return np.where(rank < 2, keys - 1, keys)  # even the smallest class is drawn twice
 
 
 def _rank_within(codes: Array, keys: Array) -> Array:

@@ -1,163 +1,183 @@
-"""From the learned numbers to each sample's gates and noise, and the chain rule back.
+"""All that is learned, the gates and noise that it gives each sample, and the chain rule back.
 
-    h[i, l] = Σ_p membership[i, p] α[l, p] · exp(view[l] + reliability[i, l]), or 0 if missing
-    g[i, l] = h[i, l] · exp(scale + gap_scale · gap[i]) / (Σ_l h[i, l]²)^(balance / 2)
+    h[i, l] = α[i, l] · exp(Σ_terms gate[i, l]), or 0 where the layer is missing
+    g[i, l] = h[i, l] · exp(log_scale + Σ_terms scale[i]) / (Σ_l h[i, l]²)^(balance / 2)
+    noise[i] = exp(log_noise + Σ_terms noise[i])
 
-`gap` is half the log of all layers over those present. The published model is α alone.
+The published model learns α alone.
 """
 
 from collections.abc import Sequence
-from copy import copy
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows
-from lmkl_dask.clustering.reliability import BINS
+from lmkl_dask.arrays import Array, Rows, stack_rows
+from lmkl_dask.clustering.regions import Regions
+from lmkl_dask.gp import gates
+from lmkl_dask.gp.discovery import implementations
+from lmkl_dask.gp.gates.base import GateInputs, GateTerm, LogShares, Structure
+from lmkl_dask.gp.gates.clusters import ClusterWeights
+from lmkl_dask.gp.likelihoods import Calibration, Likelihood
 from lmkl_dask.gp.mixture import Mixture
-from lmkl_dask.gram.layers import Layer
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.gp.parameters import Context, Gradient, ParameterGroup, Prior
+from lmkl_dask.gp.settings import Settings
+from lmkl_dask.storage.schema import Stored
 
-Values = dict[str, Array]
+TERMS: list[type[GateTerm]] = implementations(GateTerm, gates)
 
 
-class Traits(NamedTuple):
-    """All that the weights know of some samples."""
+@dataclass(frozen=True)
+class Levels(ParameterGroup, kind="levels"):
+    """The size of all gates and of the noise. A `balance` of 1 gives all samples equal trust."""
+
+    log_noise: Annotated[float, "log_noise"]
+    log_scale: Annotated[float, "log_scale"] = 0.0
+    balance: Annotated[float, "balance"] = 0.0
+
+    def priors(self, context: Context) -> dict[str, Prior]:
+        settings, priors = context.settings, {}
+        if settings.shrinkage:
+            priors["log_scale"] = Prior(1.0, 0.3)
+        if settings.shrinkage and settings.learn_weights:
+            priors["balance"] = Prior(0.5, high=1.0)
+        return priors | ({"log_noise": Prior(1.5, 0.5)} if settings.noise == "learned" else {})
+
+
+@dataclass(frozen=True)
+class Widths(ParameterGroup, kind="widths"):
+    """The power that each exponential layer is raised to, which sets its width."""
+
+    log_power: Annotated[Array, "log_power(layer)"]
+    shared_log_power: Annotated[float, "shared_log_power"] = 0.0
+
+    def priors(self, context: Context) -> dict[str, Prior]:
+        if context.settings.widths != "learned":
+            return {}
+        own = {"log_power": Prior(0.4)} if context.settings.learn_weights else {}
+        return own | {"shared_log_power": Prior(0.5)}
+
+
+class GateFeatures(NamedTuple):
+    """All that the weights use of some samples. `present` is (sample, layer)."""
 
     present: Array
-    """(sample, layer), without the joint view"""
     membership: Rows
-    """(sample, cluster), sparse"""
-    bins: Array
-    """(sample, view, bin)"""
-    agreement: Array
-    """(sample, view): the agreement with the other views that the bins lead one to expect"""
+    by_term: list[tuple[Rows, ...]]
+
+    @classmethod
+    def join(cls, blocks: Sequence["GateFeatures"]) -> Self:
+        present, membership, by_term = zip(*blocks, strict=True)
+        terms = zip(*by_term, strict=True)
+        joined = [tuple(map(stack_rows, zip(*term, strict=True))) for term in terms]
+        return cls(stack_rows(present), stack_rows(membership), joined)
 
 
-class Weights(Stored):
-    """`values` start as the plain average of the layers."""
+@dataclass(frozen=True)
+class Weights(Stored, kind="weights"):
+    """The hyperparameters of the Gaussian process."""
 
-    def __init__(
-        self,
-        layers: Sequence[Layer],
-        joint_view: bool,
-        intercept: bool,
-        shape: tuple[int, int, int],
-        noise: float,
-    ) -> None:
-        clusters, rank, columns = shape
-        self.exponential = tuple(layer.exponential for layer in layers)
-        self.intercept = float(intercept)
-        positions, view_of = np.unique([layer.position for layer in layers], return_inverse=True)
-        members = np.flatnonzero(self.exponential)
-        joined = joint_view and len(set(view_of[members])) > 1
-        self.joint = tuple(map(int, members)) if joined else ()
-        # Which views' reliability each layer follows.
-        self.follows = np.eye(len(positions))[view_of]
-        if joined:
-            self.follows = np.vstack([self.follows, self.follows[members].mean(axis=0)])
-        count = len(self.follows)
-        alpha = np.zeros((count, clusters, rank))
-        alpha[..., 0] = count**-0.5
-        zero = np.zeros(())
-        self.values: Values = {
-            "alpha": alpha,
-            "scale": zero,
-            "view": np.zeros(count),
-            "balance": zero,
-            "gap_scale": np.ones(()),
-            "bin_trust": np.zeros(BINS),
-            "agreement_trust": zero,
-            "log_power": np.zeros(count),
-            "shared_log_power": zero,
-            "log_noise": np.log(np.array(max(noise, 1e-300))),
-            "bin_noise": np.zeros(BINS),
-            "agreement_noise": zero,
-            "gap_noise": zero,
-            "log_temperature": np.log(np.array(2.0)),
-            "bias": np.zeros(columns),
-        }
+    structure: Annotated[Structure, "structure"]
+    clusters: Annotated[ClusterWeights, "clusters"]
+    levels: Annotated[Levels, "levels"]
+    widths: Annotated[Widths, "widths"]
+    calibration: Annotated[Calibration, "calibration"]
+    terms: Annotated[list[GateTerm], "terms"]
 
-    def replace(self, values: Values) -> "Weights":
-        changed = copy(self)
-        changed.values = self.values | values
-        return changed
+    @property
+    def groups(self) -> list[ParameterGroup]:
+        return [self.clusters, self.levels, self.widths, self.calibration, *self.terms]
+
+    def with_groups(self, groups: Sequence[Any]) -> "Weights":
+        clusters, levels, widths, calibration, *terms = groups
+        return Weights(self.structure, clusters, levels, widths, calibration, terms)
+
+    def carried_to(self, start: "Weights") -> "Weights":
+        """These weights as a warm start in place of `start`, if their shapes allow it."""
+        if self.clusters.alpha.shape[::2] != start.clusters.alpha.shape[::2]:
+            return start
+        earlier = {type(group): group for group in self.groups}
+        carried = [
+            earlier[type(g)].carried_to(g) if type(g) in earlier else g for g in start.groups
+        ]
+        return start.with_groups(carried)
 
     def plain_average(self) -> "Weights":
         """Equal weights on the views, at their first widths, with this model's noise level."""
-        views = len(self.exponential)
-        values = {name: np.zeros_like(value) for name, value in self.values.items()}
-        values["alpha"][:views, :, 0] = views**-0.5
-        values["balance"] = np.ones(())
-        values["log_noise"] = self.values["log_noise"] - 2 * self.values["scale"]
-        return self.replace(values)
+        views, alpha = len(self.structure.exponential), np.zeros_like(self.clusters.alpha)
+        alpha[:views, :, 0] = views**-0.5
+        levels = Levels(self.levels.log_noise - 2 * self.levels.log_scale, balance=1.0)
+        clusters, bias = replace(self.clusters, alpha=alpha), np.zeros_like(self.calibration.bias)
+        return self.with_groups([clusters, levels, Widths(np.zeros(len(alpha))), Calibration(bias)])
 
     @property
     def mixture(self) -> Mixture:
-        powers = np.exp(self.values["log_power"] + self.values["shared_log_power"])
-        return Mixture(self.exponential, self.joint, powers, self.intercept)
+        powers, parts = np.exp(self.widths.log_power + self.widths.shared_log_power), self.structure
+        return Mixture(parts.exponential, parts.joint, powers, parts.intercept)
 
-    def gates(self, traits: Traits) -> Array:
-        """(sample, layer, rank)"""
-        local, factor, _, common = self._parts(traits)
-        return local * (factor * common[:, None])[..., None]
+    @property
+    def cluster_gates(self) -> Array:
+        """α with the factors that all samples share, as (layer, cluster, rank)."""
+        shared = sum((term.constant for term in self.terms), self.levels.log_scale)
+        return self.clusters.alpha * np.exp(shared).reshape(-1, 1, 1)
 
-    def noise(self, traits: Traits) -> Array:
-        """The variance of an observation of weight 1."""
-        terms = self._noise_terms(traits)
-        slopes = sum(terms[name] @ np.ravel(self.values[name]) for name in terms)
-        return np.exp(self.values["log_noise"] + slopes)
+    def features(self, inputs: GateInputs) -> GateFeatures:
+        present = self.structure.with_joint(inputs.prepared.present)
+        by_term = [term.features(inputs, self.structure) for term in self.terms]
+        return GateFeatures(present, self.clusters.membership(inputs), by_term)
 
-    def pull_back(self, traits: Traits, d_gates: Array, d_noise: Array, d_powers: Array) -> Values:
-        local, factor, total, common = self._parts(traits)
-        raw = local * factor[..., None]
-        d_log_common = np.einsum("ilm,ilm->i", d_gates, raw) * common
+    def gates_and_noise(self, features: GateFeatures) -> tuple[Array, Array]:
+        """g as (sample, layer, rank), and the variance of an observation of weight 1."""
+        raw, _, _, common, noise = self._forward(features)
+        return raw * common[:, None, None], noise
+
+    def gradients(
+        self, features: GateFeatures, d_gates: Array, d_noise: Array, d_powers: Array, own: Gradient
+    ) -> list[Gradient]:
+        """The gradient by each of `groups`. The likelihood gives the calibration's `own`."""
+        raw, factor, total, common, noise = self._forward(features)
+        d_scale = np.einsum("ilm,ilm->i", d_gates, raw) * common
         d_raw = d_gates * common[:, None, None]
-        d_raw -= (self.values["balance"] * d_log_common / total)[:, None, None] * raw
-        d_log_factor = np.einsum("ilm,ilm->il", d_raw, raw)
-        d_trust = d_log_factor @ self.follows
-        d_alpha = traits.membership.T @ (d_raw * factor[..., None]).reshape(len(raw), -1)
-        d_log_noise = d_noise * self.noise(traits)
-        d_log_power = d_powers * self.mixture.powers
-        return {
-            "alpha": d_alpha.reshape(-1, *raw.shape[1:]).transpose(1, 0, 2),
-            "scale": d_log_common.sum(),
-            "view": d_log_factor.sum(axis=0),
-            "balance": -0.5 * d_log_common @ np.log(total),
-            "gap_scale": d_log_common @ self._gap(traits),
-            "bin_trust": np.einsum("iv,ivb->b", d_trust, traits.bins),
-            "agreement_trust": np.asarray(np.vdot(d_trust, traits.agreement)),
-            "log_power": d_log_power,
-            "shared_log_power": d_log_power.sum(),
-            "log_noise": d_log_noise.sum(),
-            **{name: d_log_noise @ term for name, term in self._noise_terms(traits).items()},
-        }
+        d_raw -= (self.levels.balance * d_scale / total)[:, None, None] * raw
+        d = LogShares(np.einsum("ilm,ilm->il", d_raw, raw), d_scale, d_noise * noise)
+        d_balance, d_log_power = -0.5 * d_scale @ np.log(total), d_powers * self.mixture.powers
+        return [
+            self.clusters.gradient(features.membership, d_raw * factor[..., None]),
+            {"log_noise": d.noise.sum(), "log_scale": d_scale.sum(), "balance": d_balance},
+            {"log_power": d_log_power, "shared_log_power": d_log_power.sum()},
+            own,
+            *(term.gradient(x, d) for term, x in zip(self.terms, features.by_term, strict=True)),
+        ]
 
-    def _parts(self, traits: Traits) -> tuple[Array, Array, Array, Array]:
-        values = self.values
-        count, clusters, rank = values["alpha"].shape
-        by_cluster = values["alpha"].transpose(1, 0, 2).reshape(clusters, -1)
-        local = (traits.membership @ by_cluster).reshape(-1, count, rank)
-        trust = traits.bins @ values["bin_trust"] + traits.agreement * values["agreement_trust"]
-        factor = np.exp(values["view"] + trust @ self.follows.T) * self._present(traits)
-        total = np.einsum("ilm,ilm,il->i", local, local, factor**2) + 1e-100
-        log_common = values["scale"] + values["gap_scale"] * self._gap(traits)
-        return local, factor, total, np.exp(log_common - values["balance"] / 2 * np.log(total))
+    def _forward(self, features: GateFeatures) -> tuple[Array, Array, Array, Array, Array]:
+        """h, h / α, Σ h², g / h and the noise."""
+        levels, zeros = self.levels, np.zeros(len(features.present))
+        # The plain average has no terms, and is given the learned model's features.
+        shares = [term.shares(x) for term, x in zip(self.terms, features.by_term, strict=False)]
+        own = LogShares(0.0, zeros + levels.log_scale, zeros + levels.log_noise)
+        gate, scale, noise = map(sum, zip(own, *shares, strict=True))
+        factor = np.exp(gate) * features.present
+        raw = self.clusters.of_samples(features.membership) * factor[..., None]
+        total = np.einsum("ilm,ilm->i", raw, raw) + 1e-100
+        return raw, factor, total, np.exp(scale - levels.balance / 2 * np.log(total)), np.exp(noise)
 
-    def _present(self, traits: Traits) -> Array:
-        """The joint view needs all its members: a mean over those shared would be indefinite."""
-        if not self.joint:
-            return traits.present
-        return np.column_stack([traits.present, traits.present[:, self.joint].all(axis=1)])
 
-    def _gap(self, traits: Traits) -> Array:
-        present = self._present(traits)
-        return 0.5 * np.log(present.shape[1] / np.maximum(present.sum(axis=1), 1))
-
-    def _noise_terms(self, traits: Traits) -> Values:
-        root = np.sqrt(traits.bins.shape[1])
-        return {
-            "bin_noise": traits.bins.sum(axis=1) / root,
-            "agreement_noise": traits.agreement.sum(axis=1, keepdims=True) / root,
-            "gap_noise": self._gap(traits)[:, None],
-        }
+def starting_weights(
+    settings: Settings,
+    structure: Structure,
+    likelihood: Likelihood,
+    reference: GateInputs,
+    regions: Regions | None = None,
+    seed: int = 0,
+) -> Weights:
+    """The weights before learning, close to the plain average. They are the priors' means."""
+    noise = likelihood.starting_noise if settings.noise == "learned" else settings.noise
+    return Weights(
+        structure,
+        ClusterWeights.start(regions, structure.n_layers, settings.rank, seed),
+        Levels(np.log(max(noise, 1e-300))),
+        Widths(np.zeros(structure.n_layers)),
+        Calibration(np.zeros(len(likelihood.prior))),
+        [term for cls in TERMS if (term := cls.start(settings, structure, reference))],
+    )

@@ -1,8 +1,8 @@
 """A layer of the Gram tensor is one kernel on one view, with the scaling that comes before it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,20 +10,31 @@ from scipy import sparse
 from lmkl_dask.arrays import Array, Rows, dense, stack_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.data.scaling import WIDE, Scaling
-from lmkl_dask.errors import InputError
-from lmkl_dask.kernels import ExponentialKernel, Kernel
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.kernels import ExponentialKernel, Kernel, Precomputed
+from lmkl_dask.storage.schema import Stored
 
 _PROBE = 200
 """Rows on which a kernel's spread is measured."""
 
 
-class Layer(Stored):
-    """Fitted on `reference`, a bounded sample of the raw rows of the view at `position`.
+class Layer(Stored, kind="layer"):
+    """One kernel on the view at `position`, fitted on a bounded sample of its raw rows.
 
     With `normalize`, a kernel that is not exponential is divided by its variance in feature
     space, the mean diagonal less the mean entry, so that its units do not decide its weight.
     """
+
+    name: Annotated[str, "name"]
+    position: Annotated[int, "view"]
+    sparse: Annotated[bool, "sparse"]
+    stand_in: Annotated[Rows, "stand_in(row, feature)"]
+    scaling: Annotated[Scaling, "scaling"]
+    kernel: Annotated[Kernel, "kernel"]
+    factor: Annotated[float, "factor"]
+    diagonal_mean: Annotated[float, "diagonal_mean"]
+    variance: Annotated[float, "variance"]
+    similarity: Annotated[float, "similarity"]
 
     def __init__(
         self,
@@ -89,6 +100,34 @@ class Layer(Stored):
     @staticmethod
     def _for_kernel(kernel: Kernel, rows: Rows) -> Rows:
         return rows if kernel.accepts_sparse else dense(rows)
+
+
+def scalings_by_view(scaling: Any, views: Collection[str]) -> dict[str, str]:
+    """The parameter `scaling`, which is one name or a map, as a name for every view."""
+    if not isinstance(scaling, Mapping):
+        return dict.fromkeys(views, scaling)
+    for view in scaling.keys() - views:
+        raise unknown_name("view in scaling", view, views)
+    return {view: scaling.get(view, "auto") for view in views}
+
+
+def fit_layers(
+    kernels: Sequence[tuple[str, Kernel]], scaling: str, fit: Callable[[str, Kernel, str], Layer]
+) -> list[Layer]:
+    """Fit the named kernels of one view, each by `fit(name, kernel, scaling)`.
+
+    `fit` settles "auto" for the first kernel on Euclidean features, and the others share its
+    choice. The remaining kernels then take the features as they are.
+    """
+    layers, chosen = [], scaling
+    for name, kernel in kernels:
+        if isinstance(kernel, Precomputed) and scaling not in ("auto", "none"):
+            raise InputError(f"Kernel {name!r} is precomputed, so its scaling must be 'none'.")
+        as_given = scaling == "auto" and not kernel.euclidean
+        layers.append(fit(name, kernel, "none" if as_given else chosen))
+        if chosen == "auto" and kernel.euclidean:
+            chosen = layers[-1].scaling.name
+    return layers
 
 
 class Prepared(NamedTuple):

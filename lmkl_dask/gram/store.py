@@ -15,7 +15,7 @@ from lmkl_dask.gram.layers import Layer
 from lmkl_dask.storage.formats import attributes_of, open_store, rebuilding, write_array, zarr_store
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
-from lmkl_dask.storage.state import digest
+from lmkl_dask.storage.schema import digest
 from lmkl_dask.tiles.layout import lower_pairs
 from lmkl_dask.tiles.store import TileStore, create_tiles
 

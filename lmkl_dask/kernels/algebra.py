@@ -1,7 +1,7 @@
 """Kernels made of the values of other kernels. Each rule keeps positive semidefiniteness."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -29,6 +29,8 @@ def fitted_part(whole: Kernel, setting: str, reference: Rows) -> Kernel:
 
 
 class _Pair(Kernel):
+    parts_: Annotated[list[Kernel], "parts"]
+
     accepts_sparse = True
     _combine: ClassVar[np.ufunc]
 
@@ -55,13 +57,13 @@ class _Pair(Kernel):
         )
 
 
-class Sum(_Pair):
+class Sum(_Pair, kind="sum"):
     """first(x, z) + second(x, z), also written `first + second`."""
 
     _combine = np.add
 
 
-class Product(_Pair):
+class Product(_Pair, kind="product"):
     """first(x, z) second(x, z), also written `first * second`."""
 
     _combine = np.multiply
@@ -69,6 +71,8 @@ class Product(_Pair):
 
 class Wrapper(Kernel):
     """Holds one kernel, and by default behaves as it does."""
+
+    kernel_: Annotated[Kernel, "kernel"]
 
     accepts_sparse = True
 
@@ -96,7 +100,7 @@ class Wrapper(Kernel):
         return values
 
 
-class Multiple(Wrapper):
+class Multiple(Wrapper, kind="multiple"):
     """factor k(x, z) for a positive factor, also written `factor * kernel`."""
 
     def __init__(self, kernel: Kernel, factor: float = 1.0) -> None:
@@ -111,7 +115,7 @@ class Multiple(Wrapper):
         return values * float(self.factor)
 
 
-class Power(Wrapper):
+class Power(Wrapper, kind="power"):
     """k(x, z) ^ exponent, also written `kernel ** exponent`.
 
     The exponent is whole, except for an exponential kernel, which takes any positive one.
@@ -141,7 +145,7 @@ class Power(Wrapper):
         return whole_power(values, int(self.exponent))
 
 
-class Exp(Wrapper):
+class Exp(Wrapper, kind="exp"):
     """exp(k(x, z))"""
 
     def _transformed(self, values: Array) -> Array:
@@ -154,7 +158,7 @@ class Exp(Wrapper):
         return np.exp(values)
 
 
-class PolynomialOf(Wrapper):
+class PolynomialOf(Wrapper, kind="polynomial_of"):
     """Σ coefficients[n] k(x, z)ⁿ, from n = 0, with no negative coefficient."""
 
     def __init__(self, kernel: Kernel, coefficients: Sequence[float] = (0.0, 1.0)) -> None:
@@ -172,7 +176,7 @@ class PolynomialOf(Wrapper):
         return np.polynomial.polynomial.polyval(values, coefficients)
 
 
-class Normalized(Wrapper):
+class Normalized(Wrapper, kind="normalized"):
     """k(x, z) / √(k(x, x) k(z, z)), and 0 for a sample whose own similarity is 0."""
 
     def tile(self, rows: Rows, cols: Rows) -> Array:

@@ -8,14 +8,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from lmkl_dask.arrays import Array, Rows, dense, spans
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import KINDS, Stored
 
 
 class Kernel(Stored, BaseEstimator):
     """Subclass this and write `tile`. Settings are arguments of `__init__`, as in scikit-learn.
 
-    A kernel is saved with the model as its class name and attributes, which may be numbers,
-    text, arrays and other kernels.
+    Your kernel is saved with the model as its module, class name and attributes, which may be
+    numbers, text, arrays and other kernels.
     """
 
     @property
@@ -50,28 +50,24 @@ class Kernel(Stored, BaseEstimator):
         left = self.prepare(accepted(self, rows))
         return self.tile(left, left if cols is None else self.prepare(accepted(self, cols)))
 
-    # The algebra builds on this class, so the operators import it late.
+    # The algebra builds on this class, so the operators find it by its kinds.
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
-        from lmkl_dask.kernels.algebra import PolynomialOf, Sum
-
         if isinstance(other, Kernel):
-            return Sum(self, other)
+            return kernel_classes()["sum"](self, other)
         if not isinstance(other, Real):
             return NotImplemented
-        return self if other == 0 else PolynomialOf(self, (float(other), 1.0))
+        return self if other == 0 else kernel_classes()["polynomial_of"](self, (float(other), 1.0))
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
-        from lmkl_dask.kernels.algebra import Multiple, Product
-
         if isinstance(other, Kernel):
-            return Product(self, other)
-        return Multiple(self, float(other)) if isinstance(other, Real) else NotImplemented
+            return kernel_classes()["product"](self, other)
+        if not isinstance(other, Real):
+            return NotImplemented
+        return kernel_classes()["multiple"](self, float(other))
 
     def __pow__(self, exponent: float) -> "Kernel":
-        from lmkl_dask.kernels.algebra import Power
-
-        return Power(self, exponent)
+        return kernel_classes()["power"](self, exponent)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -93,6 +89,12 @@ class ExponentialKernel(Kernel):
 
     def diagonal(self, rows: Rows) -> Array:
         return np.ones(rows.shape[0], rows.dtype)
+
+
+def kernel_classes() -> dict[str, Any]:
+    """The built-in kernels, by the `kind` that job files and saved models give them."""
+    found = {kind: cls for kind, cls in KINDS.items() if issubclass(cls, Kernel)}
+    return found | {"gaussian": found["rbf"]}
 
 
 def accepted(kernel: Kernel, rows: Any) -> Rows:

@@ -1,6 +1,6 @@
 """The similarity of two sets of placed descriptors, after Zhang, Berg, Maire and Malik."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -14,13 +14,15 @@ _WIDTH_SAMPLES = 48
 _COSTS_IN_CACHE = 2**17
 
 
-class BestMatch(Kernel):
+class BestMatch(Kernel, kind="best_match"):
     """exp(-(d(X→Z) + d(Z→X)) / width), d(X→Z) = mean_i min_j |f_i - f_j|² + distortion |p_i - p_j|
 
     A point has `dimension` coordinates: a descriptor f, then a position p in the plane. The width
     is `relative_width` times the mean distance. This is not positive semidefinite: wrap it in
     `Repaired`.
     """
+
+    width_: Annotated[float, "width"]
 
     def __init__(
         self, dimension: int, distortion: float = 0.0, relative_width: float = 1.0

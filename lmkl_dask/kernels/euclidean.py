@@ -1,6 +1,6 @@
 """Kernels made of inner products and of distances between features."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from lmkl_dask.kernels import settings
 from lmkl_dask.kernels.base import ExponentialKernel, Kernel
 
 
-class Linear(Kernel):
+class Linear(Kernel, kind="linear"):
     """k(x, z) = x · z"""
 
     euclidean = True
@@ -25,7 +25,7 @@ class Linear(Kernel):
         return squared_norms(rows)
 
 
-class Polynomial(Kernel):
+class Polynomial(Kernel, kind="polynomial"):
     """k(x, z) = (scale x · z + offset) ^ degree"""
 
     euclidean = True
@@ -54,8 +54,10 @@ class Polynomial(Kernel):
         return whole_power(products, self.degree)
 
 
-class Bilinear(Kernel):
+class Bilinear(Kernel, kind="bilinear"):
     """k(x, z) = xᵀ matrix z, for a symmetric positive semidefinite matrix."""
+
+    root_: Annotated[Array, "root(feature, direction)"]
 
     accepts_sparse = True
 
@@ -79,12 +81,16 @@ class Bilinear(Kernel):
         return squared_norms(rows)
 
 
-class Gaussian(ExponentialKernel):
+class Gaussian(ExponentialKernel, kind="rbf"):
     """k(x, z) = exp(-|(x - z) / width|²), or exp(-(x - z)ᵀ covariance⁻¹ (x - z))
 
     `width` is one number or one per feature, in the units of the features as given. By default
     width² is `relative_width` times the mean squared distance between samples.
     """
+
+    width_: Annotated[Any, "width(feature)"]
+    centre_: Annotated[Array | None, "centre(feature)"]
+    whitening_: Annotated[Array | None, "whitening(feature, direction)"]
 
     accepts_sparse = True
 
@@ -104,7 +110,7 @@ class Gaussian(ExponentialKernel):
         if (self.width is not None) + (self.covariance is not None) + (relative != 1) > 1:
             raise InputError("Gaussian: give only one of width, relative_width and covariance.")
         self.whitening_ = None if self.covariance is None else self._whitening(features)
-        self.width_: Any = 1.0
+        self.width_ = 1.0
         if self.width is not None:
             self.width_ = _given_width(self, features)
         elif self.covariance is None:
@@ -132,12 +138,14 @@ class Gaussian(ExponentialKernel):
         return negative_squared_distances(rows, cols)
 
 
-class Laplacian(ExponentialKernel):
+class Laplacian(ExponentialKernel, kind="laplacian"):
     """k(x, z) = exp(-Σ |x - z| / width)
 
     `width` is one number or one per feature, in the units of the features as given. By default
     it is `relative_width` times the mean L1 distance between samples.
     """
+
+    width_: Annotated[Any, "width(feature)"]
 
     def __init__(self, width: Any = None, relative_width: float = 1.0) -> None:
         self.width = width
@@ -150,7 +158,7 @@ class Laplacian(ExponentialKernel):
     def fit(self, reference: Rows) -> Self:
         relative = settings.positive(self, "relative_width")
         if self.width is None:
-            self.width_: Any = relative * (_mean_l1_distance(reference) or 1.0)
+            self.width_ = relative * (_mean_l1_distance(reference) or 1.0)
         elif relative == 1:
             self.width_ = _given_width(self, reference.shape[1])
         else:

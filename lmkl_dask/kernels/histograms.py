@@ -1,6 +1,6 @@
 """Kernels for histograms, and for any other features that are never negative."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy import sparse
@@ -39,7 +39,7 @@ class _OnHistograms(Kernel):
         return sparse.csr_array(rows.multiply(shares)) if sparse.issparse(rows) else rows * shares
 
 
-class Intersection(_OnHistograms):
+class Intersection(_OnHistograms, kind="intersection"):
     """k(x, z) = Σ min(x, z). With `normalize`, each row is first divided by its sum."""
 
     def __init__(self, normalize: bool = False) -> None:
@@ -52,7 +52,7 @@ class Intersection(_OnHistograms):
         return _totals(rows).astype(rows.dtype)
 
 
-class AdditiveChiSquared(_OnHistograms):
+class AdditiveChiSquared(_OnHistograms, kind="additive_chi2"):
     """k(x, z) = Σ 2xz / (x + z). With `normalize`, each row is first divided by its sum."""
 
     def __init__(self, normalize: bool = True) -> None:
@@ -65,12 +65,14 @@ class AdditiveChiSquared(_OnHistograms):
         return _totals(rows).astype(rows.dtype)
 
 
-class ChiSquared(_OnHistograms, ExponentialKernel):
+class ChiSquared(_OnHistograms, ExponentialKernel, kind="chi2"):
     """k(x, z) = exp(-D / width), where D = Σ (x - z)² / (x + z)
 
     By default the width is `relative_width` times the mean D between samples. With `normalize`,
     each row is first divided by its sum.
     """
+
+    width_: Annotated[float, "width"]
 
     def __init__(
         self, width: float | None = None, relative_width: float = 1.0, normalize: bool = True

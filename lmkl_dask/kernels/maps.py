@@ -1,7 +1,7 @@
 """Kernels that pass the samples through a function."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _FACTORS: dict[str, Function] = {
 }
 
 
-class Mapped(Wrapper):
+class Mapped(Wrapper, kind="mapped"):
     """k(f(x), f(z)). `function` is a name, or takes rows and returns one row for each.
 
     To save a function of your own with the model, subclass this and write `features`.
@@ -52,7 +52,7 @@ class Mapped(Wrapper):
         return super().prepare(_applied(self, self.features, rows, dimensions=2))
 
 
-class Rescaled(Wrapper):
+class Rescaled(Wrapper, kind="rescaled"):
     """f(x) k(x, z) f(z). `function` is a name, or takes rows and returns one number for each.
 
     To save a function of your own with the model, subclass this and write `factors`.
@@ -88,8 +88,10 @@ class Rescaled(Wrapper):
         return _applied(self, self.factors, rows, dimensions=1)
 
 
-class OnColumns(Wrapper):
+class OnColumns(Wrapper, kind="on_columns"):
     """k(x[columns], z[columns]), with columns counted from 0."""
+
+    columns_: Annotated[Array, "columns(column)"]
 
     euclidean = False
 

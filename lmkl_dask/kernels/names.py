@@ -7,35 +7,8 @@ from typing import Any
 
 from sklearn.base import clone
 
-from lmkl_dask import kernels
 from lmkl_dask.errors import InputError, unknown_name
-from lmkl_dask.kernels.base import Kernel
-
-_BY_NAME: dict[str, type[Kernel]] = {
-    "linear": kernels.Linear,
-    "polynomial": kernels.Polynomial,
-    "rbf": kernels.Gaussian,
-    "gaussian": kernels.Gaussian,
-    "laplacian": kernels.Laplacian,
-    "bilinear": kernels.Bilinear,
-    "intersection": kernels.Intersection,
-    "chi2": kernels.ChiSquared,
-    "additive_chi2": kernels.AdditiveChiSquared,
-    "pyramid_match": kernels.PyramidMatch,
-    "best_match": kernels.BestMatch,
-    "precomputed": kernels.Precomputed,
-    "sum": kernels.Sum,
-    "product": kernels.Product,
-    "multiple": kernels.Multiple,
-    "power": kernels.Power,
-    "exp": kernels.Exp,
-    "polynomial_of": kernels.PolynomialOf,
-    "normalized": kernels.Normalized,
-    "rescaled": kernels.Rescaled,
-    "mapped": kernels.Mapped,
-    "on_columns": kernels.OnColumns,
-    "repaired": kernels.Repaired,
-}
+from lmkl_dask.kernels.base import Kernel, kernel_classes
 
 
 def make_kernel(spec: Any) -> Kernel:
@@ -48,16 +21,15 @@ def make_kernel(spec: Any) -> Kernel:
     settings = dict(spec) if isinstance(spec, Mapping) else {"kind": spec}
     if "kind" not in settings:
         raise InputError(f'The kernel {settings} has no kind. Add one, such as kind = "rbf".')
-    kind = settings.pop("kind")
-    if not isinstance(kind, str) or kind not in _BY_NAME:
-        raise unknown_name("kernel", kind, _BY_NAME)
+    kind, classes = settings.pop("kind"), kernel_classes()
+    if not isinstance(kind, str) or kind not in classes:
+        raise unknown_name("kernel", kind, classes)
     if kind in ("sum", "product"):
         parts = settings.pop("kernels", None)
         if settings or not isinstance(parts, list | tuple) or not parts:
             raise InputError(f"A {kind} takes one setting, kernels, which is a list of kernels.")
-        pair: Any = _BY_NAME[kind]
-        return reduce(pair, map(make_kernel, parts))
-    known = signature(_BY_NAME[kind]).parameters
+        return reduce(classes[kind], map(make_kernel, parts))
+    known = signature(classes[kind]).parameters
     for key in settings.keys() - known.keys():
         if not known:
             raise InputError(f"Kernel {kind!r} has no settings, but got {key!r}.")
@@ -67,7 +39,7 @@ def make_kernel(spec: Any) -> Kernel:
             raise InputError(f"Kernel {kind!r} needs the setting {key!r}.")
     if "kernel" in settings:
         settings["kernel"] = make_kernel(settings["kernel"])
-    return _BY_NAME[kind](**settings)
+    return classes[kind](**settings)
 
 
 def assign_kernels(spec: Any, defaults: Mapping[str, Any]) -> dict[str, tuple[str, Kernel]]:

@@ -5,7 +5,7 @@ its own place among the training samples. So rows can be subset and reordered li
 """
 
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -22,12 +22,18 @@ _SELF, _PLACE = -2, -1
 _AXES = "The axes are (sample, training sample, view)."
 
 
-class Precomputed(Kernel):
+class Precomputed(Kernel, kind="precomputed"):
     """The view is a matrix (sample, training sample), square in training.
 
     `normalize` divides by the roots of both samples' self-similarities. `repair` replaces an
     asymmetric or indefinite matrix by the nearest Gram matrix, and maps new samples to match.
     """
+
+    observed_: Annotated[Array, "observed(sample)"]
+    factors_: Annotated[Array | None, "factors(observed_sample)"]
+    eigenvalues_: Annotated[Array | None, "eigenvalues(direction)"]
+    eigenvectors_: Annotated[Array | None, "eigenvectors(observed_sample, direction)"]
+    discarded_mass_: Annotated[float, "discarded_mass"]
 
     def __init__(self, normalize: bool = False, repair: bool = False) -> None:
         self.normalize = normalize
@@ -44,7 +50,7 @@ class Precomputed(Kernel):
         _require_training_shape(name, matrix.shape)
         given = np.asarray(dense(matrix), dtype=np.float64)
         # A missing sample is a NaN row. Its column may hold anything.
-        self.observed_: Array = np.asarray(~np.isnan(given).all(axis=1))
+        self.observed_ = np.asarray(~np.isnan(given).all(axis=1))
         if not self.observed_.any():
             raise InputError(f"Precomputed kernel {name!r} is NaN for every sample.")
         places = np.flatnonzero(self.observed_)
@@ -63,8 +69,8 @@ class Precomputed(Kernel):
                 'Precomputed(repair=True), or {kind = "precomputed", repair = true} in a job file.'
             )
         square = (square + square.T) / 2
-        self.eigenvalues_: Array | None = None
-        self.eigenvectors_: Array | None = None
+        self.eigenvalues_ = None
+        self.eigenvectors_ = None
         self.discarded_mass_ = 0.0
         if fault:
             square = self._repaired(name, square, fault)

@@ -1,6 +1,6 @@
 """The pyramid match kernel of Grauman and Darrell."""
 
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,13 +12,17 @@ from lmkl_dask.kernels.histograms import overlaps
 from lmkl_dask.kernels.point_sets import unpack_sets
 
 
-class PyramidMatch(Kernel):
+class PyramidMatch(Kernel, kind="pyramid_match"):
     """Matches two sets of points in nested grids, and weighs a match by how fine its cell is.
 
     With I_i the intersection of the cell counts at level i < L = `levels`, and I_L the size of
     the smaller set, k = (2^-L I_L + Σ 2^(-i-1) I_i) / √(|X| |Z|). A cell of level L - 1 is as wide
     as the training data. The result is the mean over `n_shifts` grids, shifted at random.
     """
+
+    origins_: Annotated[Array, "origins(shift, dimension)"]
+    finest_side_: Annotated[Any, "finest_side"]
+    salts_: Annotated[Array, "salts(dimension)"]
 
     def __init__(
         self, dimension: int, levels: int = 4, n_shifts: int = 4, random_state: int = 0

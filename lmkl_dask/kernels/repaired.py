@@ -1,7 +1,7 @@
 """Makes a kernel of a similarity function that is not positive semidefinite."""
 
 from hashlib import sha256
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from lmkl_dask.kernels.base import Kernel
 from lmkl_dask.kernels.histograms import spread_out
 
 
-class Repaired(Wrapper):
+class Repaired(Wrapper, kind="repaired"):
     """k(x, R) U diag(1/e) Uᵀ k(R, z), from the eigenpairs (e, U) of k on landmarks R.
 
     The landmarks are at most `n_landmarks` training samples. Each sample is compared with them
     only, so a costly similarity is evaluated N times `n_landmarks` times, not N² times.
     """
+
+    landmarks_: Annotated[Rows, "landmarks(landmark, feature)"]
+    projection_: Annotated[Array, "projection(landmark, direction)"]
+    landmark_features_: Annotated[Array, "landmark_features(landmark, direction)"]
+    discarded_mass_: Annotated[float, "discarded_mass"]
 
     def __init__(self, kernel: Kernel, n_landmarks: int = 512) -> None:
         self.kernel = kernel

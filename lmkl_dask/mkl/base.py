@@ -4,8 +4,9 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import field
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -22,14 +23,15 @@ from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewEstimator, M
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gram.store import gram_store
+from lmkl_dask.mkl.method import ClassicalMethod
 from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.plan import StackPlan, plan_stack
 from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import (
     Training,
-    fit_layers,
     gather_stack,
+    imputing_layers,
     normalize_stack,
     require_complete,
     warn_of_flat_kernels,
@@ -55,6 +57,14 @@ class ClassicalEstimator(MultiViewEstimator):
     random_state: Any = None
     verbose: bool | str = "auto"
 
+    predictor_: Annotated[ExpansionPredictor, "predictor"] = field(init=False)
+    kernel_names_: Annotated[list[str], "layer_names"] = field(init=False)
+    weight_values_: Annotated[Array, "weights(layer)"] = field(init=False)
+    history_: Annotated[Array, "losses(iteration)"] = field(init=False)
+    objective_: Annotated[float, "objective"] = field(init=False)
+    converged_: Annotated[bool, "converged"] = field(init=False)
+
+    _method = ClassicalMethod
     _copies: ClassVar[int] = 1
     """How many times the solver holds its kernels."""
     _logarithms: ClassVar[bool] = False
@@ -62,6 +72,11 @@ class ClassicalEstimator(MultiViewEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """X is a Dataset, a dict of views, precomputed kernels, or a table cut up by `views`."""
+        with self._all_or_nothing():
+            self._fit(X, y)
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
         self._check_parameters()
         samples, kernels = self._training_samples(X, y)
         if len(samples) < 2:
@@ -75,7 +90,7 @@ class ClassicalEstimator(MultiViewEstimator):
         cells = scan(session, samples.views)
         self._check_cells(cells.states)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        layers = fit_layers(session, samples, kernels, self.scaling, cells.present, rng)
+        layers = imputing_layers(session, samples, kernels, self.scaling, cells.present, rng)
         warn_of_flat_kernels(layers, len(samples))
         blocks = RowBlocks(session, samples.views, plan.tile_size)
         with gram_store(
@@ -93,7 +108,6 @@ class ClassicalEstimator(MultiViewEstimator):
         self.kernel_names_ = [layer.name for layer in layers]
         self.stage_seconds_ = dict(session.progress.seconds)
         self._keep(solution)
-        return self
 
     def _check_parameters(self) -> None:
         require_flag("normalize_kernels", self.normalize_kernels)
@@ -136,7 +150,7 @@ class ClassicalEstimator(MultiViewEstimator):
                 f"{type(self).__name__} stopped after {self.n_iter_} iterations without "
                 f"converging. {self._remedy()}",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _remedy(self) -> str:

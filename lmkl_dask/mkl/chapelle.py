@@ -1,6 +1,7 @@
 """Kernel weights, C and widths by descent on an estimate of the test error."""
 
-from typing import ClassVar
+from dataclasses import field
+from typing import Annotated, ClassVar
 
 import numpy as np
 
@@ -23,8 +24,10 @@ from lmkl_dask.mkl.training import Training
 from lmkl_dask.validation import require_between, require_choice, require_flag
 
 
-class PoweredPredictor(ExpansionPredictor):
+class PoweredPredictor(ExpansionPredictor, kind="powered_predictor"):
     """Each kernel is raised to a power."""
+
+    powers: Annotated[Array, "powers(layer)"]
 
     def __init__(self, training: Training, solution: ChapelleSolution) -> None:
         super().__init__(training, solution.expansion)
@@ -42,6 +45,9 @@ class _ChapelleMKL(IterativeEstimator, SvmEstimator):
     learn_widths: bool = False
     tol: float = 1e-4
     max_iter: int = 100
+
+    cost_factor_: Annotated[float, "cost_factor"] = field(init=False)
+    powers_: Annotated[Array, "powers(layer)"] = field(init=False)
 
     _criteria: ClassVar[tuple[str, ...]] = ("radius_margin", "validation")
 
@@ -75,7 +81,7 @@ class _ChapelleMKL(IterativeEstimator, SvmEstimator):
 
 
 @with_parameters
-class ChapelleMKLClassifier(_ChapelleMKL, SvmClassifier):
+class ChapelleMKLClassifier(_ChapelleMKL, SvmClassifier, kind="chapelle_classifier"):
     """Minimises a `criterion`: the "radius_margin" bound, or the smoothed "validation" error.
 
     `C` is where the search starts; it ends at C · `cost_factor_`. With `learn_widths`, exponential
@@ -84,7 +90,7 @@ class ChapelleMKLClassifier(_ChapelleMKL, SvmClassifier):
 
 
 @with_parameters
-class ChapelleMKLRegressor(_ChapelleMKL, SvmRegressor):
+class ChapelleMKLRegressor(_ChapelleMKL, SvmRegressor, kind="chapelle_regressor"):
     """`ChapelleMKLClassifier` on the squared validation error. Regression has no margin bound."""
 
     criterion: str = "validation"

@@ -1,5 +1,8 @@
 """Convex multiple kernel learning."""
 
+from dataclasses import field
+from typing import Annotated, Any
+
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
 from lmkl_dask.mkl.parameters import with_parameters
@@ -20,6 +23,8 @@ class _ConvexMKL(IterativeEstimator, SvmEstimator):
     tol: float = 1e-2
     max_iter: int = 2000
 
+    duality_gap_: Annotated[Any, "duality_gap"] = field(init=False)
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         require_choice("solver", self.solver, SOLVERS)
@@ -34,7 +39,7 @@ class _ConvexMKL(IterativeEstimator, SvmEstimator):
 
 
 @with_parameters
-class MKLClassifier(_ConvexMKL, SvmClassifier):
+class MKLClassifier(_ConvexMKL, SvmClassifier, kind="mkl_classifier"):
     """The SVM with the widest margin over all kernel weights on the simplex.
 
     `solver` is "auto" (damped Newton), "simplemkl", "silp" or "qcqp"; all have the same optimum.
@@ -43,5 +48,5 @@ class MKLClassifier(_ConvexMKL, SvmClassifier):
 
 
 @with_parameters
-class MKLRegressor(_ConvexMKL, SvmRegressor):
+class MKLRegressor(_ConvexMKL, SvmRegressor, kind="mkl_regressor"):
     """`MKLClassifier` for support vector regression."""

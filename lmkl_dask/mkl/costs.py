@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lmkl_dask.errors import unknown_name
+from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.mkl.base import ClassicalClassifier, ClassicalEstimator, ClassicalRegressor
 from lmkl_dask.mkl.parameters import with_parameters
 from lmkl_dask.mkl.solvers.svm import SvmProblem
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.validation import require_between, require_number
+from lmkl_dask.validation import require_between, require_choice, require_number
 
 
 class SvmEstimator(ClassicalEstimator):
@@ -32,23 +32,12 @@ class SvmClassifier(ClassicalClassifier, SvmEstimator):
         if isinstance(self.class_weight, Mapping):
             for label, factor in self.class_weight.items():
                 require_between(f"The weight of class {label!r}", factor, 0)
-        elif self.class_weight not in (None, "balanced"):
-            raise unknown_name("class_weight", self.class_weight, ["balanced"])
+        elif self.class_weight is not None:
+            require_choice("class_weight", self.class_weight, ["balanced"])
 
     def _problem(self, training: Training) -> SvmProblem:
         assert training.codes is not None
-        sizes = np.bincount(training.codes)
-        factors = np.ones(len(sizes))
-        if self.class_weight == "balanced":
-            factors = sizes.mean() / sizes
-        elif self.class_weight:
-            # The keys of a job file are text, whatever the labels are.
-            classes = self.classes_.tolist()
-            places = {key: at for at, label in enumerate(classes) for key in (label, str(label))}
-            for label, factor in self.class_weight.items():
-                if label not in places:
-                    raise unknown_name("class in class_weight", label, map(str, classes))
-                factors[places[label]] = factor
+        factors = class_factors(self.class_weight, self.classes_, np.bincount(training.codes))
         return SvmProblem(training.targets, self.C * factors[training.codes])
 
 

@@ -26,7 +26,7 @@ class _DSRVM(RelevanceEstimator):
 
 
 @with_parameters
-class DSRVMRegressor(_DSRVM, ClassicalRegressor):
+class DSRVMRegressor(_DSRVM, ClassicalRegressor, kind="dsrvm_regressor"):
     """y = Σ_m Σ_k w_m v_k κ_k(x, x_m), sparse in both the vectors w and the kernels v.
 
     Of `n_init` starts, the one with the best variational bound is kept. `tol` bounds what a round
@@ -35,5 +35,5 @@ class DSRVMRegressor(_DSRVM, ClassicalRegressor):
 
 
 @with_parameters
-class DSRVMClassifier(_DSRVM, ClassicalClassifier):
+class DSRVMClassifier(_DSRVM, ClassicalClassifier, kind="dsrvm_classifier"):
     """`DSRVMRegressor` on ±1 targets. Each class has its own v, and `weights_` is their mean."""

@@ -51,10 +51,10 @@ class _FixedMKL(SvmEstimator):
 
 
 @with_parameters
-class FixedMKLClassifier(_FixedMKL, SvmClassifier):
+class FixedMKLClassifier(_FixedMKL, SvmClassifier, kind="svm_classifier"):
     """An SVM on Σ_k weights[k] G_k. `weights` is a list or a map by name; by default the mean."""
 
 
 @with_parameters
-class FixedMKLRegressor(_FixedMKL, SvmRegressor):
+class FixedMKLRegressor(_FixedMKL, SvmRegressor, kind="svm_regressor"):
     """An SVR on Σ_k weights[k] G_k. `weights` is a list or a map by name; by default the mean."""

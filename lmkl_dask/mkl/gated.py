@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import coordinate
+from lmkl_dask.gram.layers import Layer
 from lmkl_dask.kernels import Linear
 from lmkl_dask.mkl.base import IterativeEstimator
 from lmkl_dask.mkl.costs import SvmClassifier, SvmEstimator, SvmRegressor
@@ -21,21 +22,24 @@ from lmkl_dask.mkl.predictor import ExpansionPredictor
 from lmkl_dask.mkl.solvers.gated import GATES, GatedProblem, GatedSolution, fit_gated, open_gates
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.training import Training, imputing_layer
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 from lmkl_dask.validation import require_choice, require_number
 
 
-class GatingFeatures(Stored):
+class GatingFeatures(Stored, kind="gating_features"):
     """The standardised features of some views side by side, then a column of ones.
 
     `widths` maps a view's position to its number of features. Those of a precomputed kernel are
     the similarities to the training samples.
     """
 
+    widths: Annotated[dict[int, int], "widths"]
+    layers: Annotated[list[Layer], "layers"]
+
     def __init__(self, views: Sequence[Rows], widths: dict[int, int]) -> None:
         self.widths = widths
         self.layers = [
-            imputing_layer("gate", at, Linear(), views[at][:, :width], "standard")
+            imputing_layer(at, views[at][:, :width], "gate", Linear(), "standard")
             for at, width in widths.items()
         ]
 
@@ -51,7 +55,11 @@ class GatingFeatures(Stored):
         return np.hstack(parts)
 
 
-class GatedPredictor(ExpansionPredictor):
+class GatedPredictor(ExpansionPredictor, kind="gated_predictor"):
+    features: Annotated[GatingFeatures, "features"]
+    parameters: Annotated[Array, "slopes(feature, layer)"]
+    gate: Annotated[str, "gate"]
+
     def __init__(
         self, training: Training, solution: GatedSolution, features: GatingFeatures, gate: str
     ) -> None:
@@ -108,7 +116,7 @@ class _GatedMKL(IterativeEstimator, SvmEstimator):
 
 
 @with_parameters
-class GatedMKLClassifier(_GatedMKL, SvmClassifier):
+class GatedMKLClassifier(_GatedMKL, SvmClassifier, kind="gated_classifier"):
     """An SVM on Σ_k η_k(x) κ_k(x, z) η_k(z), where the gates η are learned functions of x.
 
     `gate` is "sigmoid" or "softmax", of a linear function of the features in `gate_views` (by
@@ -117,5 +125,5 @@ class GatedMKLClassifier(_GatedMKL, SvmClassifier):
 
 
 @with_parameters
-class GatedMKLRegressor(_GatedMKL, SvmRegressor):
+class GatedMKLRegressor(_GatedMKL, SvmRegressor, kind="gated_regressor"):
     """`GatedMKLClassifier` for regression. `penalty` is in units of the target's variance."""

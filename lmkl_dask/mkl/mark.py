@@ -32,7 +32,7 @@ class _MARK(IterativeEstimator):
 
 
 @with_parameters
-class MARKRegressor(_MARK, ClassicalRegressor):
+class MARKRegressor(_MARK, ClassicalRegressor, kind="mark_regressor"):
     """Ridge regression on kernel columns, chosen one per iteration from all kernels.
 
     `penalty` is the ridge, on columns of length 1.
@@ -42,5 +42,5 @@ class MARKRegressor(_MARK, ClassicalRegressor):
 
 
 @with_parameters
-class MARKClassifier(_MARK, ClassicalClassifier):
+class MARKClassifier(_MARK, ClassicalClassifier, kind="mark_classifier"):
     """`MARKRegressor` on ±1 targets."""

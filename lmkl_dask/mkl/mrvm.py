@@ -1,8 +1,9 @@
 """The multi-kernel relevance vector machine."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class _MultiKernelRVM(RelevanceEstimator):
 
 
 @with_parameters
-class MultiKernelRVMClassifier(_MultiKernelRVM, ClassicalClassifier):
+class MultiKernelRVMClassifier(_MultiKernelRVM, ClassicalClassifier, kind="mrvm_classifier"):
     """A multinomial probit on kernel weights and relevance vectors that all classes share.
 
     `strategy` is "constructive" (mRVM1, from no vector) or "pruning" (mRVM2, from all of them).
@@ -57,7 +58,7 @@ class MultiKernelRVMClassifier(_MultiKernelRVM, ClassicalClassifier):
 
 
 @with_parameters
-class MultiKernelRVMRegressor(_MultiKernelRVM, ClassicalRegressor):
+class MultiKernelRVMRegressor(_MultiKernelRVM, ClassicalRegressor, kind="mrvm_regressor"):
     """The published method only classifies. This is an extension of it to Gaussian noise.
 
     With `n_levels`, it is the published classifier instead: the target is cut into that many bins
@@ -65,6 +66,8 @@ class MultiKernelRVMRegressor(_MultiKernelRVM, ClassicalRegressor):
     """
 
     n_levels: int | None = None
+
+    levels_: Annotated[Array | None, "levels(level)"] = field(init=False)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

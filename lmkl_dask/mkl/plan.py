@@ -1,14 +1,14 @@
 """What a classical fit needs. Its kernels are made on the cluster, but solved in one process."""
 
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import ThreadSession
+from lmkl_dask.validation import parse_size
 
 _WORK_MATRICES = 6
 _TILE_BYTES = 2**25
@@ -62,12 +62,5 @@ def plan_stack(
         tile_size = int(np.clip(np.sqrt(_TILE_BYTES / (8 * n_kernels)), 256, 1024))
     budget = int(_SHARE * ThreadSession().resources().memory)
     if memory_budget is not None:
-        budget = _bytes(memory_budget)
+        budget = parse_size("memory_budget", memory_budget)
     return StackPlan(n_samples, n_kernels, copies, tile_size, budget)
-
-
-def _bytes(memory_budget: Any) -> int:
-    with suppress(ValueError, AttributeError, OverflowError):
-        if (size := parse_bytes(memory_budget)) > 0:
-            return size
-    raise InputError(f'memory_budget must be bytes or a size such as "4GB", not {memory_budget!r}.')

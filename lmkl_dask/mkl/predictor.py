@@ -1,24 +1,30 @@
 """What a fitted model keeps: its active kernels and the features of its retained samples."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import MISSING, row_states
+from lmkl_dask.gram.layers import Layer
 from lmkl_dask.mkl.solvers.expansion import KernelExpansion
 from lmkl_dask.mkl.training import Training
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 
-class ExpansionPredictor(Stored):
+class ExpansionPredictor(Stored, kind="predictor"):
     """Evaluates an expansion on a block of raw rows. `present` is (sample, view)."""
+
+    expansion: Annotated[KernelExpansion, "expansion"]
+    layers: Annotated[dict[int, Layer], "layers"]
+    retained: Annotated[dict[int, Rows], "retained(sample, feature)"]
 
     def __init__(self, training: Training, expansion: KernelExpansion) -> None:
         self.expansion = expansion
         self.layers = {int(kernel): training.layers[kernel] for kernel in expansion.active_kernels}
-        self.retained: dict[int, Rows] = {}
+        self.retained = {}
         views = list(training.samples.views.items())
         for kernel, layer in self.layers.items():
             view = dict([views[layer.position]])

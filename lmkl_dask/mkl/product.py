@@ -22,7 +22,7 @@ def _feature_distances(tile: Array, row_diagonal: Array, col_diagonal: Array) ->
     return np.maximum(row_diagonal[:, None] + col_diagonal - 2 * tile, 0.0)
 
 
-class ProductPredictor(ExpansionPredictor):
+class ProductPredictor(ExpansionPredictor, kind="product_predictor"):
     """The expansion sums distances, and the basis is their exponential."""
 
     def basis(self, views: Sequence[Rows], present: Array) -> Array:
@@ -64,7 +64,7 @@ class _ProductMKL(IterativeEstimator, SvmEstimator):
 
 
 @with_parameters
-class ProductMKLClassifier(_ProductMKL, SvmClassifier):
+class ProductMKLClassifier(_ProductMKL, SvmClassifier, kind="product_classifier"):
     """An SVM on exp(-Σ_k v_k D_k), with v ≥ 0 minimising its objective plus `penalty` · Σv.
 
     D_k has mean 1. It is -log G_k for an exponential kernel. For any other, whose powers need not
@@ -73,5 +73,5 @@ class ProductMKLClassifier(_ProductMKL, SvmClassifier):
 
 
 @with_parameters
-class ProductMKLRegressor(_ProductMKL, SvmRegressor):
+class ProductMKLRegressor(_ProductMKL, SvmRegressor, kind="product_regressor"):
     """`ProductMKLClassifier` for regression. `penalty` is in units of the target's variance."""

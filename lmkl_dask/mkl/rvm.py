@@ -1,7 +1,7 @@
 """The relevance vector machine."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
@@ -16,7 +16,10 @@ from lmkl_dask.mkl.training import Training
 from lmkl_dask.validation import require_choice
 
 
-class RelevancePredictor(ExpansionPredictor):
+class RelevancePredictor(ExpansionPredictor, kind="relevance_predictor"):
+    covariances: Annotated[Any, "covariances"]
+    noise_variances: Annotated[Array, "noise_variances(output)"]
+
     def __init__(self, training: Training, solution: rvm.RvmSolution) -> None:
         super().__init__(training, solution.expansion)
         self.covariances, self.noise_variances = solution.covariances, solution.noise_variances
@@ -47,7 +50,7 @@ class _RVM(RelevanceEstimator):
 
 
 @with_parameters
-class RVMRegressor(_RVM, ClassicalRegressor):
+class RVMRegressor(_RVM, ClassicalRegressor, kind="rvm_regressor"):
     """A sparse Bayesian linear model on kernel columns.
 
     `basis` offers the columns of "all" kernels, of their "mean", or of the one kernel with the
@@ -63,7 +66,7 @@ class RVMRegressor(_RVM, ClassicalRegressor):
 
 
 @with_parameters
-class RVMClassifier(_RVM, ClassicalClassifier):
+class RVMClassifier(_RVM, ClassicalClassifier, kind="rvm_classifier"):
     """`RVMRegressor` with a logistic likelihood, for each class against the rest."""
 
     def _outputs(self, X: Any) -> Array:

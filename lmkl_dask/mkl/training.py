@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from lmkl_dask.arrays import Array, Rows, spans, stack_rows
 from lmkl_dask.data.blocks import RowBlocks, gather_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import DataWarning, InputError, unknown_name
+from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gram.layers import Layer, Prepared
+from lmkl_dask.gram.layers import Layer, Prepared, fit_layers, scalings_by_view
 from lmkl_dask.gram.tensor import GramTensor, gram_tile
-from lmkl_dask.kernels import Kernel, Precomputed
+from lmkl_dask.kernels import Kernel
 from lmkl_dask.tiles.layout import lower_pairs
 from lmkl_dask.tiles.store import TileStore
 
@@ -46,7 +47,7 @@ def require_complete(present: Array, names: list[str], first_row: int = 0) -> No
         )
 
 
-def fit_layers(
+def imputing_layers(
     session: Session,
     samples: Samples,
     kernels: Mapping[str, tuple[str, Kernel]],
@@ -55,9 +56,7 @@ def fit_layers(
     rng: np.random.Generator,
 ) -> list[Layer]:
     """Each view's scaling and kernels, from a bounded draw of the samples that have it."""
-    scalings = scaling if isinstance(scaling, Mapping) else dict.fromkeys(samples.views, scaling)
-    for view in scalings.keys() - samples.views.keys():
-        raise unknown_name("view in scaling", view, samples.views)
+    scalings = scalings_by_view(scaling, samples.views)
     order = rng.permutation(len(samples))
     layers = []
     for position, (view, values) in enumerate(samples.views.items()):
@@ -65,26 +64,16 @@ def fit_layers(
         if not len(rows):
             raise InputError(f"View {view!r} is missing (all NaN) in every sample.")
         (reference,) = gather_rows(session, {view: values}, rows)
-        for name, (owner, kernel) in kernels.items():
-            if owner == view:
-                chosen = _scaling_for(name, kernel, scalings.get(view, "auto"))
-                layers.append(imputing_layer(name, position, kernel, reference, chosen))
+        own = [(name, kernel) for name, (owner, kernel) in kernels.items() if owner == view]
+        layers += fit_layers(own, scalings[view], partial(imputing_layer, position, reference))
     return layers
 
 
-def _scaling_for(name: str, kernel: Kernel, wanted: str) -> str:
-    if wanted == "auto":
-        return "standard" if kernel.euclidean else "none"
-    if isinstance(kernel, Precomputed) and wanted != "none":
-        raise InputError(f"Kernel {name!r} is precomputed, so its scaling must be 'none'.")
-    return wanted
-
-
 def imputing_layer(
-    name: str, position: int, kernel: Kernel, reference: Rows, scaling: str
+    position: int, reference: Rows, name: str, kernel: Kernel, scaling: str
 ) -> Layer:
     """A layer in which the mean of `reference` stands in for a missing row."""
-    layer = Layer(name, position, kernel, reference, scaling)
+    layer = Layer(name, position, kernel, reference, "standard" if scaling == "auto" else scaling)
     observed = reference[row_states(reference) < MISSING]
     mean = np.asarray(observed.mean(axis=0, dtype=np.float64))[None]
     layer.stand_in = sparse.csr_array(mean) if layer.sparse else mean
@@ -145,4 +134,4 @@ def warn_of_flat_kernels(layers: list[Layer], n_samples: int) -> None:
         if found:
             names = ", ".join(repr(layer.name) for layer in found[:5]) + ", ..." * (len(found) > 5)
             text = f"Kernel {names} is {fault} on this data. Check the features and the width."
-            warnings.warn(text, DataWarning, stacklevel=4)
+            warnings.warn(text, DataWarning, stacklevel=5)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lmkl_dask.data.dataset import JOINT
 from lmkl_dask.estimators.display import view_shares
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.trust import Trust
@@ -21,6 +21,9 @@ _DOUBTED = 0.5
 """A view of a sample is doubted below this multiple of the view's median trust."""
 _FEWEST_TO_JUDGE = 5
 _TOLERATED_GAP = 0.1
+
+_HeldOut = tuple[str, float, float, int]
+"""The metric, its value for the model and for the plain average, and the count of samples."""
 
 
 class Finding(NamedTuple):
@@ -59,8 +62,8 @@ def _accuracy(subject: Subject) -> Iterator[str]:
             yield f"{lead}, the root mean squared error is {scores['rmse']:.4g}{explained}."
         if "coverage_90" in scores:
             yield f"The 90% intervals hold {scores['coverage_90']:.0%} of the true values."
-    if isinstance(subject.model, LocalizedGP):
-        metric, learned, _, count = _leave_one_out(subject.model)
+    if held := _leave_one_out(subject.model):
+        metric, learned, _, count = held
         yield (
             f"Predicting each of {count:,} training samples from the others gives "
             + (
@@ -75,10 +78,10 @@ def _accuracy(subject: Subject) -> Iterator[str]:
 
 
 def _against_average(subject: Subject) -> Iterator[str]:
-    if not isinstance(subject.model, LocalizedGP):
+    if not (held := _leave_one_out(subject.model)):
         yield "This fit did not measure that; lmkl compare does."
         return
-    metric, learned, plain, count = _leave_one_out(subject.model)
+    metric, learned, plain, count = held
     if metric == "accuracy":
         gain, figures = learned - plain, f"{learned:.1%} against {plain:.1%}"
         doubt = _sampling_error(plain, count)
@@ -130,8 +133,8 @@ def _faults(subject: Subject) -> Iterator[str]:
         yield f"Samples without a label or unreadable were not scored: {scores['skipped']:,}."
     if abs(scores.get("coverage_90", 0.9) - 0.9) > _TOLERATED_GAP:
         yield "The intervals are too narrow."
-    if isinstance(model, LocalizedGP):
-        yield from _process_faults(model, scores)
+    if held := _leave_one_out(model):
+        yield from _process_faults(model, held, scores)
     if subject.outcomes and subject.outcomes.classes is not None:
         yield from _class_faults(subject.outcomes)
     elif subject.outcomes:
@@ -140,13 +143,13 @@ def _faults(subject: Subject) -> Iterator[str]:
             yield "The model is hardly better than always predicting the mean."
 
 
-def _process_faults(model: LocalizedGP, scores: dict[str, Any]) -> Iterator[str]:
+def _process_faults(model: Any, held: _HeldOut, scores: dict[str, Any]) -> Iterator[str]:
     if model.jitter_:
         yield f"The kernel matrix needed a jitter of {model.jitter_:g}. Raise noise."
     shares = view_shares(model)
     if unused := list(shares.index[shares == 0]):
         yield f"Constant or always missing, and so unused: {_listed(map(_quoted, unused))}."
-    metric, learned, _, count = _leave_one_out(model)
+    metric, learned, _, count = held
     if metric not in scores:
         return
     if metric == "accuracy":
@@ -180,11 +183,12 @@ def _class_faults(outcomes: Outcomes) -> Iterator[str]:
             )
 
 
-def _leave_one_out(model: LocalizedGP) -> tuple[str, float, float, int]:
-    """The metric, its value for the model and for the plain average, and the count of samples."""
+def _leave_one_out(model: Any) -> _HeldOut | None:
+    if (held := method_of(model).leave_one_out()) is None:
+        return None
     scores = model.loo_scores_.isel(metric=0)
     learned, plain = scores.sel(model=["learned", "plain average"]).values.tolist()
-    return scores["metric"].item(), learned, plain, len(model.model_.summary.held_out)
+    return scores["metric"].item(), learned, plain, len(held.truth)
 
 
 def _sampling_error(share: float, count: int) -> float:

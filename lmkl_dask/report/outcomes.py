@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,10 +13,9 @@ from lmkl_dask.data.dataset import per_sample
 from lmkl_dask.data.labels import regression_targets
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.inputs import to_dataset
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.report.trust import MOST_SAMPLES, at_most
 from lmkl_dask.runs.evaluation import class_codes
-from lmkl_dask.runs.predictions import batches
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,13 @@ def outcomes_of(model: Any, data: Any = None, y: Any = None) -> Outcomes:
     check_is_fitted(model)
     if data is not None:
         return _on_data(model, data, y)
-    if not isinstance(model, LocalizedGP):
+    if (held := method_of(model).leave_one_out()) is None:
         raise InputError(f"{type(model).__name__} keeps no held-out scores. Give labelled data.")
-    summary, source = model.model_.summary, "leave-one-out"
     if not is_classifier(model):
-        return Outcomes(source, summary.held_out_truth, summary.held_out)
-    temperature = np.exp(model.model_.kernel.weights.values["log_temperature"])
-    # The probit's probabilities are not those of the held-out scores.
-    confidence = None if model.model_.probit else softmax(temperature * summary.held_out, 1).max(1)
-    truth, predicted = summary.held_out_truth.argmax(axis=1), summary.held_out.argmax(axis=1)
-    return Outcomes(source, truth, predicted, model.classes_, confidence)
+        return Outcomes("leave-one-out", held.truth, held.values)
+    confidence = None if held.probability is None else held.probability.max(axis=1)
+    truth, predicted = held.truth.argmax(axis=1), held.values.argmax(axis=1)
+    return Outcomes("leave-one-out", truth, predicted, model.classes_, confidence)
 
 
 def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
@@ -73,7 +68,7 @@ def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
     if not usable.any():
         raise InputError("No sample has both features and a label that the model knows.")
     dataset = at_most(dataset if usable.all() else dataset.isel(sample=usable), MOST_SAMPLES)
-    labels, parts = dataset["label"].to_numpy(), list(batches(model, dataset))
+    labels, parts = dataset["label"].to_numpy(), list(method_of(model).batches(dataset))
     values = np.concatenate([part.values for part in parts])
     if not is_classifier(model):
         truth = regression_targets(labels).reshape(len(labels), -1)

@@ -13,7 +13,7 @@ from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator
 from lmkl_dask.estimators.inputs import to_dataset
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.images.folder import holds_images
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
 from lmkl_dask.report.trust import Trust, trust_in
@@ -54,7 +54,7 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
     dataset = None if data is None else to_dataset(model, data, reset=False)
     if dataset is not None and "label" in dataset.variables:
         subject.scores, subject.outcomes = evaluate(model, dataset), outcomes_of(model, dataset)
-    elif isinstance(model, LocalizedGP):
+    elif method_of(model).leave_one_out():
         subject.outcomes = outcomes_of(model)
     if hasattr(model, "view_weights") and dataset is not None:
         subject.trust = trust_in(model, dataset)

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.recovery import retrying
@@ -117,9 +118,7 @@ def _read_test(
         return source
     if not isinstance(source, str | os.PathLike):
         raise InputError("test must be a Dataset or a path, and test_part needs a path.")
-    # The reader needs only the layout of the training data, which an estimator notes before a fit.
-    model = first.estimator()
-    model._training_samples(training, None)
+    model = method_of(first.estimator()).laid_out(training)
     recorded = training.attrs.get("read_options", job.data)
     return prediction_data(os.fspath(source), model, recorded, {"part": part} if part else {})
 

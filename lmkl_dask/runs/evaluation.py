@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.labels import regression_targets
 from lmkl_dask.errors import InputError
-from lmkl_dask.runs.predictions import batches, has_deviations
+from lmkl_dask.estimators.method import method_of
 
 _LEAST_PROBABILITY = 1e-15
 
@@ -62,7 +62,7 @@ def _class_answers(model: Any, dataset: xr.Dataset, labels: Array) -> dict[str, 
             f"classes, such as {model.classes_[:3].tolist()}."
         )
     right, chance = np.zeros(len(truth), bool), np.full(len(truth), np.nan)
-    for batch in batches(model, dataset):
+    for batch in method_of(model).batches(dataset):
         right[batch.rows] = batch.values.argmax(axis=1) == truth[batch.rows]
         if batch.probability is not None:
             chance[batch.rows] = batch.probability[np.arange(len(batch.values)), truth[batch.rows]]
@@ -83,7 +83,8 @@ def _class_scores(answers: pd.DataFrame) -> dict[str, Any]:
 
 def _target_answers(model: Any, dataset: xr.Dataset, labels: Array) -> dict[str, Array]:
     truth = regression_targets(labels).reshape(len(labels), -1)
-    parts = list(batches(model, dataset, has_deviations(model)))
+    method = method_of(model)
+    parts = list(method.batches(dataset, method.has_deviations))
     mean = np.concatenate([part.values for part in parts])
     if mean.shape != truth.shape:
         raise InputError(f"The model has {mean.shape[1]} targets, and the data {truth.shape[1]}.")

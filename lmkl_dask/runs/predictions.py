@@ -1,7 +1,7 @@
-"""Any model's predictions, a batch at a time, and the table that users get."""
+"""Any model's predictions as the table that users get, a batch at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,47 +10,7 @@ from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.localized_base import LocalizedGP
-
-
-class Batch(NamedTuple):
-    """`values` is (sample, class) scores or (sample, target) means. The rest may be None."""
-
-    rows: slice
-    values: Array
-    probability: Array | None = None
-    std: Array | None = None
-
-
-def batches(model: Any, dataset: xr.Dataset, std: bool = False) -> Iterator[Batch]:
-    if not isinstance(model, LocalizedGP):
-        yield _classical_batch(model, dataset)
-        return
-    start = 0
-    for part in model._batches(dataset, variances=std)[1]:
-        rows = slice(start, start := start + len(part.mean))
-        if is_classifier(model):
-            yield Batch(rows, part.probability, part.probability)
-        else:
-            yield Batch(rows, part.mean, std=np.sqrt(part.variance + part.noise) if std else None)
-
-
-def _classical_batch(model: Any, dataset: xr.Dataset) -> Batch:
-    """These methods stream their features too, and return only a few numbers per sample."""
-    rows = slice(0, dataset.sizes["sample"])
-    if not is_classifier(model):
-        return Batch(rows, model.predict(dataset).reshape(rows.stop, -1))
-    if hasattr(model, "predict_proba"):
-        probability = model.predict_proba(dataset)
-        return Batch(rows, probability, probability)
-    scores = model.decision_function(dataset)
-    return Batch(rows, np.column_stack([-scores, scores]) if scores.ndim == 1 else scores)
-
-
-def has_deviations(model: Any) -> bool:
-    """Precomputed kernels in a file lack the self-similarities that a variance needs."""
-    gaussian = isinstance(model, LocalizedGP) and not is_classifier(model)
-    return gaussian and not model.layout_.precomputed
+from lmkl_dask.estimators.method import Batch, method_of
 
 
 def prediction_frames(model: Any, dataset: xr.Dataset, top_k: int = 1) -> Iterator[pd.DataFrame]:
@@ -59,7 +19,8 @@ def prediction_frames(model: Any, dataset: xr.Dataset, top_k: int = 1) -> Iterat
         raise InputError("top-k must be 1 or more, and applies to classes only.")
     ids = dataset["sample"].to_numpy()
     problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
-    for batch in batches(model, dataset, has_deviations(model)):
+    method = method_of(model)
+    for batch in method.batches(dataset, method.has_deviations):
         columns = _classes(model, batch, top_k) if is_classifier(model) else _targets(batch)
         frame = pd.DataFrame(columns)
         if problems is not None:

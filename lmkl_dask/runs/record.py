@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from upath import UPath
 
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.format1 import setting_digest
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.job import Job
-from lmkl_dask.storage.state import digest
+from lmkl_dask.storage.schema import digest
 
 _WITHOUT_EFFECT = ("verbose", "store")
 _RESOURCES = ("tile_size", "memory_budget")
@@ -22,10 +22,7 @@ _RESOURCES = ("tile_size", "memory_budget")
 
 def filled_parameters(estimator: Any) -> dict[str, Any]:
     """Every parameter that has a value, the recipe's among them."""
-    parameters = estimator.get_params(deep=False)
-    if isinstance(estimator, LocalizedGP):
-        resolved = asdict(estimator._settings())
-        parameters = {name: resolved.get(name, value) for name, value in parameters.items()}
+    parameters = method_of(estimator).parameters()
     return {
         name: value
         for name, value in parameters.items()
@@ -38,7 +35,7 @@ def job_record(
 ) -> dict[str, Any]:
     """Each setting has a short fingerprint of its own, so that a difference can be named."""
     given = {"method": job.method, "task": task} | filled_parameters(estimator)
-    settings = {name: digest(_plain(value, exact=True))[:12] for name, value in given.items()}
+    settings = {name: _fingerprint(value) for name, value in given.items()}
     resources = {name: settings.pop(name, None) for name in _RESOURCES}
     data = data_fingerprint(dataset, Samples.from_dataset(dataset), cells)
     return {"settings": settings, "resources": resources, "data": data}
@@ -60,15 +57,39 @@ def job_content(job: Job, task: str, estimator: Any, plan: Any) -> dict[str, Any
     return {"method": job.method, "task": task} | _plain(tables, exact=False)
 
 
-def difference(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Any) -> str | None:
+def changed_settings(
+    before: Mapping[str, Any], now: Mapping[str, Any], estimator: Any
+) -> list[str]:
+    """The names of the settings that differ between two records. `now` is that of `estimator`.
+
+    A parameter that is newer than the earlier record counts as its default there.
+    """
+    recipe = {name: value for name, value in estimator.get_params().items() if name == "recipe"}
+    given, defaults = map(filled_parameters, (estimator, type(estimator)(**recipe)))
+
+    def is_same(name: str) -> bool:
+        if name not in before:
+            return name in defaults and _fingerprint(defaults[name]) == now[name]
+        older = setting_digest(_plain(given[name], exact=True))[:12] if name in given else ...
+        return before[name] in (now.get(name), older)
+
+    return [name for name in {**before, **now} if not is_same(name)]
+
+
+def difference(
+    earlier: Mapping[str, Any], now: Mapping[str, Any], estimator: Any, folder: Any
+) -> str | None:
     """In words, why the work of the `earlier` job cannot serve this one."""
-    before, settings = earlier["settings"], now["settings"]
-    if changed := [name for name in before | settings if before.get(name) != settings.get(name)]:
+    if changed := changed_settings(earlier["settings"], now["settings"], estimator):
         names = "method" if "method" in changed else ", ".join(changed)
         return f"{folder} belongs to another job, which differs in {names}."
     if earlier["data"] != now["data"]:
         return f"The data has changed since {folder} was begun."
     return None
+
+
+def _fingerprint(setting: Any) -> str:
+    return digest(_plain(setting, exact=True))[:12]
 
 
 def _plain(value: Any, exact: bool) -> Any:

@@ -162,7 +162,7 @@ class _Reporter:
     def expect(self, seconds: float) -> None:
         self._planned_end = time.time() + seconds
 
-    def step(self, stage: str, done: int, total: int | None, note: str) -> None:
+    def step(self, stage: str, done: int, total: int | None, loss: float | None) -> None:
         if self._stop:
             self._stop = False
             raise KeyboardInterrupt
@@ -170,8 +170,8 @@ class _Reporter:
         self._watch.moved()
         if stage != self._fields["stage"] or not done:
             self._samples = deque(maxlen=_RATE_BEATS)
-        loss = {"loss": float(note.split()[1])} if note.startswith("loss ") else {}
-        self._fields = self._fields | {"stage": stage, "done": done, "total": total} | loss
+        latest = {} if loss is None else {"loss": loss}
+        self._fields = self._fields | {"stage": stage, "done": done, "total": total} | latest
 
     def beat(self) -> None:
         pause = _BEAT_SECONDS if is_local(self._folder) else _OBJECT_SECONDS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -11,19 +11,14 @@ import xarray as xr
 from lmkl_dask.data.checks import Scan, require_finite, scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.estimators.saving import load_model
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
-from lmkl_dask.gp.plan import Plan
-from lmkl_dask.gp.training import History, store_gram
-from lmkl_dask.runs.continuing import continued_plan
-from lmkl_dask.runs.describing import describe_model
 from lmkl_dask.runs.folder import JobFolder, RunFolder
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import know_all_classes
-from lmkl_dask.runs.planning import plan_of
 from lmkl_dask.runs.record import difference, job_content, job_record
 from lmkl_dask.runs.status import reporting
 from lmkl_dask.storage.files import write_json
@@ -60,16 +55,17 @@ def train(
     run = RunFolder(job.folder(out))
     with working_in(run, job):
         dataset, earlier = job.read(str(run.path)), run.record()
+        plan = None
         if "plan" not in earlier or overwrite:
             # A job that cannot fit is refused before its data is read.
-            plan_of(job.estimator(job.task_for(dataset)), dataset)
+            plan = method_of(job.estimator(job.task_for(dataset))).plan(dataset)
         fit = checked_fit(job, dataset, run)
-        fault = difference(earlier, fit.record, run.path) if "plan" in earlier else None
+        fault = "plan" in earlier and difference(earlier, fit.record, fit.estimator, run.path)
         if fault and not overwrite:
             raise InputError(f"{fault} Choose another --out, or start anew with --overwrite.")
         if overwrite and run.finished():
             run.clear()
-        return complete(fit, run, History(), run)
+        return complete(fit, run, run, plan)
 
 
 @contextmanager
@@ -101,25 +97,34 @@ def _require_access(session: Session, job: Job, samples: Samples, folder: JobFol
         session.require_access(resolve_path(job.path))
 
 
-def complete(fit: Fit, run: RunFolder, history: History, claim: JobFolder) -> Any:
-    """The model of `fit`, from whatever `run` has of it. The work of another job is dropped."""
+def complete(
+    fit: Fit,
+    run: RunFolder,
+    claim: JobFolder,
+    plan: Any = None,
+    warm_start: WarmStart | None = None,
+) -> Any:
+    """Make the model of `fit`, from whatever `run` has of it. The work of another job is dropped.
+
+    `plan` is for a fresh start; a continued run keeps its own.
+    """
     estimator, earlier = fit.estimator, run.record()
-    fresh = "plan" not in earlier or difference(earlier, fit.record, run.path)
+    fresh = "plan" not in earlier or difference(earlier, fit.record, estimator, run.path)
     if not fresh and run.finished():
         current_session(estimator.verbose).progress.say("this job has already finished")
         run.drop_checkpoints()
         know_all_classes()
         return load_model(run.model)
     if fresh or earlier["resources"] != fit.record["resources"]:
-        plan = history.plan or plan_of(estimator, fit.dataset)
+        plan = plan or method_of(estimator).plan(fit.dataset)
     else:
-        plan = continued_plan(estimator, fit.dataset, earlier["plan"])
+        plan = method_of(estimator).plan(fit.dataset, earlier["plan"])
     if fresh:
         run.clear()
     content = job_content(fit.job, fit.task, estimator, plan)
     run.begin(fit.record | {"plan": plan.to_dict()}, content)
     try:
-        _fit(fit, run, history, plan)
+        _fit(fit, run, plan, warm_start)
     except InputError:
         # The job must change before it can go on, so it does not keep the folder.
         if fresh and not run.checkpoints.exists():
@@ -128,20 +133,16 @@ def complete(fit: Fit, run: RunFolder, history: History, claim: JobFolder) -> An
     estimator.read_options_ = fit.dataset.attrs.get("read_options", fit.job.data)
     require_claim(claim.path)
     with current_session(estimator.verbose).progress.stage("save"):
-        write_json(run.metrics, describe_model(estimator))
+        write_json(run.metrics, method_of(estimator).describe())
         estimator.save(run.model)
         run.drop_checkpoints()
     return estimator
 
 
-def _fit(fit: Fit, run: RunFolder, history: History, plan: Plan) -> None:
+def _fit(fit: Fit, run: RunFolder, plan: Any, warm_start: WarmStart | None) -> None:
     estimator, given = fit.estimator, fit.estimator.store
     estimator.store = given or str(run.gram)
-    if isinstance(estimator, LocalizedGP):
-        task = replace(estimator._task(fit.dataset), cells=fit.cells)
-        estimator._fit(task, replace(history, checkpoints=run.checkpoints, plan=plan))
-    else:
-        estimator.fit(fit.dataset)
+    method_of(estimator).fit(fit.dataset, plan, fit.cells, run.checkpoints, warm_start)
     # A clone of the model must not write into this run.
     estimator.store = given
 
@@ -161,9 +162,5 @@ def write_gram(job: Job, out: str) -> str:
 def _write_gram(job: Job, store: str, run: str | None) -> str:
     dataset = job.read(run)
     estimator = job.estimator(job.task_for(dataset)).set_params(store=store)
-    if not isinstance(estimator, LocalizedGP):
-        raise InputError(f"lmkl gram takes no method; {job.method} writes its own while it trains.")
-    everything = run is None and "learn_samples" not in job.model
-    session, task = current_session(estimator.verbose), estimator._task(dataset)
-    retrying(session, lambda: store_gram(session, estimator._settings(), task, everything))
+    method_of(estimator).write_gram(dataset, run is None and "learn_samples" not in job.model)
     return store

@@ -21,17 +21,15 @@ from lmkl_dask.storage.files import children, is_vacant, read_json, remove, writ
 from lmkl_dask.storage.paths import Location, existing, is_local
 
 FORMATS = {
+    "checkpoint": 1,
     "dataset": 1,
     "factor": 1,
     "gram": 1,
     "lease": 1,
-    "model": 1,
+    "model": 2,
     "retraining": 1,
     "run": 1,
-    "snapshot": 1,
     "status": 1,
-    "step": 1,
-    "sums": 1,
 }
 MANIFEST = "zarr.json"
 

@@ -1,6 +1,7 @@
 import json
 import pickle
 import time
+from typing import Annotated
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import xarray as xr
 
 from lmkl_dask import load
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage import schema
 from tests.problems import blobs, classifier
 
 KINDS = [
@@ -45,7 +47,7 @@ def test_a_fit_leaves_nothing_on_the_cluster_and_holds_nothing_of_it(client):
 @pytest.mark.parametrize("damage", ["newer", "cut", "lost"])
 def test_a_model_that_cannot_be_read_whole_is_refused(tmp_path, damage):
     classifier().fit(*blobs()).save(path := tmp_path / "model.zarr")
-    chunk = max(path.glob("array*/c/*/*"), key=lambda file: file.stat().st_size)
+    chunk = max(path.glob("arrays0/**/c/*/*"), key=lambda file: file.stat().st_size)
     if damage == "newer":
         manifest = json.loads((path / "zarr.json").read_text())
         manifest["attributes"]["lmkl_format"] += 1
@@ -56,3 +58,30 @@ def test_a_model_that_cannot_be_read_whole_is_refused(tmp_path, damage):
         chunk.unlink()
     with pytest.raises(InputError, match="Upgrade" if damage == "newer" else "damaged"):
         load(path)
+
+
+def test_xarray_opens_every_group_of_a_model(tmp_path):
+    model = classifier(kernels={"b": ["rbf", "laplacian"]}, clustering="spectral").fit(*blobs())
+    model.save(path := tmp_path / "model.zarr")
+    arrays = xr.open_zarr(path, consolidated=False).attrs["arrays"]
+    groups = xr.open_groups(path, engine="zarr", consolidated=False)
+    alpha = groups[f"/{arrays}/model/kernel/weights/clusters"]["alpha"]
+    assert alpha.sizes == {"layer": 4, "cluster": 4, "rank": 1}
+    assert groups[f"/{arrays}/model/posterior"]["coefficients"].sizes == {"basis": 90, "output": 3}
+
+
+def test_the_names_of_classes_and_attributes_are_not_stored(monkeypatch):
+    def step(class_name, attribute):
+        monkeypatch.delitem(schema.KINDS, "scaling_step")
+        hints = {"__annotations__": {attribute: Annotated[str, "operation"]}}
+        body = hints | {"__module__": "lmkl_dask.elsewhere"}
+        made = type(class_name, (schema.Stored,), body, kind="scaling_step")()
+        setattr(made, attribute, "sqrt")
+        return made
+
+    first, stored = (
+        schema.digest(step("One", "this")),
+        {"kind": "scaling_step", "operation": "sqrt"},
+    )
+    assert schema.digest(step("Other", "that")) == first
+    assert schema.decode(stored, None).that == "sqrt"

@@ -33,8 +33,24 @@ def test_many_variances_come_in_batches():
 
 def test_a_budget_holds():
     views, labels = blobs(6000, 10, widths=[5] * 8)
-    model = classifier(memory_budget="500 MB", max_iter=0)
-    assert peak_bytes(lambda: model.fit(views, labels)) < 500e6
+    free, tight = (classifier(memory_budget=budget, max_iter=0) for budget in (None, "120 MB"))
+    assert peak_bytes(lambda: tight.fit(views, labels)) < 120e6
+    assert peak_bytes(lambda: free.fit(views, labels)) > 160e6
+
+
+def test_a_factor_larger_than_the_workers_spills_to_disk(tmp_path):
+    (views, labels), new = blobs(13_000, spread=0.5), blobs(200, seed=1, spread=0.5)
+    model = classifier(solver="exact", precision="float64", max_iter=0, learn_samples=300)
+    place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    size = {"n_workers": 1, "threads_per_worker": 2, "memory_limit": "1 GB"}
+    with LocalCluster(**place, **size) as cluster, Client(cluster) as client:
+        model.fit(views, labels)
+        totals = client.run(lambda dask_worker: dict(dask_worker.digests_total))
+    written = [
+        v for one in totals.values() for k, v in one.items() if k[-2:] == ("disk-write", "bytes")
+    ]
+    assert model.plan_.spills and sum(written) > 1e8
+    assert model.score(*new) > 0.95
 
 
 def test_wide_unscaled_views_stay_out_of_the_graph(client):

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.examples import digits, four_gaussians, spoil
 from lmkl_dask.errors import DataWarning
-from lmkl_dask.gp import learning
+from lmkl_dask.gp.learning import learn
 from tests.problems import blobs, classifier, regressor, take, waves
 
 
@@ -96,7 +96,7 @@ def test_missing_views_are_carried_by_the_others():
 def test_a_view_that_fails_only_at_prediction_leaves_probabilities_calibrated(
     monkeypatch, refitted
 ):
-    monkeypatch.setattr("lmkl_dask.gp.training.MOST_SAMPLES", 1000 * refitted)
+    monkeypatch.setattr("lmkl_dask.gp.fusion.experts.MOST_SAMPLES", 1000 * refitted)
     (views, labels), (new, truth) = (blobs(n, 3, n, 2.5, (12, 12)) for n in (300, 900))
     model = classifier(allow_absent_views=True).fit(views, labels)
     found = model.predict_proba({"b": new["b"]})
@@ -142,7 +142,7 @@ def test_widths_by_cross_validation_find_a_fine_structure():
 def test_learning_on_all_starts_from_a_subset(monkeypatch):
     views, labels = blobs(300)
     direct = classifier(learn_samples="all").fit(views, labels)
-    monkeypatch.setattr(learning, "_FIRST_STAGE", 140)
+    monkeypatch.setattr(learn, "_FIRST_STAGE", 140)
     staged = classifier(learn_samples="all").fit(views, labels)
     assert staged.history_[0] < direct.history_[0]
     assert staged.history_[-1].item() == pytest.approx(direct.history_[-1].item(), rel=0.05)

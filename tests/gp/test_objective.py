@@ -1,30 +1,51 @@
 """The loss and its gradient on tiles, against dense NumPy and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
-from lmkl_dask.gp import learning
-from lmkl_dask.gp.priors import Parameters
-from lmkl_dask.kernels import Gaussian
-from tests.problems import blobs, classifier, regressor, waves
+from lmkl_dask.clustering.reference import Reference
+from lmkl_dask.clustering.regions import Regions, find_regions
+from lmkl_dask.data.checks import scan
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.gates.base import Structure
+from lmkl_dask.gp.kernel import gate_inputs
+from lmkl_dask.gp.learning.objective import Objective
+from lmkl_dask.gp.likelihoods import Classes, Regression
+from lmkl_dask.gp.parameters import ParameterVector
+from lmkl_dask.gp.settings import resolve_settings
+from lmkl_dask.gp.training_set import training_set
+from lmkl_dask.gp.weights import starting_weights
+from lmkl_dask.gram.layers import Layer, prepare
+from lmkl_dask.gram.tensor import GramTensor
+from lmkl_dask.kernels import Gaussian, Linear
+from tests.problems import blobs, classifier, waves
 
 
-def at_the_start(monkeypatch, model, check, *data, **more):
-    """Runs `check(objective, parameters)` where the fit would begin to optimize."""
-    original, checked = learning._optimize, []
-
-    def optimize(problem, objective, means, *rest):
-        classes = objective.observed.y.shape[1] * problem.targets.classification
-        missing = not objective.traits.present.all()
-        checked.append(check(objective, Parameters(problem.settings, means, classes, missing)))
-        return original(problem, objective, means, *rest)
-
-    monkeypatch.setattr(learning, "_optimize", optimize)
-    model.set_params(max_iter=0).fit(*data, **more)
-    (result,) = checked
-    return result
+def objective_of(views, y, parameters, kernels=None, tile_size=16, **given):
+    """The objective of some arrays, and its starting weights. Whole numbers are classes."""
+    session, classes = current_session(), y.dtype.kind == "i"
+    settings = resolve_settings(classifier(**parameters).get_params(), classes)
+    values = np.eye(y.max() + 1)[y] if classes else y[:, None]
+    data = training_set(views, scan(session, views), values, **given)
+    likelihood = (Classes if classes else Regression)(data, settings.center_targets, False)
+    rows = [view[data.rows] for view in views.values()]
+    kernels = kernels or [Gaussian(width=3)] * len(views)
+    layers = [Layer(name, at, kernels[at], rows[at]) for at, name in enumerate(views)]
+    prepared = prepare(rows, layers)
+    reference = Reference(layers, range(len(layers)), prepared, data.groups)
+    inputs = gate_inputs(layers, reference, prepared, data.origin)
+    regions = find_regions(inputs.comparison.position, 4, False, settings.soft_clusters, 0)
+    if settings.clustering == "sample":
+        regions = Regions(inputs.comparison.position)
+    structure = Structure.of(layers, settings.joint_view, settings.intercept)
+    weights = starting_weights(settings, structure, likelihood, inputs, regions)
+    gram = GramTensor(data.blocks(session, tile_size, slice(None)), layers, log=True)
+    observed = likelihood.observed(data, slice(None))
+    return Objective(gram, weights.features(inputs), likelihood, observed, settings), weights
 
 
 def dense_gram(views):
@@ -32,16 +53,13 @@ def dense_gram(views):
 
 
 @pytest.mark.parametrize("tile_size", [23, 32])
-def test_published_loss_and_gradient_equal_dense_numpy(monkeypatch, session, tile_size):
+def test_published_loss_and_gradient_equal_dense_numpy(session, tile_size):
     (views, labels), clusters = blobs(65), np.arange(65) % 4
     alpha = np.random.default_rng(1).uniform(0.3, 1.5, (2, 4))
-
-    def check(objective, parameters):
-        weights = parameters.weights(np.zeros(len(parameters)))
-        return objective.evaluate(weights.replace({"alpha": alpha[..., None]}), 0.0)
-
-    model = classifier(recipe="paper", kernels=Gaussian(width=3), tile_size=tile_size)
-    loss, gradient = at_the_start(monkeypatch, model, check, views, labels, clusters=clusters)
+    given = {"tile_size": tile_size, "clusters": clusters}
+    objective, weights = objective_of(views, labels, {"recipe": "paper"}, **given)
+    weights = replace(weights, clusters=replace(weights.clusters, alpha=alpha[..., None]))
+    loss, (gradient, *_) = objective.evaluate(weights)
 
     gram, gates, y = dense_gram(views), alpha[:, clusters], 2 * np.eye(3)[labels] - 1
     matrix = np.einsum("vi,vj,vij->ij", gates, gates, gram) + 0.01 * np.eye(65)
@@ -55,14 +73,10 @@ def test_published_loss_and_gradient_equal_dense_numpy(monkeypatch, session, til
 
 
 @pytest.mark.parametrize("group_size", [1, 3])
-def test_leaving_out_equals_fitting_without_the_group(monkeypatch, group_size):
+def test_leaving_out_equals_fitting_without_the_group(group_size):
     (views, labels), groups = blobs(42), np.arange(42) // group_size
-
-    def check(objective, parameters):
-        return objective.evaluate(parameters.weights(np.zeros(len(parameters))), 0.0)[0]
-
-    model = classifier(recipe="paper", objective="loo", kernels=Gaussian(width=3), tile_size=8)
-    loss = at_the_start(monkeypatch, model, check, views, labels, groups=groups)
+    settings = {"recipe": "paper", "objective": "loo"}
+    objective, weights = objective_of(views, labels, settings, tile_size=8, groups=groups)
 
     matrix, y = dense_gram(views).mean(axis=0) + 0.01 * np.eye(42), 2 * np.eye(3)[labels] - 1
     expected = 0.0
@@ -70,7 +84,7 @@ def test_leaving_out_equals_fitting_without_the_group(monkeypatch, group_size):
         rest = groups != groups[row]
         mean = matrix[row, rest] @ np.linalg.solve(matrix[np.ix_(rest, rest)], y[rest])
         expected -= log_softmax(2 * mean)[labels[row]]
-    assert loss == pytest.approx(expected, rel=1e-8)
+    assert objective.evaluate(weights)[0] == pytest.approx(expected, rel=1e-8)
 
 
 VARIANTS = {
@@ -79,34 +93,30 @@ VARIANTS = {
     "likelihood": {"objective": "likelihood"},
     "soft, rank 2": {"soft_clusters": True, "rank": 2},
     "per sample": {"clustering": "sample"},
-    "linear": {"kernels": {"a": "linear", "b": "rbf"}},
+    "linear": {},
 }
 
 
-@pytest.mark.parametrize("make", [classifier, regressor])
+@pytest.mark.parametrize("make", [blobs, waves])
 @pytest.mark.parametrize("awkward", [False, True])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_gradient_matches_finite_differences(monkeypatch, make, awkward, variant):
-    rng, (views, y) = np.random.default_rng(2), (blobs if make is classifier else waves)(45)
-    more = {}
+def test_gradient_matches_finite_differences(make, awkward, variant):
+    """This covers every gate term that the default settings use."""
+    rng, (views, y) = np.random.default_rng(2), make(45)
+    more = {"kernels": [Linear(), Gaussian()]} if variant == "linear" else {}
     if awkward:
         views["a"][:6] = views["b"][6:11] = np.nan
         views["a"][-1], views["b"][-1] = views["a"][-2], views["b"][-2]
-        more = {"groups": rng.integers(20, size=45), "sample_weight": rng.uniform(0.5, 2, 45)}
+        more |= {"groups": rng.integers(20, size=45), "weights": rng.uniform(0.5, 2, 45)}
+    objective, weights = objective_of(views, y, VARIANTS[variant], **more)
+    parameters = ParameterVector(weights.groups, objective.context(weights))
 
-    def check(objective, parameters):
-        def evaluate(vector):
-            value = objective.evaluate(parameters.weights(vector), 0.0)
-            return parameters.with_priors(vector, *value)
+    def evaluate(vector):
+        value = objective.evaluate(weights.with_groups(parameters.groups(vector)))
+        return parameters.with_priors(vector, *value)
 
-        point, *directions = 0.3 * rng.normal(size=(4, len(parameters)))
-        slopes = [
-            (evaluate(point + 1e-5 * d)[0] - evaluate(point - 1e-5 * d)[0]) / 2e-5
-            for d in directions
-        ]
-        return directions @ evaluate(point)[1], slopes
-
-    model = make(tile_size=16, **VARIANTS[variant])
-    np.testing.assert_allclose(
-        *at_the_start(monkeypatch, model, check, views, y, **more), rtol=1e-4
-    )
+    point, *directions = 0.3 * rng.normal(size=(4, len(parameters)))
+    slopes = [
+        (evaluate(point + 1e-5 * d)[0] - evaluate(point - 1e-5 * d)[0]) / 2e-5 for d in directions
+    ]
+    np.testing.assert_allclose(directions @ evaluate(point)[1], slopes, rtol=1e-4)

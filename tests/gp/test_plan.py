@@ -2,8 +2,8 @@ import pytest
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Resources, ThreadSession
-from lmkl_dask.gp.costs import Shape
-from lmkl_dask.gp.plan import make_plan
+from lmkl_dask.gp.plan import Shape
+from lmkl_dask.gp.planner import make_plan
 from tests.problems import classifier
 
 

@@ -7,7 +7,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from lmkl_dask.errors import NumericalWarning
-from lmkl_dask.gp import exact, variance
+from lmkl_dask.gp.solvers import exact, posterior, variances
 from lmkl_dask.kernels import Gaussian
 from tests.problems import blobs, classifier, regressor, take, waves
 
@@ -75,15 +75,15 @@ def test_float32_agrees_with_float64():
 
 
 def test_a_large_residual_falls_back_to_float64(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.plan.FLOAT64_UP_TO", 10)
+    monkeypatch.setattr("lmkl_dask.gp.planner.FLOAT64_UP_TO", 10)
     assert classifier().fit(*blobs()).plan_.precision == "float32"
     monkeypatch.setattr(exact, "RESIDUAL_LIMIT", 1e-12)
     assert classifier().fit(*blobs()).plan_.precision == "float64"
 
 
 def test_large_models_say_where_their_variances_come_from(monkeypatch):
-    monkeypatch.setattr(variance, "EXACT_UP_TO", 50)
-    monkeypatch.setattr(variance, "_LANDMARKS", 80)
+    monkeypatch.setattr(posterior, "EXACT_UP_TO", 50)
+    monkeypatch.setattr(variances, "LANDMARKS", 80)
     views, y = waves(150)
     kept, dropped = (regressor(keep_factor=k).fit(views, y).posterior(views) for k in (True, None))
     assert (kept.attrs["variance"], dropped.attrs["variance"]) == ("exact", "landmarks")

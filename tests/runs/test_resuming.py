@@ -14,7 +14,7 @@ from lmkl_dask import cancel, load, status, submit, train
 from lmkl_dask.data.convert import convert
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.progress import Progress
-from lmkl_dask.gp.objective import Objective
+from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.tiles.store import TileStore
 from tests.problems import blob_dataset, classifier
@@ -73,12 +73,12 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
-    monkeypatch.setattr("lmkl_dask.gp.sums_store.LEAST_SECONDS", 0)
-    monkeypatch.setattr("lmkl_dask.gp.landmarks.BLOCKS_PER_CORE", 1)
+    monkeypatch.setattr("lmkl_dask.gp.solvers.projection.LEAST_SECONDS", 0)
+    monkeypatch.setattr("lmkl_dask.gp.solvers.nystrom.BLOCKS_PER_CORE", 1)
     monkeypatch.setattr("lmkl_dask.execution.session.CPU_COUNT", 1)
     data, job = blob_dataset(2500), JOB | {"solver": "nystrom", "n_landmarks": 100, "max_iter": 0}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        failing(patch, sys.modules["lmkl_dask.gp.landmarks"], "_wave_parts", 1)
+        failing(patch, sys.modules["lmkl_dask.gp.solvers.projection"], "_wave_parts", 1)
         train(data, tmp_path / "run", **job)
     if damaged:
         content = (sums := tmp_path / "run/checkpoints/sums.zip").read_bytes()

@@ -96,8 +96,8 @@ def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
     model, first = load(folder), load(folder / "versions" / "1")
     assert_array_equal(model.view_weights(old), first.view_weights(old))
     fitted, seen = model.model_, ~read_roster(folder / "versions" / "2").held_out
-    basis, targets = fitted.posterior.basis, fitted.targets
-    matrix = fitted.kernel.tile(basis, basis) + np.diag(fitted.posterior.site_noise[:, 0])
+    basis, targets = fitted.posterior.basis, fitted.likelihood
+    matrix = fitted.kernel.tile(basis, basis) + np.diag(basis.noise)
     y = (np.eye(3)[both["label"].values[seen]] - targets.centre) / targets.scale
     assert_allclose(fitted.posterior.coefficients, np.linalg.solve(matrix, y), atol=1e-8)
     more = xr.concat([both, blob_dataset(40, 400, classes=4)], "sample")

@@ -14,7 +14,6 @@ from scipy.special import expit, xlogy
 from sklearn.svm import OneClassSVM
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.mkl.solvers.lbfgs import descend
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.solvers.stack import uniform_weights
 from lmkl_dask.mkl.solvers.svm import MAX_SMO_STEPS, Duals, SvmProblem, solve_margin_system
@@ -118,11 +117,10 @@ def fit_chapelle(
     """`widened` lists the kernels whose power is learned."""
     start = np.append(np.log(uniform_weights(grams)), np.zeros(len(widened)))
     reach = np.repeat([_LOG_WEIGHT_RANGE, _LOG_POWER_RANGE], [len(grams), len(widened)])
-    logs, history, converged = descend(
+    logs, history, converged = stopping.descend(
         lambda logs: objective(grams, criterion, widened, logs),
         start,
         Bounds(start - reach, start + reach),
-        stopping,
     )
     weights, powers = _unpack(logs, len(grams), widened)
     expansion = criterion.fit(_mix(grams, weights, powers)).expansion(weights[:, None])

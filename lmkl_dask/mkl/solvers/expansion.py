@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.storage.state import Stored
+from lmkl_dask.storage.schema import Stored
 
 
 @dataclass(frozen=True)
-class KernelExpansion(Stored):
+class KernelExpansion(Stored, kind="expansion"):
     """y(x) = φ(x) @ coefficients + intercept, φ_j(x) = Σ_k scales[k, j] κ_k(x, x_j) - offsets[j]
 
     x_j is training sample `samples[j]`. A kernel is never evaluated where its scale is 0.
     """
 
-    samples: Array
-    scales: Array
-    offsets: Array
-    coefficients: Array
-    intercept: Array
+    samples: Annotated[Array, "samples(vector)"]
+    scales: Annotated[Array, "scales(layer, vector)"]
+    offsets: Annotated[Array, "offsets(vector)"]
+    coefficients: Annotated[Array, "coefficients(vector, output)"]
+    intercept: Annotated[Array, "intercept(output)"]
 
     @property
     def active_kernels(self) -> Array:

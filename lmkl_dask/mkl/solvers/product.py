@@ -4,7 +4,6 @@ import numpy as np
 from scipy.optimize import Bounds
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.mkl.solvers.lbfgs import descend
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.solvers.stack import combine, inner_products, uniform_weights
 from lmkl_dask.mkl.solvers.svm import SvmProblem
@@ -25,7 +24,7 @@ def fit_product(
         return value + penalty * weights.sum(), gradient * units + penalty
 
     start = uniform_weights(distances) * (units > 0)
-    weights, history, converged = descend(evaluate, start, Bounds(0, np.inf), stopping)
+    weights, history, converged = stopping.descend(evaluate, start, Bounds(0, np.inf))
     duals = problem.solve(product_gram(distances, weights * units))
     return Solution(duals.expansion(-(weights * units)[:, None]), weights, history, converged)
 

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import Bounds
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.lbfgs import Minimum, minimize
 from lmkl_dask.mkl.solvers.expansion import KernelExpansion
 
 
@@ -25,6 +27,19 @@ class Stopping:
         history.append(float(objective))
         if self.report:
             self.report(history[-1])
+
+    def descend(
+        self, evaluate: Callable[[Array], tuple[float, Array]], start: Array, bounds: Bounds
+    ) -> Minimum:
+        """Minimise by L-BFGS, until the relative change of the objective is within `tol`."""
+
+        def settled(losses: list[float]) -> bool:
+            if self.report:
+                self.report(losses[-1])
+            return len(losses) > 2 and losses[-2] - losses[-1] <= self.tol * abs(losses[-1])
+
+        limits = {"maxiter": self.max_iter, "gtol": 1e-8}
+        return minimize(evaluate, start, bounds, lambda loss, _: abs(loss), settled, **limits)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.job import Job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, tuning_grid
@@ -62,9 +63,7 @@ def line_up(pool: Pool, job: Job, methods: Any, baselines: bool) -> list[Contest
     found += _baselines(pool, task, settings) if baselines else []
     found += [_asked_for(task, settings, entry) for entry in methods]
     for one in found:
-        estimator = one.estimator()
-        check = estimator._check_parameters if one.classical else estimator._settings
-        check()
+        method_of(one.estimator()).parameters()
     by_name: dict[str, Contestant] = {}
     for one in found:
         by_name.setdefault(one.name, one)

@@ -11,6 +11,7 @@ from sklearn.model_selection import ParameterGrid
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.comparison.contestants import Contestant
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.comparison.scores import loss, score
@@ -60,8 +61,8 @@ def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -
 def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
     (train, test), rng, outcome = round_.split, np.random.default_rng(round_.seed), Outcome()
     if contestant.classical:
-        fitting = contestant.estimator()._plan(len(train), pool.n_kernels).most_samples
-        rows = subsample(pool, train, min(fitting, round_.max_samples), rng)
+        fitting = method_of(contestant.estimator()).most_samples(pool.n_kernels)
+        rows = subsample(pool, train, int(min(fitting, round_.max_samples)), rng)
         if len(rows) < len(train):
             outcome.notes.append(f"subsampled to {len(rows):,} training samples")
         if not (pool.present[rows].all() and tested.present[test].all()):

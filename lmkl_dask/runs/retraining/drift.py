@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
 from lmkl_dask.runs.retraining.versions import Version
 
@@ -22,7 +22,7 @@ def condition(model: Any, present: Array) -> dict[str, Any]:
     return {
         "trust": model.weights_.to_series().to_dict(),
         "missing": _missing(list(model.layout_.widths), present),
-        "solver": model.plan_.solver if isinstance(model, LocalizedGP) else None,
+        "solver": method_of(model).describe().get("plan", {}).get("solver"),
     }
 
 
@@ -33,7 +33,9 @@ def drift(
     found = {(one["kind"], one["view"]): one for one in _changes(before, now, "all")}
     if len(rows := np.flatnonzero(fresh)) >= FEWEST_TO_JUDGE:
         recent = {"missing": _missing(list(now["missing"]), present[rows]), "trust": {}}
-        if isinstance(model, LocalizedGP):
+        if now[
+            "solver"
+        ]:  # only the Gaussian process has one, and trust that compares across nights
             trust = model.view_weights(dataset.isel(sample=rows[-_LOOKED_AT:])).to_pandas()
             recent["trust"] = trust.div(trust.sum(axis=1), axis=0).mean().dropna().to_dict()
         for one in _changes(before, now | recent, "new"):

@@ -10,22 +10,22 @@ from sklearn.base import is_classifier
 
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.convert import has_own_ids
+from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.training import History
-from lmkl_dask.runs.continuing import extendable_plan
 from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.loading import load
 from lmkl_dask.runs.methods import DEFAULT_METHOD
+from lmkl_dask.runs.record import changed_settings
 from lmkl_dask.runs.retraining.drift import condition, drift
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE, Current, judge
 from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
 from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
 from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version
 from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
-from lmkl_dask.storage.paths import Location, resolve_path
-from lmkl_dask.storage.state import digest
+from lmkl_dask.storage.paths import Location
+from lmkl_dask.storage.schema import digest
 
 
 def retrain(
@@ -61,7 +61,8 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
     marks["policy"] = digest(asdict(policy) | {"keep": None})
     earlier, last = folder.record()["versions"], folder.current()
     for version in filter(None, [last, *earlier[-1:]]):
-        if version["fingerprint"] == marks:
+        same = all(version["fingerprint"][name] == marks[name] for name in ("data", "policy"))
+        if same and _same_settings(whole, folder, version):
             reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
             return version | {"outcome": "unchanged", "reason": reason, "drift": []}
     roster, current = _roster(whole, policy), None
@@ -71,18 +72,19 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
         model.verbose = whole.estimator.verbose
         current = Current(last, model, read_roster(folder.current_run().path))
     number, fit = len(earlier) + 1, _without_holdout(whole, roster)
-    history = _history(fit, current, policy, settings)
-    start = {"holdout": policy.holdout, "hold": history.hold, "from": last and last["version"]}
+    plan, warm_start = _warm_start(fit, folder, current, policy)
+    hold = bool(warm_start and warm_start.hold)
+    start = {"holdout": policy.holdout, "hold": hold, "from": last and last["version"]}
     fit = replace(fit, record=fit.record | {"settings": fit.record["settings"] | start})
     if not (run := folder.run(number)).exists():
         run.write({})
-    candidate = complete(fit, run, history, folder)
+    candidate = complete(fit, run, folder, plan, warm_start)
     roster.save(run.path)
     version = {
         "version": number,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "samples": fit.dataset.sizes["sample"],
-        "weights": "held" if history.hold else "learned",
+        "weights": "held" if hold else "learned",
         **judge(candidate, current, whole.dataset, roster, policy),
         **condition(candidate, whole.cells.present),
         "drift": [],
@@ -97,8 +99,8 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
 
 
 def _roster(whole: Fit, policy: Policy) -> Roster:
-    samples, _ = whole.estimator._training_samples(whole.dataset, None)
-    if whole.estimator.layout_.precomputed:
+    samples = Samples.from_dataset(whole.dataset)
+    if method_of(whole.estimator).laid_out(whole.dataset).layout_.precomputed:
         raise InputError("Retraining needs features: precomputed kernels cannot grow.")
     contents = None if has_own_ids(whole.dataset, samples) else whole.cells.hashes
     roster = make_roster(samples, contents, policy.holdout)
@@ -116,31 +118,28 @@ def _without_holdout(whole: Fit, roster: Roster) -> Fit:
     return replace(whole, dataset=whole.dataset.isel(sample=rows), cells=cells)
 
 
-def _history(fit: Fit, current: Current | None, policy: Policy, settings: str) -> History:
-    estimator = fit.estimator
-    if not isinstance(estimator, LocalizedGP):
-        return History()
-    earlier = current.model if current and isinstance(current.model, LocalizedGP) else None
-    history = History(earlier=earlier.model_ if earlier else None)
+def _same_settings(fit: Fit, folder: RetrainingFolder, version: Version) -> bool:
+    """Whether `version` had these settings, also if a release has added parameters since."""
+    now, run = fit.record["settings"], folder.run(version["version"])
+    if version["fingerprint"]["settings"] == digest(now):
+        return True
+    before = run.record().get("settings", {}) if run.exists() else {}
+    own = {name: mark for name, mark in before.items() if name not in ("holdout", "hold", "from")}
+    return not changed_settings(own, now, fit.estimator)
+
+
+def _warm_start(
+    fit: Fit, folder: RetrainingFolder, current: Current | None, policy: Policy
+) -> tuple[Any, WarmStart | None]:
+    """A plan, where holding the weights needs its own, and what the candidate starts from."""
     if policy.weights == "learn":
-        return history
-    plan = extendable_plan(estimator, fit.dataset, earlier.plan_ if earlier else None)
-    if not (current and earlier):
-        return replace(history, plan=plan)
-    changes = {
-        "settings": current.version["fingerprint"]["settings"] != settings,
-        "views": digest(estimator.layout_) != digest(earlier.layout_),
-        "classes": _columns(estimator) != _columns(earlier),
-    }
-    if changed := [name for name, differs in changes.items() if differs]:
+        return None, WarmStart(current.model) if current else None
+    plan, changed = method_of(fit.estimator).holding(fit.dataset, current and current.model)
+    if current is None:
+        return plan, None
+    if not changed and not _same_settings(fit, folder, current.version):
+        changed = ["settings"]
+    if changed:
         text = f"the {' and '.join(changed)} have changed, so the weights are learned anew"
-        current_session(estimator.verbose).progress.say(text)
-        return replace(history, plan=plan)
-    factor = earlier.model_.posterior.factor_path
-    return replace(
-        history, plan=plan, hold=True, earlier_factor=resolve_path(factor) if factor else None
-    )
-
-
-def _columns(model: Any) -> list[Any]:
-    return model.classes_.tolist() if is_classifier(model) else list(model.target_shape_)
+        current_session(fit.estimator.verbose).progress.say(text)
+    return plan, WarmStart(current.model, hold=not changed)

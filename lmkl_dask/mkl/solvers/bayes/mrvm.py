@@ -15,7 +15,6 @@ from lmkl_dask.mkl.solvers.bayes.regression import (
 )
 from lmkl_dask.mkl.solvers.bayes.search import Products, RelevanceSearch, posterior_covariance
 from lmkl_dask.mkl.solvers.columns import Columns
-from lmkl_dask.mkl.solvers.lbfgs import descend
 from lmkl_dask.mkl.solvers.simplex import minimise_on_simplex
 from lmkl_dask.mkl.solvers.solution import Solution, Stopping
 from lmkl_dask.mkl.solvers.stack import combine, inner_products, uniform_weights
@@ -133,5 +132,5 @@ def _most_evident_weights(
         slopes = tau * (n_outputs * covariance @ basis - means @ residual.T)
         return value, inner_products(block, slopes)
 
-    weights, _, _ = descend(evaluate, current, Bounds(0, np.inf), Stopping(1e-7, _WEIGHT_STEPS))
+    weights, _, _ = Stopping(1e-7, _WEIGHT_STEPS).descend(evaluate, current, Bounds(0, np.inf))
     return weights if weights.any() else current

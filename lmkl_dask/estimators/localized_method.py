@@ -1,0 +1,115 @@
+"""The localized Gaussian process as a `Method`."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+from sklearn.base import is_classifier
+from upath import UPath
+
+from lmkl_dask.data.checks import Scan
+from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, method_of
+from lmkl_dask.execution.recovery import retrying
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.fit import pose, shape_of, store_gram
+from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.planner import continued_plan, extendable_plan, make_plan
+from lmkl_dask.storage.schema import digest
+
+
+class LocalizedMethod(Method):
+    def parameters(self) -> dict[str, Any]:
+        filled = asdict(self.estimator._settings())
+        given = self.estimator.get_params(deep=False)
+        return {name: filled.get(name, value) for name, value in given.items()}
+
+    def plan(self, dataset: xr.Dataset, recorded: Mapping[str, Any] | None = None) -> Plan:
+        shape = shape_of(copy(self.estimator)._inputs(dataset))
+        job = (shape, self.estimator._settings(), current_session())
+        return continued_plan(*job, Plan(**recorded)) if recorded else make_plan(*job)
+
+    def holding(self, dataset: xr.Dataset, earlier: Any) -> tuple[Plan, list[str]]:
+        now = copy(self.estimator)
+        settings = now._settings()
+        plan = make_plan(shape_of(now._inputs(dataset)), settings, current_session())
+        if not self._is_like(earlier):
+            return extendable_plan(plan, settings, None), ["settings"]
+        changed = {
+            "views": digest(now.layout_) != digest(earlier.layout_),
+            "classes": _columns(now) != _columns(earlier),
+            "clusters": now.cluster_names_ is not None and earlier.cluster_names_ is None,
+        }
+        return extendable_plan(plan, settings, earlier.plan_), [k for k in changed if changed[k]]
+
+    def fit(
+        self,
+        dataset: xr.Dataset,
+        plan: Plan,
+        cells: Scan,
+        checkpoints: UPath,
+        warm_start: WarmStart | None,
+    ) -> None:
+        estimator, earlier, hold = self.estimator, None, False
+        inputs = replace(estimator._inputs(dataset), cells=cells)
+        if warm_start and self._is_like(warm_start.estimator):
+            earlier, hold = warm_start.estimator.model_, warm_start.hold
+            if hold:  # the weights know their clusters by the earlier names
+                estimator.cluster_names_ = warm_start.estimator.cluster_names_
+                inputs = replace(inputs, clusters=estimator._clusters(dataset, len(inputs.samples)))
+        estimator._fit(inputs, plan, checkpoints=checkpoints, earlier=earlier, hold=hold)
+
+    def _is_like(self, other: Any) -> bool:
+        return other is not None and isinstance(method_of(other), LocalizedMethod)
+
+    def write_gram(self, dataset: xr.Dataset, everything: bool) -> None:
+        session, settings = current_session(self.estimator.verbose), self.estimator._settings()
+        inputs = self.estimator._inputs(dataset)
+        plan = make_plan(shape_of(inputs), settings, session)
+        retrying(session, lambda: store_gram(pose(session, settings, inputs, plan), everything))
+
+    @property
+    def has_deviations(self) -> bool:
+        """Precomputed kernels in a file lack the self-similarities that a variance needs."""
+        return not is_classifier(self.estimator) and not self.estimator.layout_.precomputed
+
+    def batches(self, dataset: xr.Dataset, std: bool = False) -> Iterator[Batch]:
+        start = 0
+        for part in self.estimator._batches(dataset, variances=std)[1]:
+            rows = slice(start, start := start + len(part.mean))
+            if is_classifier(self.estimator):
+                yield Batch(rows, part.probability, part.probability)
+            else:
+                yield Batch(
+                    rows, part.mean, std=np.sqrt(part.variance + part.noise) if std else None
+                )
+
+    def leave_one_out(self) -> LeaveOneOut:
+        model, probability = self.estimator.model_, None
+        # The probit's probabilities are not those of the held-out scores.
+        if model.likelihood.has_classes and not model.likelihood.needs_variance:
+            tau = np.exp(model.kernel.weights.calibration.log_temperature)
+            probability = softmax(tau * model.summary.held_out, axis=1)
+        return LeaveOneOut(model.summary.held_out_truth, model.summary.held_out, probability)
+
+    def describe(self) -> dict[str, Any]:
+        model = self.estimator
+        trust = model.cluster_weights_["trust"]
+        return super().describe() | {
+            "recipe": model.recipe,
+            "leave_one_out": model.model_.summary.scores,
+            "cluster_trust": dict(
+                zip(trust["view"].values.tolist(), trust.values.tolist(), strict=True)
+            ),
+            "scalings": model.scalings_,
+            "jitter": model.jitter_,
+            "plan": model.plan_.to_dict(),
+            "stage_seconds": model.stage_seconds_,
+        }
+
+
+def _columns(model: Any) -> list[Any]:
+    return model.classes_.tolist() if is_classifier(model) else list(model.target_shape_)

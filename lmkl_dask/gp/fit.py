@@ -1,0 +1,172 @@
+"""The stages of a fit, in order: check the data, choose layers, learn the weights, solve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import dask.array as da
+import numpy as np
+from upath import UPath
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.blocks import stored_width
+from lmkl_dask.data.checks import require_finite, scan
+from lmkl_dask.data.labels import group_codes
+from lmkl_dask.execution.recovery import retrying
+from lmkl_dask.execution.session import Session
+from lmkl_dask.execution.threads import one_blas_thread
+from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.kernel import LocalizedKernel
+from lmkl_dask.gp.learning.layers import choose_layers
+from lmkl_dask.gp.learning.learn import learn, learning_gram
+from lmkl_dask.gp.learning.reference import fit_reference, reference_rows
+from lmkl_dask.gp.learning.summary import Summary
+from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.plan import Plan, Shape
+from lmkl_dask.gp.planner import solvers_for
+from lmkl_dask.gp.problem import FitInputs, Problem
+from lmkl_dask.gp.settings import Settings
+from lmkl_dask.gp.solvers.base import SolveOptions
+from lmkl_dask.gp.solvers.posterior import Posterior
+from lmkl_dask.gp.training_set import training_set
+from lmkl_dask.kernels import Precomputed
+from lmkl_dask.storage.checkpoints import Checkpoint
+from lmkl_dask.storage.paths import resolve_path
+
+_FLOAT32_NOISE = 1e-4
+"""Below this share of the diagonal as noise, float32 is not worth trying."""
+
+
+def shape_of(inputs: FitInputs) -> Shape:
+    views, kernels = inputs.samples.views, inputs.kernels
+    features = sum(stored_width(views[view]) for view, _ in kernels.values())
+    held = sum(
+        stored_width(view) * view.shape[0] * view.dtype.itemsize
+        for view in views.values()
+        if not isinstance(view, da.Array)
+    )
+    return Shape(len(inputs.samples), features, len(kernels), inputs.values.shape[1], held)
+
+
+def fit_model(
+    session: Session,
+    settings: Settings,
+    inputs: FitInputs,
+    plan: Plan,
+    checkpoints: UPath | None = None,
+    earlier: Model | None = None,
+    hold: bool = False,
+) -> Model:
+    """Fit by one `plan`, whichever workers are lost on the way.
+
+    The weights start from those of `earlier`, or with `hold` stay as they are.
+    """
+
+    def attempt() -> Model:
+        problem = pose(session, settings, inputs, plan, checkpoints)
+        if earlier and hold:
+            problem = replace(problem, likelihood=earlier.likelihood)
+            kernel, summary = earlier.kernel, earlier.summary
+        else:
+            # The folder belongs to one job on one state of the data, but the plan may change.
+            path = checkpoints and checkpoints / "learned.zip"
+            saved = Checkpoint(path, str(problem.plan.learn_samples))
+            kernel, summary = saved.load_or_make(lambda: _learn(problem, earlier))
+        posterior = _solve(problem, kernel, summary, earlier if hold else None)
+        done = replace(problem.plan, precision=posterior.precision)
+        return Model(kernel, problem.likelihood, posterior, summary, done)
+
+    # BLAS threads that the driver woke would spin on the tasks' cores.
+    with one_blas_thread():
+        return retrying(session, attempt)
+
+
+def pose(
+    session: Session,
+    settings: Settings,
+    inputs: FitInputs,
+    plan: Plan,
+    checkpoints: UPath | None = None,
+) -> Problem:
+    """Check every cell, merge copies, and encode the targets."""
+    samples, kernels = inputs.samples, inputs.kernels.values()
+    if len(samples.views) == 1:
+        # There is no other view to agree with, or to trust instead.
+        settings = replace(settings, reliability=False)
+    # The last column of a precomputed row is its place, which would make copies differ.
+    placed = {view for view, kernel in kernels if isinstance(kernel, Precomputed)}
+    views = {name: view[:, :-1] if name in placed else view for name, view in samples.views.items()}
+    cells = scan(session, views) if placed or inputs.cells is None else inputs.cells
+    require_finite(cells.states, list(samples.views))
+    data = training_set(
+        samples.views,
+        cells,
+        inputs.values,
+        strata=inputs.values.argmax(axis=1) if inputs.likelihood.has_classes else None,
+        weights=inputs.weights,
+        groups=None if samples.groups is None else group_codes(samples.groups),
+        clusters=inputs.clusters,
+        seed=inputs.seed,
+    )
+    # Copies have been merged, and samples without a view or a weight left out.
+    plan = replace(plan, learn_samples=min(plan.learn_samples, len(data)))
+    plan = replace(plan, n_landmarks=min(plan.n_landmarks, len(data)))
+    session.progress.say(f"plan: {plan}")
+    session.progress.expect(plan.seconds)
+    likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
+    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
+
+
+def store_gram(problem: Problem, everything: bool) -> None:
+    """Write only the Gram tensor that this fit would write, or that of all its samples."""
+    count = len(problem.data) if everything else problem.plan.learn_samples
+    problem = replace(problem, plan=replace(problem.plan, keep_gram=False))
+    layers = choose_layers(problem, *reference_rows(problem))
+    with learning_gram(problem, layers, problem.data.draw_groups(count), stored=True):
+        pass
+
+
+def _learn(problem: Problem, earlier: Model | None) -> tuple[LocalizedKernel, Summary]:
+    entries, rows = reference_rows(problem)
+    layers = choose_layers(problem, entries, rows)
+    reference, inputs = fit_reference(problem, layers, entries, rows)
+    return learn(problem, layers, reference, inputs, earlier.kernel if earlier else None)
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """Targets that are encoded a block at a time."""
+
+    values: Array
+    encode: Callable[[Array], Array]
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.encode(self.values[rows])
+
+
+def _solve(
+    problem: Problem, kernel: LocalizedKernel, summary: Summary, held: Model | None
+) -> Posterior:
+    settings, plan, data, likelihood = (
+        problem.settings,
+        problem.plan,
+        problem.data,
+        problem.likelihood,
+    )
+    precisions: tuple[str, ...] = (plan.precision,)
+    if plan.precision == "float32" and plan.float64_fits and settings.precision == "auto":
+        signal = summary.cluster_trust.sum(axis=0).max()
+        quiet = np.exp(kernel.weights.levels.log_noise) < _FLOAT32_NOISE * signal
+        precisions = ("float64",) if quiet else ("float32", "float64")
+    gram = resolve_path(settings.store) if settings.store else None
+    options = SolveOptions(
+        precisions,
+        plan.n_landmarks,
+        problem.inputs.seed,
+        problem.checkpoints,
+        settings.keep_factor,
+        factor_store=gram and gram.with_name(f"{gram.stem}.factor.zarr"),
+        warm_start=held.posterior if held else None,
+    )
+    (solver,) = solvers_for(plan.solver, settings.likelihood)
+    covariance = Covariance(problem.session, kernel, data, plan.tile_size, likelihood.unit)
+    return solver.solve(covariance, _Encoded(data.targets, likelihood.solver_targets), options)

@@ -1,0 +1,1 @@
+"""Learns the layers and their weights, on a subset of the samples."""
