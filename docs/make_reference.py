@@ -37,8 +37,8 @@ INNER = {
     "lmkl_dask.data.examples": ("digits", "four_gaussians", "spoil"),
 }
 PROMISE = (
-    "This page lists all that is public. A program that uses only these names, parameters and flags "
-    "keeps working in every later release. Anything else in the package may change."
+    "This page lists all that is public. A program that uses only these names, parameters and "
+    "flags keeps working in every later release. Anything else in the package may change."
 )
 SHARED = ("reading data", "where to run")
 

@@ -9,6 +9,8 @@ from dask.utils import format_bytes, format_time
 from lmkl_dask.storage.schema import Stored
 
 REFERENCE_SAMPLES = 800
+EXPERT_SAMPLES = 3000
+"""The most samples that the models for missing and failed views are fitted on."""
 
 CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
@@ -57,6 +59,7 @@ class Plan(Stored, kind="plan"):
     seconds: Annotated[float, "seconds"] = 0.0
     peak_memory: Annotated[int, "peak_memory"] = 0
     model_size: Annotated[int, "model_size"] = 0
+    expert_samples: Annotated[int, "expert_samples"] = EXPERT_SAMPLES
 
     @property
     def itemsize(self) -> int:

@@ -18,7 +18,15 @@ from lmkl_dask.execution.session import Resources, Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp import solvers
 from lmkl_dask.gp.discovery import implementations
-from lmkl_dask.gp.plan import CELL_FLOPS, REFERENCE_SAMPLES, Cost, Plan, Shape, triangle
+from lmkl_dask.gp.plan import (
+    CELL_FLOPS,
+    EXPERT_SAMPLES,
+    REFERENCE_SAMPLES,
+    Cost,
+    Plan,
+    Shape,
+    triangle,
+)
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import Solver
 from lmkl_dask.validation import parse_size, require_choice
@@ -29,6 +37,7 @@ FLOAT64_UP_TO = 4096
 _FEWEST_AUTO = 256
 """The planner shrinks the learning set and the landmarks to fit the memory, but not below this."""
 _EXTENDABLE_TILE = 1280
+_EXPERT_COEFFICIENTS = 3e7
 _TILES_PER_TASK = 10
 _PROCESS_BYTES = 340e6
 """Python with this package's libraries."""
@@ -146,8 +155,21 @@ class _Planner:
         size = basis * (plan.n_landmarks or shape.samples)
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
         size += cost.stored * bool(plan.n_landmarks or self.settings.keep_factor)
+        experts = self._expert_samples()
+        size += 4 * experts * (shape.features + 2 * shape.layers * shape.columns)
         seconds, peak = round(self._seconds(plan, cost), 2), min(peak, resources.memory)
+        plan = replace(plan, expert_samples=experts)
         return replace(plan, seconds=seconds, peak_memory=int(peak), model_size=int(size))
+
+    def _expert_samples(self) -> int:
+        """Fewer where many layers or columns would take too much memory, time or storage."""
+        shape, experts = self.shape, 2 * self.shape.layers + 1
+        fitting = math.sqrt(
+            self.room / 4 / (shape.layers + 2 + 3 * min(self.resources.cores, experts))
+        )
+        quick = EXPERT_SAMPLES * min(17 / experts, 1) ** (1 / 3)
+        small = _EXPERT_COEFFICIENTS / experts / shape.columns
+        return int(min(max(min(fitting, quick, small), _FEWEST_AUTO), shape.samples))
 
     def _learning_memory(self, plan: Plan) -> float:
         shape, count = self.shape, plan.learn_samples

@@ -2,8 +2,13 @@
 
 import ast
 import re
+import shutil
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 from lmkl_dask.runs.loading import know_all_classes
 from lmkl_dask.storage.schema import KINDS, fields_of
@@ -57,3 +62,22 @@ def test_no_files_import_each_other_in_a_circle():
         found = {f"{home}.{name}" if f"{home}.{name}" in files else home for home, name in pairs}
         imports[module] = found & files.keys()
     assert len(list(TopologicalSorter(imports).static_order())) == len(files)
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_architecture_page_take_one_file_each(tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    package = shutil.copytree(ROOT / "lmkl_dask", tmp_path / "lmkl_dask")
+    examples = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    for folder, code in zip(("gates", "solvers"), examples, strict=True):
+        (package / "gp" / folder / "toy.py").write_text(code, encoding="utf-8")
+    script = """
+import lmkl_dask
+from lmkl_dask.data.examples import digits
+data = digits().isel(sample=slice(150))
+lmkl_dask.LocalizedGPClassifier(solver="dense").fit(data).save("model.zarr")
+model = lmkl_dask.load("model.zarr")
+assert model.plan_.solver == "dense" and model.score(data) > 0.95
+assert any(getattr(term, "slope", 0) for term in model.model_.kernel.weights.terms)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -39,11 +39,14 @@ class Structure(Stored, kind="structure"):
         """With the joint view."""
         return len(self.view_shares)
 
+    def for_all_layers(self, values: Array) -> Array:
+        """Extend (sample, layer) to the joint view, if there is one, by its members' mean."""
+        joint = [values[:, self.joint].mean(axis=1)] if self.joint else []
+        return np.column_stack([values, *joint])
+
     def with_joint(self, present: Array) -> Array:
-        """The joint view needs all its members: a mean over those shared would be indefinite."""
-        if not self.joint:
-            return present
-        return np.column_stack([present, present[:, self.joint].all(axis=1)])
+        """Extend `present` likewise. A joint view of only some members would be indefinite."""
+        return self.for_all_layers(present) == 1
 
 
 class GateInputs(NamedTuple):
