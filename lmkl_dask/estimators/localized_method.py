@@ -59,7 +59,8 @@ class LocalizedMethod(Method):
             earlier, hold = warm_start.estimator.model_, warm_start.hold
             if hold:  # the weights know their clusters by the earlier names
                 estimator.cluster_names_ = warm_start.estimator.cluster_names_
-                inputs = replace(inputs, clusters=estimator._clusters(dataset, len(inputs.samples)))
+                codes = warm_start.estimator._clusters(dataset, len(inputs.samples))
+                inputs = replace(inputs, clusters=codes)
         estimator._fit(inputs, plan, checkpoints=checkpoints, earlier=earlier, hold=hold)
 
     def _is_like(self, other: Any) -> bool:

@@ -82,7 +82,7 @@ def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
         train(data, tmp_path / "run", **job)
     if damaged:
         content = (sums := tmp_path / "run/checkpoints/sums.zip").read_bytes()
-        sums.write_bytes(content[:5000] + bytes(8) + content[5008:])
+        sums.write_bytes(content[:5000] + b"damaged!" + content[5008:])
     capsys.readouterr()
     found = train(data, tmp_path / "run", **job).predict_proba(DATA)
     log = capsys.readouterr().err
