@@ -21,11 +21,11 @@ from upath import UPath
 
 from lmkl_dask.errors import ClusterError
 from lmkl_dask.execution.allocator import reuse_freed_memory
+from lmkl_dask.execution.base import Resources, Session
 from lmkl_dask.execution.connect import seconds_for_workers
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
 from lmkl_dask.execution.recovery import LostWorkError, retrying
-from lmkl_dask.execution.session import Resources, Session
 from lmkl_dask.execution.watch import MEMORY_REMEDY, Watch, Workers
 from lmkl_dask.waits import Wait
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from lmkl_dask.errors import ClusterError
-from lmkl_dask.execution.session import Session
+from lmkl_dask.execution.base import Session
 
 T = TypeVar("T")
 

@@ -141,7 +141,9 @@ def test_is_symmetric_definite_and_blockwise(kernel):
 def test_survives_saving_and_another_form_of_rows(kernel):
     rows, arrays = histograms(3, 9), []
     fitted = clone(kernel).fit(rows)
-    text = json.dumps(Encoder(lambda array, *_: arrays.append(array) or len(arrays) - 1).encode(fitted))
+    text = json.dumps(
+        Encoder(lambda array, *_: arrays.append(array) or len(arrays) - 1).encode(fitted)
+    )
     restored = decode(json.loads(text), arrays.__getitem__)
     assert (restored(rows) == fitted(rows)).all()
     other = restored(sparse.csr_array(rows.astype(np.float32)))
