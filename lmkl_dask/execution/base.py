@@ -1,5 +1,6 @@
 """What a session is: a place that runs graphs, and keeps their results."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -79,3 +80,12 @@ class Session(ABC):
     def compute(self, graph: Graph, refs: Sequence[Ref], stage: str | None = None) -> list[Any]:
         """Compute `refs` and bring the results to the driver."""
         return self.fetch(self.keep(graph, refs, stage))
+
+
+def active_client() -> Any:
+    try:
+        client = sys.modules["distributed"].default_client()
+    except (KeyError, ValueError):
+        return None
+    # One that is closed inside its own `with` block stays the current one.
+    return None if client.status == "closed" else client

@@ -12,8 +12,8 @@ from typing import Any
 from dask.system import CPU_COUNT
 
 from lmkl_dask.errors import ClusterError, InputError, unknown_name
+from lmkl_dask.execution.base import active_client
 from lmkl_dask.execution.batch_clusters import kubernetes_cluster, slurm_cluster
-from lmkl_dask.execution.session import active_client
 from lmkl_dask.waits import wait_until
 
 TLS_KEYS = ("tls_ca_file", "tls_cert", "tls_key")

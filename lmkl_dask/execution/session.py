@@ -11,7 +11,7 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from upath import UPath
 
-from lmkl_dask.execution.base import Resources, Session
+from lmkl_dask.execution.base import Resources, Session, active_client
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
 
@@ -51,15 +51,6 @@ class ThreadSession(Session):
         return list(
             dask.threaded.get(graph.tasks, keys, num_workers=self._cores, callbacks=callbacks)
         )
-
-
-def active_client() -> Any:
-    try:
-        client = sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):
-        return None
-    # One that is closed inside its own `with` block stays the current one.
-    return None if client.status == "closed" else client
 
 
 def current_session(verbose: bool | str = False) -> Session:

@@ -12,7 +12,7 @@ from sklearn.metrics import pairwise
 
 from lmkl_dask import kernels as k
 from lmkl_dask.kernels.base import accepted
-from lmkl_dask.storage.schema import decode
+from lmkl_dask.storage.schema import Encoder, decode
 
 FEATURES = 5
 WIDTHS = np.linspace(0.5, 2, FEATURES)
