@@ -20,6 +20,10 @@ class BusyError(InputError):
     """Another job is using a folder or store, which passes when that job ends."""
 
 
+class DamageError(InputError):
+    """The storage works, but what it holds is cut short, lost or corrupt."""
+
+
 class DataWarning(UserWarning):
     """The data can be used, but something in it probably harms the result."""
 

@@ -17,8 +17,9 @@ import zarr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DamageError
 from lmkl_dask.estimators.format1 import read_estimator
+from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import (
     children,
     copy_tree,
@@ -100,7 +101,7 @@ def load_model(where: Location) -> Any:
     path = resolve_path(where)
     group = open_store(path, "model")
     if "estimator" not in group.attrs:
-        raise InputError(f"The model {path} was never finished. Save it again.")
+        raise DamageError(f"The model {path} was never finished. Save it again.")
 
     def get(name: str) -> Array:
         try:
@@ -110,8 +111,9 @@ def load_model(where: Location) -> Any:
             if array.size and array.nchunks_initialized < array.nchunks:
                 raise ValueError("a chunk is lost")
             return values
-        except (ValueError, OSError) as error:
-            raise InputError(f"The model {path} is damaged in {name}: {error}") from None
+        except (ValueError, TypeError, KeyError, OSError) as error:
+            require_no_fault(error, path)
+            raise DamageError(f"The model {path} is damaged in {name}: {error}") from None
 
     if group.attrs["lmkl_format"] == 1:
         estimator, factor = read_estimator(group.attrs["estimator"], get), group.attrs["parts"]

@@ -13,7 +13,7 @@ from lmkl_dask.data.labels import regression_targets
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
 
-_LEAST_PROBABILITY = 1e-15
+LEAST_PROBABILITY = 1e-15
 
 
 def evaluate(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _class_scores(answers: pd.DataFrame) -> dict[str, Any]:
         "balanced_accuracy": float(right.groupby(answers["label"]).mean().mean()),
     }
     if chance.notna().any():
-        scores["log_loss"] = float(-np.log(chance.clip(_LEAST_PROBABILITY)).mean())
+        scores["log_loss"] = float(-np.log(chance.clip(LEAST_PROBABILITY)).mean())
     return scores | {"unknown_classes": answers["label"][~answers["known"]].unique().tolist()}
 
 

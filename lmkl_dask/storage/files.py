@@ -12,7 +12,7 @@ from typing import Any
 
 from upath import UPath
 
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.storage.faults import naming_faults as naming_faults
 from lmkl_dask.storage.objects import for_each
 from lmkl_dask.storage.paths import is_local, is_root
@@ -53,7 +53,7 @@ def read_json(path: UPath) -> Any:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise DamageError(f"{path} is damaged: {error}") from None
 
 
 def entries(folder: UPath) -> list[UPath]:

@@ -15,7 +15,7 @@ from zarr.codecs import Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import children, is_vacant, read_json, remove, write_json
 from lmkl_dask.storage.paths import Location, existing, is_local
@@ -41,7 +41,7 @@ def stamp(kind: str) -> dict[str, Any]:
 
 def require_format(attributes: Mapping[str, Any], kind: str, path: Location) -> None:
     if not isinstance(attributes, Mapping) or attributes.get("lmkl_kind") != kind:
-        raise InputError(f"{path} is not a finished lmkl {kind} store.")
+        raise DamageError(f"{path} is not a finished lmkl {kind} store.")
     if attributes["lmkl_format"] > FORMATS[kind]:
         raise InputError(
             f"{path} has {kind} format {attributes['lmkl_format']}, and this version reads up to "
@@ -61,9 +61,9 @@ def open_store(where: Location, kind: str) -> zarr.Group:
     path = existing(where)
     try:
         group = zarr.open_group(zarr_store(path, read_only=True), mode="r", zarr_format=3)
-    except (ValueError, OSError) as error:
+    except (ValueError, TypeError, OSError) as error:
         require_no_fault(error, path)
-        raise InputError(f"{path} is not an lmkl {kind} store, or is damaged: {error}") from None
+        raise DamageError(f"{path} is not an lmkl {kind} store, or is damaged: {error}") from None
     require_format(group.attrs, kind, path)
     return group
 
