@@ -20,6 +20,7 @@ from lmkl_dask.data.checks import MISSING, require_finite, row_states, scan
 from lmkl_dask.data.labels import encode_classes, regression_targets
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewEstimator, MultiViewRegressor
+from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gram.store import gram_store
@@ -96,7 +97,7 @@ class ClassicalEstimator(MultiViewEstimator):
         with gram_store(
             session, self.store, layers, samples.ids, cells.hashes, plan.tile_size
         ) as store:
-            grams = gather_stack(blocks, layers, store, self._logarithms)
+            grams = retrying(session, lambda: gather_stack(blocks, layers, store, self._logarithms))
         if self.normalize_kernels:
             normalize_stack(grams, layers)
 
@@ -185,14 +186,18 @@ class ClassicalEstimator(MultiViewEstimator):
         # A multinomial probit integrates over some 50 points for each class.
         width = max(self.predictor_.expansion.coefficients.shape * np.array([1, 50]))
         size = min(block_size(samples.views), max(int(_BLOCK_ENTRIES // width), 16))
-        (predictor,) = session.share([self.predictor_])
         blocks = RowBlocks(session, samples.views, size)
-        results = blocks.map(_evaluate_block, predictor, function, stage="predict")
-        parts = []
-        for span, (states, values) in zip(blocks.spans, results, strict=True):
-            self._check_cells(states, span.start)
-            parts.append(values)
-        return np.concatenate(parts)
+
+        def evaluate() -> Array:
+            (predictor,) = session.share([self.predictor_])
+            results = blocks.map(_evaluate_block, predictor, function, stage="predict")
+            parts = []
+            for span, (states, values) in zip(blocks.spans, results, strict=True):
+                self._check_cells(states, span.start)
+                parts.append(values)
+            return np.concatenate(parts)
+
+        return retrying(session, evaluate)
 
     def _needs_self_similarity(self) -> bool:
         return False

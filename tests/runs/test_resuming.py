@@ -15,6 +15,7 @@ from lmkl_dask.data.convert import convert
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.gp.learning.objective import Objective
+from lmkl_dask.mkl import FixedMKLClassifier
 from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.tiles.store import TileStore
 from tests.problems import blob_dataset, classifier
@@ -149,6 +150,16 @@ def test_lost_workers_and_a_lost_scheduler(tmp_path, monkeypatch, expected):
         with pytest.raises(ClusterError, match="Start it again"):
             train(DATA, tmp_path / "run", **JOB)
     assert_allclose(train(DATA, tmp_path / "run", **JOB).predict_proba(DATA), expected, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_classical_method_redoes_lost_work(monkeypatch):
+    model = FixedMKLClassifier(tile_size=64, random_state=0)
+    expected = model.fit(DATA).decision_function(DATA)
+    with LocalCluster(n_workers=1, threads_per_worker=1, **LOCAL) as own, Client(own):
+        for stage in ("gather", "predict"):
+            at_stage(monkeypatch, stage, lambda: psutil.Process(own.workers[0].pid).kill())
+        assert_allclose(model.fit(DATA).decision_function(DATA), expected, atol=1e-8)
 
 
 def test_a_worker_of_another_version_is_named(client, monkeypatch):
