@@ -1,3 +1,6 @@
+import errno
+import shutil
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -8,8 +11,10 @@ from lmkl_dask.data.convert import convert, remove_samples
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
+from lmkl_dask.kernels import Gaussian
 from lmkl_dask.report import write_report
 from lmkl_dask.runs.retraining.roster import make_roster, read_roster
+from lmkl_dask.storage.formats import FORMATS
 from tests.problems import blob_dataset, waves
 
 QUICK = {"scaling": "standard", "learn_samples": 200, "verbose": False, "holdout": 0.3}
@@ -84,6 +89,76 @@ def test_a_worse_candidate_and_a_failed_night_leave_the_model(tmp_path):
     with pytest.raises(InputError, match="one class"):
         retrain(data.assign_coords(label=data["label"] * 0), folder, **QUICK)
     assert_array_equal(load(folder).predict_proba(data), before)
+
+
+SVM = {"method": "svm", "holdout": 0.3, "verbose": False}
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-5])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda model: cut(next(model.glob("**/coefficients/c/0/0"))),
+        lambda model: next(model.glob("**/coefficients/c/0/0")).unlink(),
+        lambda model: cut(model / "zarr.json"),
+        lambda model: shutil.rmtree(model.parent),
+    ],
+)
+def test_a_damaged_model_is_trained_anew_from_the_same_data(tmp_path, lmkl, damage):
+    data = blob_dataset(60, **CLEAR)
+    retrain(data, tmp_path, **SVM)
+    before = load(tmp_path).decision_function(data)
+    damage(tmp_path / "versions/1/model.zarr")
+    night = retrain(data, tmp_path, **SVM)
+    assert night["outcome"] == "promoted"
+    assert "Version 1 is damaged" in night["reason"] and "model.zarr" in night["damage"]
+    assert_array_equal(load(tmp_path).decision_function(data), before)
+    assert "before this one" in lmkl("versions", tmp_path, "--rollback", status=2)["error"]
+
+
+def test_only_damage_gives_up_a_model(tmp_path, monkeypatch):
+    """Not its lost records, a failing disk or a newer format."""
+
+    def fail(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    data = blob_dataset(90, **CLEAR)
+    retrain(data, tmp_path, **SVM)
+    for name in ("samples.parquet", "tally.parquet", "run.json"):
+        cut(tmp_path / "versions/1" / name)
+    night = retrain(data, tmp_path, **SVM, C=2.0)
+    assert night["compared"]["samples"] and not night["damage"]
+    monkeypatch.setattr("zarr.open_array", fail)
+    with pytest.raises(OSError, match="Once it works"):
+        retrain(data, tmp_path, **SVM)
+    monkeypatch.setitem(FORMATS, "model", 0)
+    with pytest.raises(InputError, match="Upgrade"):
+        retrain(data, tmp_path, **SVM)
+
+
+@pytest.mark.filterwarnings("ignore:Kernel")
+def test_the_reference_outlives_its_model_and_follows_a_choice(tmp_path, lmkl):
+    def night(count, **own):
+        found = retrain(blob_dataset(count, **CLEAR), tmp_path, **SVM | {"keep": 1} | own)
+        return found["outcome"], found["compared"] and found["compared"]["reference"]["version"]
+
+    assert [night(count) for count in (90, 96, 99)] == [("promoted", n) for n in (None, 1, 1)]
+    assert not (tmp_path / "versions/1").exists()
+    assert night(99, kernels=Gaussian(relative_width=1e-9)) == ("rejected", 1)
+    lmkl("versions", tmp_path, "--use=4")
+    assert night(102) == ("promoted", 4)
+
+
+@pytest.mark.parametrize(("gone", "outcome"), [("noise", "promoted"), ("a", "rejected")])
+def test_without_a_view_the_recorded_score_is_the_bar(tmp_path, gone, outcome):
+    data = blob_dataset(150, widths=(12,))
+    data["noise"] = ("sample", "noise_feature"), np.random.default_rng(0).normal(size=(150, 2))
+    retrain(data, tmp_path, **SVM)
+    night = retrain(data.drop_vars(gone), tmp_path, **SVM)
+    assert (night["outcome"], night["compared"]["samples"]) == (outcome, 0)
 
 
 def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):

@@ -9,25 +9,33 @@ import xarray as xr
 from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.evaluation import answers_of, class_codes, scores_of
+from lmkl_dask.runs.retraining.gate import Decision, decide, mean_loss, sample_losses
 from lmkl_dask.runs.retraining.policy import Policy
-from lmkl_dask.runs.retraining.roster import Roster
+from lmkl_dask.runs.retraining.roster import Roster, identities
+from lmkl_dask.runs.retraining.tally import Tally
 from lmkl_dask.runs.retraining.versions import Version
 
 FEWEST_TO_JUDGE = 10
 
 
 class Current(NamedTuple):
+    """The version that is served. Without a `model`, `damage` says what is wrong with it."""
+
     version: Version
     model: Any
     roster: Roster
+    tally: Tally
+    damage: str | None = None
 
 
 def judge(
     candidate: Any, current: Current | None, dataset: xr.Dataset, roster: Roster, policy: Policy
-) -> dict[str, Any]:
-    """The `outcome` and its `reason`, with the scores that they rest on."""
+) -> tuple[dict[str, Any], Tally | None]:
+    """The `outcome` and its `reason`, with the scores that they rest on, and the tally that the
+    candidate inherits. One that inherits none is its own reference."""
     rows = np.flatnonzero(roster.held_out)
     answers = answers_of(candidate, dataset.isel(sample=rows))
     answers.index = rows[answers.index]
@@ -35,46 +43,64 @@ def judge(
     if policy.metric not in scores:
         raise InputError(f"This method gives no {policy.metric}. Choose another metric.")
     verdict = {"metric": policy.metric, "scores": scores, "compared": None, "new_classes": None}
+    verdict["damage"] = current and current.damage
     if current is None:
-        return verdict | {"outcome": "promoted", "reason": "It is the first version."}
+        return verdict | {"outcome": "promoted", "reason": "It is the first version."}, None
     known = np.ones(len(answers), bool)
-    if is_classifier(candidate):
-        known = class_codes(current.model.classes_, answers["label"].to_numpy()) >= 0
-        added = candidate.classes_[class_codes(current.model.classes_, candidate.classes_) < 0]
-        if len(added):
-            apart = {} if known.all() else scores_of(answers[~known])
-            verdict["new_classes"] = {"classes": added.tolist(), "samples": 0} | apart
-    # A larger holdout or a new group can take in samples that the current model trained on.
-    fair = answers[known & ~current.roster.trained_on(roster)[answers.index]]
-    verdict["compared"] = compared = _compared(current, dataset, fair, answers, policy.metric)
-    figures = f"{policy.metric} of {compared['candidate']:.4g} against {compared['current']:.4g}"
-    faults = []
-    if policy.is_worse(compared["candidate"], compared["current"]):
-        faults.append(f"It is worse than the current model: {figures}.")
+    if current.model is None:
+        text = f"Version {current.version['version']} is damaged, so this one was trained anew."
+        decision = Decision(False, text, {}, None)
+    else:
+        if is_classifier(candidate):
+            known = class_codes(current.model.classes_, answers["label"].to_numpy()) >= 0
+            verdict["new_classes"] = _new_classes(candidate, current.model, answers[~known])
+        # A larger holdout or a new group can take in samples that the current model trained on.
+        fair = answers[known & ~current.roster.trained_on(roster)[answers.index]]
+        changes, compared = _compared(current, dataset, fair, answers, policy.metric)
+        names = identities(roster, Samples.from_dataset(dataset).groups, changes.index.to_numpy())
+        decision = decide(names.assign(change=changes.to_numpy()), compared, current.tally, policy)
+        verdict["compared"] = decision.compared
+    faults: list[str] = []
     if policy.check_labels:
         fresh = current.roster.lacks(roster)[answers.index] & known
         faults += _label_faults(answers, fresh, dataset["label"].to_numpy(), current.version)
-    reason = " ".join(faults) or f"It is not worse than the current model: {figures}."
-    return verdict | {"outcome": "rejected" if faults else "promoted", "reason": reason}
+    reason = " ".join([*faults, decision.reason])
+    if faults or decision.worse:
+        return verdict | {"outcome": "rejected", "reason": reason}, None
+    return verdict | {"outcome": "promoted", "reason": reason}, decision.tally
+
+
+def _new_classes(candidate: Any, current: Any, answers: pd.DataFrame) -> dict[str, Any] | None:
+    added = candidate.classes_[class_codes(current.classes_, candidate.classes_) < 0]
+    if not len(added):
+        return None
+    return {"classes": added.tolist(), "samples": 0} | (scores_of(answers) if len(answers) else {})
 
 
 def _compared(
     current: Current, dataset: xr.Dataset, fair: pd.DataFrame, answers: pd.DataFrame, metric: str
-) -> dict[str, Any]:
-    """Where the current model cannot be scored on this data, its recorded score is the bar."""
+) -> tuple[pd.Series, dict[str, Any]]:
+    """By how much each sample's loss has grown, and both scores.
+
+    Where the current model cannot be scored on this data, its recorded score is the bar.
+    """
     widths = current.model.layout_.widths
     readable = all(
         name in dataset and dataset[name].size == dataset.sizes["sample"] * width
         for name, width in widths.items()
     )
-    if readable and len(fair) >= min(FEWEST_TO_JUDGE, len(answers)):
+    if paired := readable and len(fair) >= min(FEWEST_TO_JUDGE, len(answers)):
         theirs = answers_of(current.model, dataset[list(widths)].isel(sample=fair.index.to_numpy()))
-        ours, bar, samples = scores_of(fair), scores_of(theirs), len(fair)
-    else:
-        ours, bar, samples = scores_of(answers), current.version["scores"], 0
+        theirs.index = fair.index[theirs.index]
+    ours, bar = (fair, scores_of(theirs)) if paired else (answers, current.version["scores"])
     if metric not in bar:
         raise InputError(f"The current model has no {metric}. Choose another metric.")
-    return {"samples": samples, "candidate": ours[metric], "current": bar[metric]}
+    losses = sample_losses(ours, metric)
+    before = (
+        sample_losses(theirs, metric)[losses.index] if paired else mean_loss(bar[metric], metric)
+    )
+    scores = {"candidate": scores_of(ours)[metric], "current": bar[metric]}
+    return losses - before, {"samples": len(fair) * paired} | scores
 
 
 def _label_faults(

@@ -17,7 +17,7 @@ class Policy:
     """docs/operations.md gives the meanings."""
 
     metric: str = "auto"
-    tolerance: float = 0.01
+    tolerance: float | None = None
     holdout: float = 0.1
     weights: str = "learn"
     check_labels: bool = True
@@ -29,6 +29,8 @@ class Policy:
         return replace(self, metric=_METRICS[task][0]) if self.metric == "auto" else self
 
     def is_worse(self, score: float, bar: float) -> bool:
+        """By the user's own `tolerance`."""
+        assert self.tolerance is not None
         if self.metric in SHARES:
             return not score >= bar - self.tolerance - 1e-12
         return not score <= bar * (1 + self.tolerance)
@@ -42,8 +44,12 @@ def make_policy(table: Mapping[str, Any]) -> Policy:
         raise unknown_name("key of [retrain]:", name, KEYS)
     policy = Policy(**table)
     real = {name: type(getattr(policy, name)) in (int, float) for name in KEYS}
+    tolerance = policy.tolerance
     demands = {
-        "tolerance": (real["tolerance"] and 0 <= policy.tolerance < math.inf, "0 or more"),
+        "tolerance": (
+            tolerance is None or (real["tolerance"] and 0 <= tolerance < math.inf),
+            "0 or more",
+        ),
         "holdout": (real["holdout"] and 0 < policy.holdout <= 0.5, "a share up to 0.5"),
         "weights": (policy.weights in ("learn", "hold"), '"learn" or "hold"'),
         "check_labels": (type(policy.check_labels) is bool, "true or false"),

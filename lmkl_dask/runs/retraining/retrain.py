@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.convert import has_own_ids
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.runs.job import make_job
@@ -22,6 +21,7 @@ from lmkl_dask.runs.retraining.drift import condition, drift
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE, Current, judge
 from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
 from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
+from lmkl_dask.runs.retraining.tally import Tally, read_tally
 from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version
 from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
 from lmkl_dask.storage.paths import Location
@@ -56,21 +56,15 @@ def retrain(
 
 
 def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
-    settings = digest(whole.record["settings"])
-    marks = {"data": whole.record["data"], "settings": settings}
-    marks["policy"] = digest(asdict(policy) | {"keep": None})
+    marks = {"data": whole.record["data"], "settings": digest(whole.record["settings"])}
+    marks["policy"] = _policy_mark(policy)
     earlier, last = folder.record()["versions"], folder.current()
-    for version in filter(None, [last, *earlier[-1:]]):
-        same = all(version["fingerprint"][name] == marks[name] for name in ("data", "policy"))
-        if same and _same_settings(whole, folder, version):
+    roster = _roster(whole, policy)
+    current = _current(whole, folder, last, roster, policy) if last else None
+    for version in [last, *earlier[-1:]] if last and current and not current.damage else []:
+        if _is_same_night(whole, folder, policy, version):
             reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
-            return version | {"outcome": "unchanged", "reason": reason, "drift": []}
-    roster, current = _roster(whole, policy), None
-    if last:
-        if is_classifier(model := load(folder.path)) != (whole.task == "classification"):
-            raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
-        model.verbose = whole.estimator.verbose
-        current = Current(last, model, read_roster(folder.current_run().path))
+            return version | {"outcome": "unchanged", "reason": reason, "drift": [], "damage": None}
     number, fit = len(earlier) + 1, _without_holdout(whole, roster)
     plan, warm_start = _warm_start(fit, folder, current, policy)
     hold = bool(warm_start and warm_start.hold)
@@ -79,13 +73,15 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
     if not (run := folder.run(number)).exists():
         run.write({})
     candidate = complete(fit, run, folder, plan, warm_start)
+    verdict, tally = judge(candidate, current, whole.dataset, roster, policy)
     roster.save(run.path)
+    (tally or Tally(number, policy.metric)).save(run.path)
     version = {
         "version": number,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "samples": fit.dataset.sizes["sample"],
         "weights": "held" if hold else "learned",
-        **judge(candidate, current, whole.dataset, roster, policy),
+        **verdict,
         **condition(candidate, whole.cells.present),
         "drift": [],
         "fingerprint": marks,
@@ -96,6 +92,38 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
         version["drift"] = drift(current.version, version, candidate, *seen)
     folder.add(version)
     return version
+
+
+def _current(
+    whole: Fit, folder: RetrainingFolder, version: Version, roster: Roster, policy: Policy
+) -> Current:
+    if ("accuracy" in version["scores"]) != (whole.task == "classification"):
+        raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
+    run, say = folder.run(version["version"]), current_session(whole.estimator.verbose).progress.say
+    if (seen := read_roster(run.path)) is None:
+        say(f"the list of samples in {run.path} is damaged, so no sample counts as new")
+    tally = read_tally(run.path, version["version"], policy.metric)
+    try:
+        if not run.model.exists():
+            raise DamageError(f"The model {run.model} is lost.")
+        model = load(run.model)
+    except DamageError as error:
+        say(f"{error} A new one is trained from the data.")
+        return Current(version, None, seen or roster, tally, str(error))
+    model.verbose = whole.estimator.verbose
+    return Current(version, model, seen or roster, tally)
+
+
+def _policy_mark(policy: Policy) -> str:
+    return digest(asdict(policy) | {"keep": None})
+
+
+def _is_same_night(whole: Fit, folder: RetrainingFolder, policy: Policy, version: Version) -> bool:
+    if policy.tolerance is None and "damage" not in version:  # as release 0.1 recorded its default
+        policy = replace(policy, tolerance=0.01)
+    marks = version["fingerprint"]
+    same = (marks["data"], marks["policy"]) == (whole.record["data"], _policy_mark(policy))
+    return same and _same_settings(whole, folder, version)
 
 
 def _roster(whole: Fit, policy: Policy) -> Roster:
@@ -123,7 +151,10 @@ def _same_settings(fit: Fit, folder: RetrainingFolder, version: Version) -> bool
     now, run = fit.record["settings"], folder.run(version["version"])
     if version["fingerprint"]["settings"] == digest(now):
         return True
-    before = run.record().get("settings", {}) if run.exists() else {}
+    try:
+        before = run.record().get("settings", {}) if run.exists() else {}
+    except DamageError:
+        return False
     own = {name: mark for name, mark in before.items() if name not in ("holdout", "hold", "from")}
     return not changed_settings(own, now, fit.estimator)
 
@@ -132,6 +163,8 @@ def _warm_start(
     fit: Fit, folder: RetrainingFolder, current: Current | None, policy: Policy
 ) -> tuple[Any, WarmStart | None]:
     """A plan, where holding the weights needs its own, and what the candidate starts from."""
+    if current and current.damage:
+        current = None
     if policy.weights == "learn":
         return None, WarmStart(current.model) if current else None
     plan, changed = method_of(fit.estimator).holding(fit.dataset, current and current.model)

@@ -9,9 +9,7 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
-from lmkl_dask.storage.faults import require_no_fault
-from lmkl_dask.storage.files import writing
+from lmkl_dask.runs.retraining.tables import read_table, write_table
 
 _FILE = "samples.parquet"
 
@@ -31,33 +29,38 @@ class Roster(NamedTuple):
         return ~np.isin(now.sample ^ now.label, self.sample ^ self.label)
 
     def save(self, run: UPath) -> None:
-        with writing(run / _FILE) as draft:
-            pd.DataFrame(self._asdict()).to_parquet(draft, write_page_checksum=True)
+        write_table(run / _FILE, pd.DataFrame(self._asdict()))
 
 
 def make_roster(samples: Samples, contents: Array | None, share: float) -> Roster:
     """Row numbers shift as data changes, so without ids the hashes in `contents` name samples."""
     assert samples.labels is not None
     names = _hashes(samples.ids if contents is None else contents, b"sample")
-    draws = names
-    if samples.groups is not None:
-        grouped = pd.Series(samples.groups).replace("", None).notna().to_numpy()
-        draws = np.where(grouped, _hashes(samples.groups, b"group"), names)
+    draws = _group_hashes(names, samples.groups)
     columns = enumerate(samples.labels.reshape(len(names), -1).T)
     labels = np.bitwise_xor.reduce([_hashes(column, b"label%d" % at) for at, column in columns])
     return Roster(names, labels, draws < share * 2.0**64)
 
 
-def read_roster(run: UPath) -> Roster:
-    try:
-        with (run / _FILE).open("rb") as file:
-            table = pd.read_parquet(file, page_checksum_verification=True)
-    except (OSError, ValueError) as error:
-        require_no_fault(error, run / _FILE)
-        raise InputError(
-            f"{run / _FILE} is damaged: {error}. Choose another version with lmkl versions --use."
-        ) from None
-    return Roster(*(table[name].to_numpy() for name in Roster._fields))
+def read_roster(run: UPath) -> Roster | None:
+    """None if it is damaged."""
+    table = read_table(run / _FILE)
+    return None if table is None else Roster(*(table[name].to_numpy() for name in Roster._fields))
+
+
+def identities(roster: Roster, groups: Array | None, rows: Array) -> pd.DataFrame:
+    """The hashes `sample`, `label` and `group` of these rows."""
+    names = roster.sample[rows]
+    grouped = _group_hashes(names, None if groups is None else groups[rows])
+    return pd.DataFrame({"sample": names, "label": roster.label[rows], "group": grouped})
+
+
+def _group_hashes(names: Array, groups: Array | None) -> Array:
+    """A sample without a group is its own."""
+    if groups is None:
+        return names
+    grouped = pd.Series(groups).replace("", None).notna().to_numpy()
+    return np.where(grouped, _hashes(groups, b"group"), names)
 
 
 def _hashes(values: Any, kind: bytes) -> Array:

@@ -37,7 +37,10 @@ class RetrainingFolder(JobFolder):
     def add(self, version: Version) -> None:
         record = self.record()
         record["versions"].append(version)
-        record["served"] += [version["version"]] * (version["outcome"] == "promoted")
+        if version["outcome"] == "promoted":
+            # No rollback leads back to a damaged version.
+            sound = record["served"][: -1 if version["damage"] else None]
+            record["served"] = [*sound, version["version"]]
         require_claim(self.path)
         self.write(record)
 
