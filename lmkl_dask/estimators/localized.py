@@ -14,6 +14,7 @@ from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression
+from lmkl_dask.gp.predict import Wanted
 
 
 @documented(GAUSSIAN_PROCESS)
@@ -67,7 +68,7 @@ class LocalizedGPRegressor(MultiViewRegressor, LocalizedGP, kind="localized_gp_r
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The means; with `return_std` also the deviation of a new observation, noise included."""
-        result = self._predict(X, variances=return_std)[1]
+        result = self._predict(X, Wanted(variances=return_std))[1]
         shape = (-1, *self.target_shape_)
         if not return_std:
             return result.mean.reshape(shape)

@@ -15,16 +15,17 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import JOINT, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import DataWarning
+from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
 from lmkl_dask.estimators.localized_method import LocalizedMethod
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fit import fit_model, shape_of
+from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import make_plan, solvers_for
-from lmkl_dask.gp.predict import Prediction, predict
+from lmkl_dask.gp.predict import Prediction, Wanted, predict
 from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings
 
@@ -57,6 +58,7 @@ class LocalizedGP(MultiViewEstimator):
     center_targets: bool | None = None
     intercept: bool | None = None
     adapt_to_missing: bool | None = None
+    failure_rate: float | str = "auto"
     solver: str = "auto"
     n_landmarks: int | str = "auto"
     learn_samples: int | str = "auto"
@@ -198,17 +200,38 @@ class LocalizedGP(MultiViewEstimator):
         return xr.Dataset(variables, coords)
 
     def view_weights(self, X: Any) -> xr.DataArray:
-        """(sample, view): the trust g² in each view of each sample; 0 where it is missing."""
-        samples, result, _ = self._predict(X, means=False)
-        trust = self._by_view(result.trust, ("sample", "view"))
-        return trust.assign_coords(sample=samples.ids).rename("trust")
+        """(sample, view): the trust g² in each view of each sample, times the view's health.
+
+        It is 0 where the view is missing.
+        """
+        check_is_fitted(self)
+        fusion, structure = self.model_.fusion, self.model_.kernel.weights.structure
+        weighed = bool(fusion and fusion.failure_rate)
+        samples, result, _ = self._predict(X, Wanted(means=False, health=weighed))
+        trust = result.trust
+        if weighed:
+            health = np.nan_to_num(result.health)[:, None]
+            trust = trust * np.where(structure.view_shares > 0, health, 1).prod(axis=2)
+        labelled = self._by_view(trust, ("sample", "view"))
+        return labelled.assign_coords(sample=samples.ids).rename("trust")
+
+    def view_health(self, X: Any) -> xr.DataArray:
+        """(sample, view): the probability that each view of each sample is sound.
+
+        It is NaN where the view is missing, and for a view that the model does not use.
+        """
+        self._fusion()
+        samples, result, _ = self._predict(X, Wanted(means=False, health=True))
+        coords = {"sample": samples.ids, "view": self._used_views()}
+        health = xr.DataArray(result.health, coords, name="health")
+        return health.reindex(view=list(self.layout_.widths))
 
     def posterior(self, X: Any) -> xr.Dataset:
         """`latent_mean`, `latent_variance` and `cluster` of each sample.
 
         The attribute `variance` says whether variances are "exact" or come from "landmarks".
         """
-        samples, result, source = self._predict(X, variances=True)
+        samples, result, source = self._predict(X, Wanted(variances=True))
         dims, variance = ("sample", self._column), result.variance
         clusters, given = self._cluster_names()[result.cluster], coordinate(X, "cluster")
         if given is not None and self.cluster_names_ is not None:
@@ -223,20 +246,32 @@ class LocalizedGP(MultiViewEstimator):
         coords = {"sample": samples.ids, self._column: self._column_names()}
         return xr.Dataset(variables, coords, {"variance": source})
 
-    def _batches(
-        self, X: Any, means: bool = True, variances: bool = False
-    ) -> tuple[Samples, Iterator[Prediction], str | None]:
+    def _batches(self, X: Any, wanted: Wanted) -> tuple[Samples, Iterator[Prediction], str | None]:
         check_is_fitted(self)
-        needs_diagonal = means and (variances or self.model_.likelihood.needs_variance)
-        samples = self._test_samples(X, self.allow_absent_views, needs_diagonal)
+        diagonal = wanted.means and (wanted.variances or self.model_.likelihood.needs_variance)
+        samples = self._test_samples(X, self.allow_absent_views, diagonal)
         session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
-        return samples, *predict(session, self.model_, samples.views, clusters, means, variances)
+        return samples, *predict(session, self.model_, samples.views, clusters, wanted)
 
     def _predict(
-        self, X: Any, means: bool = True, variances: bool = False
+        self, X: Any, wanted: Wanted | None = None
     ) -> tuple[Samples, Prediction, str | None]:
-        samples, batches, source = self._batches(X, means, variances)
+        samples, batches, source = self._batches(X, wanted or Wanted())
         return samples, Prediction(*map(np.concatenate, zip(*batches, strict=True))), source
+
+    def _fusion(self) -> Fusion:
+        check_is_fitted(self)
+        if self.model_.fusion is None:
+            raise InputError(
+                "This model cannot judge its views, since it was fitted with neither failure_rate "
+                'nor adapt_to_missing, as under recipe="paper". Fit it with one of them.'
+            )
+        return self.model_.fusion
+
+    def _used_views(self) -> list[str]:
+        """The views that have layers, in the order of the fusion's experts."""
+        names = list(self.layout_.widths)
+        return [names[at] for at in sorted({layer.position for layer in self.model_.kernel.layers})]
 
     def _clusters(self, X: Any, count: int) -> Array:
         """The codes of the clusters in X, by name: -1 for none, and one past the last if new."""

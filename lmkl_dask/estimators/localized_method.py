@@ -18,6 +18,7 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fit import pose, shape_of, store_gram
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import continued_plan, extendable_plan, make_plan
+from lmkl_dask.gp.predict import Wanted
 from lmkl_dask.storage.schema import digest
 
 
@@ -79,7 +80,7 @@ class LocalizedMethod(Method):
 
     def batches(self, dataset: xr.Dataset, std: bool = False) -> Iterator[Batch]:
         start = 0
-        for part in self.estimator._batches(dataset, variances=std)[1]:
+        for part in self.estimator._batches(dataset, Wanted(variances=std))[1]:
             rows = slice(start, start := start + len(part.mean))
             if is_classifier(self.estimator):
                 yield Batch(rows, part.probability, part.probability)

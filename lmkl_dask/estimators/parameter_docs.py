@@ -44,7 +44,10 @@ GAUSSIAN_PROCESS = COMMON | {
     "center_targets": "Centre and scale the targets. Otherwise classes are +1 and -1. For "
     "regression it is on in both recipes.",
     "intercept": "Add a constant to the kernel, so that the mean is estimated too.",
-    "adapt_to_missing": "Solve again, or else recalibrate, for new samples that lack views.",
+    "adapt_to_missing": "Predict a sample that lacks views as one whose views are known to have "
+    "failed. Otherwise their gates are only set to 0.",
+    "failure_rate": 'The chance that a new sample has a failed view. "auto" is 0.3, and 0 under '
+    'recipe="paper". With 0, every view that is there is taken as sound.',
     "solver": '"exact", "nystrom" (landmarks), or "auto": exact wherever that fits in memory.',
     "n_landmarks": 'How many landmarks "nystrom" takes. "auto" fits them to the memory.',
     "learn_samples": 'On how many samples the weights are learned: "auto", "all" or a number. '

@@ -1,4 +1,4 @@
-"""The stages of a fit, in order: check the data, choose layers, learn the weights, solve."""
+"""The stages of a fit, in order: check the data, choose layers, learn the weights, solve, fuse."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,14 +7,17 @@ import dask.array as da
 import numpy as np
 from upath import UPath
 
-from lmkl_dask.arrays import Array
-from lmkl_dask.data.blocks import stored_width
+from lmkl_dask.arrays import Array, spans
+from lmkl_dask.data.blocks import block_size, stored_width
 from lmkl_dask.data.checks import require_finite, scan
 from lmkl_dask.data.labels import group_codes
+from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.execution.threads import one_blas_thread
-from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.covariance import Covariance, Points, join_points
+from lmkl_dask.gp.fusion.fit import FusionInputs, fit_fusion
+from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.layers import choose_layers
 from lmkl_dask.gp.learning.learn import learn, learning_gram
@@ -71,9 +74,12 @@ def fit_model(
             path = checkpoints and checkpoints / "learned.zip"
             saved = Checkpoint(path, str(problem.plan.learn_samples))
             kernel, summary = saved.load_or_make(lambda: _learn(problem, earlier))
-        posterior = _solve(problem, kernel, summary, earlier if hold else None)
+        unit, size = problem.likelihood.unit, problem.plan.tile_size
+        covariance = Covariance(session, kernel, problem.data, size, unit)
+        posterior = _solve(problem, covariance, kernel, summary, earlier if hold else None)
+        fusion = _fuse(problem, covariance, kernel, posterior)
         done = replace(problem.plan, precision=posterior.precision)
-        return Model(kernel, problem.likelihood, posterior, summary, done)
+        return Model(kernel, problem.likelihood, posterior, summary, done, fusion)
 
     # BLAS threads that the driver woke would spin on the tasks' cores.
     with one_blas_thread():
@@ -144,7 +150,11 @@ class _Encoded:
 
 
 def _solve(
-    problem: Problem, kernel: LocalizedKernel, summary: Summary, held: Model | None
+    problem: Problem,
+    covariance: Covariance,
+    kernel: LocalizedKernel,
+    summary: Summary,
+    held: Model | None,
 ) -> Posterior:
     settings, plan, data, likelihood = (
         problem.settings,
@@ -168,5 +178,27 @@ def _solve(
         warm_start=held.posterior if held else None,
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
-    covariance = Covariance(problem.session, kernel, data, plan.tile_size, likelihood.unit)
     return solver.solve(covariance, _Encoded(data.targets, likelihood.solver_targets), options)
+
+
+def _fuse(
+    problem: Problem, covariance: Covariance, kernel: LocalizedKernel, posterior: Posterior
+) -> Fusion | None:
+    settings, data, session, graph = problem.settings, problem.data, problem.session, Graph()
+    if not (settings.failure_rate or settings.adapt_to_missing):
+        return None
+    entries, size = (
+        data.draw_reference(problem.plan.expert_samples),
+        min(block_size(data.views), 512),
+    )
+    embed = covariance.embedder(size, posterior.precision, np.sort(entries))
+    blocks = [embed(graph, at) for at in range(len(spans(len(entries), size)))]
+    points = graph.add(_in_order, blocks, entries.argsort().argsort())
+    choices = (settings.failure_rate, settings.adapt_to_missing, problem.inputs.seed)
+    inputs = FusionInputs(problem.likelihood, problem.observed(entries), len(data), *choices)
+    raw = session.share(reference_rows(problem)[1])
+    return fit_fusion(session, graph, kernel, posterior, points, raw, inputs)
+
+
+def _in_order(blocks: list[Points], order: Array) -> Points:
+    return join_points(blocks).take(order)

@@ -49,6 +49,10 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
         """The kernel between two blocks, without noise."""
         return self.weights.mixture.tile(self.gram(rows, cols), rows.gates, cols.gates)
 
+    def terms(self, rows: Points, cols: Points, block: Array) -> Array:
+        """tile @ block as (row, term, column): one term for each layer, and then the intercept."""
+        return self.weights.mixture.terms(self.gram(rows, cols), rows.gates, cols.gates, block)
+
     def diagonal(self, points: Points) -> Array:
         pairs = zip(self.layers, points.features, strict=True)
         diagonals = [layer.diagonal(rows) for layer, rows in pairs]

@@ -23,16 +23,17 @@ class Mixture(NamedTuple):
     intercept: float
 
     def tile(self, gram: Sequence[Array] | Array, row_gates: Array, col_gates: Array) -> Array:
-        dtype = gram[0].dtype
-        row_gates, col_gates = _by_layer(row_gates, dtype), _by_layer(col_gates, dtype)
-        out = np.full(gram[0].shape, self.intercept, dtype)
-        for strip, layer, values, _ in self._strips(gram):
-            if row_gates.shape[2] == 1:
-                values *= row_gates[layer, strip]
-                values *= col_gates[layer, :, 0]
-            else:
-                values *= row_gates[layer, strip] @ col_gates[layer].T
+        out = np.full(gram[0].shape, self.intercept, gram[0].dtype)
+        for strip, _, values in self._gated(gram, row_gates, col_gates):
             out[strip] += values
+        return out
+
+    def terms(self, gram: list[Array], row_gates: Array, col_gates: Array, block: Array) -> Array:
+        """tile @ block as (row, term, column): one term for each layer, and then the intercept."""
+        out = np.empty((len(row_gates), len(self.powers) + 1, block.shape[1]))
+        out[:, -1], block = self.intercept * block.sum(axis=0), block.astype(gram[0].dtype)
+        for strip, layer, values in self._gated(gram, row_gates, col_gates):
+            out[strip, layer] = values @ block
         return out
 
     def diagonal(self, diagonals: Sequence[Array], gates: Array) -> Array:
@@ -55,6 +56,19 @@ class Mixture(NamedTuple):
                 values *= logs
                 d_powers[layer] += np.vdot(row_gates[layer, strip], values @ col_gates[layer])
         return d_rows.transpose(1, 0, 2), d_cols.transpose(1, 0, 2), d_powers
+
+    def _gated(
+        self, gram: Sequence[Array] | Array, row_gates: Array, col_gates: Array
+    ) -> Iterator[tuple[slice, int, Array]]:
+        dtype = gram[0].dtype
+        row_gates, col_gates = _by_layer(row_gates, dtype), _by_layer(col_gates, dtype)
+        for strip, layer, values, _ in self._strips(gram):
+            if row_gates.shape[2] == 1:
+                values *= row_gates[layer, strip]
+                values *= col_gates[layer, :, 0]
+            else:
+                values *= row_gates[layer, strip] @ col_gates[layer].T
+            yield strip, layer, values
 
     def _strips(
         self, gram: Sequence[Array] | Array

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.likelihoods import Likelihood
@@ -18,3 +19,4 @@ class Model(Stored, kind="gaussian_process"):
     posterior: Annotated[Posterior, "posterior"]
     summary: Annotated[Summary, "summary"]
     plan: Annotated[Plan, "plan"]
+    fusion: Annotated[Fusion | None, "fusion"] = None

@@ -10,7 +10,7 @@ from lmkl_dask.storage.schema import Stored
 
 REFERENCE_SAMPLES = 800
 EXPERT_SAMPLES = 3000
-"""The most samples that the models for missing and failed views are fitted on."""
+"""The most samples that the models of single views are fitted on."""
 
 CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""

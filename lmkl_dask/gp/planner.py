@@ -156,20 +156,18 @@ class _Planner:
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
         size += cost.stored * bool(plan.n_landmarks or self.settings.keep_factor)
         experts = self._expert_samples()
-        size += 4 * experts * (shape.features + 2 * shape.layers * shape.columns)
-        seconds, peak = round(self._seconds(plan, cost), 2), min(peak, resources.memory)
+        size += experts * (plan.itemsize * shape.features + 12 * shape.layers * shape.columns)
         plan = replace(plan, expert_samples=experts)
+        seconds, peak = round(self._seconds(plan, cost), 2), min(peak, resources.memory)
         return replace(plan, seconds=seconds, peak_memory=int(peak), model_size=int(size))
 
     def _expert_samples(self) -> int:
-        """Fewer where many layers or columns would take too much memory, time or storage."""
-        shape, experts = self.shape, 2 * self.shape.layers + 1
-        fitting = math.sqrt(
-            self.room / 4 / (shape.layers + 2 + 3 * min(self.resources.cores, experts))
-        )
-        quick = EXPERT_SAMPLES * min(17 / experts, 1) ** (1 / 3)
-        small = _EXPERT_COEFFICIENTS / experts / shape.columns
-        return int(min(max(min(fitting, quick, small), _FEWEST_AUTO), shape.samples))
+        """All of a small set. Of a large one fewer, since the joint model then outweighs them."""
+        shape = self.shape
+        wanted = shape.samples if shape.samples <= EXPERT_SAMPLES else max(1200, 5 * shape.columns)
+        fitting = math.sqrt(self.room / 2 / 32 / min(self.resources.cores, shape.layers + 1))
+        small = _EXPERT_COEFFICIENTS / shape.layers / shape.columns
+        return int(min(max(min(fitting, small), _FEWEST_AUTO), wanted, EXPERT_SAMPLES))
 
     def _learning_memory(self, plan: Plan) -> float:
         shape, count = self.shape, plan.learn_samples
@@ -185,7 +183,9 @@ class _Planner:
         learning = count**2 * cell / 2 * (1 if plan.keep_gram else 2 * evaluations)
         learning += evaluations * (each + count**2 * shape.layers * CELL_FLOPS)
         reading = shape.samples * (_FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell)
-        flops = 2 * learning + (reading + cost.flops) * plan.itemsize / 4
+        experts = plan.expert_samples * (self.settings.failure_rate > 0)
+        fusing = experts**2 * (2 * cell + experts * (shape.layers + 2))
+        flops = 2 * (learning + fusing) + (reading + cost.flops) * plan.itemsize / 4
         choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
         tasks = evaluations * (count / plan.learn_tile_size + 2) ** 3 / 2
         waiting = tasks * _TASK_SECONDS[self.resources.remote]

@@ -16,34 +16,54 @@ from lmkl_dask.execution.recovery import resuming, retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Points
+from lmkl_dask.gp.fusion.evidence import Evidence
+from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.kernel import LocalizedKernel
-from lmkl_dask.gp.likelihoods import Outputs
+from lmkl_dask.gp.likelihoods import Likelihood, Outputs
 from lmkl_dask.gp.model import Model
+
+_BLOCK_CELLS = 2**22
+"""Of a block's scores, (sample, layer, column)."""
+
+
+class Wanted(NamedTuple):
+    """What to compute beside each sample's trust and cluster."""
+
+    means: bool = True
+    variances: bool = False
+    health: bool = False
+    scores: bool = False
 
 
 class Prediction(NamedTuple):
-    """The trust (sample, layer) and cluster of some samples, and the likelihood's `Outputs`."""
+    """The answers for some samples. What was not `Wanted` has no columns."""
 
     trust: Array
+    """(sample, layer)"""
     cluster: Array
     mean: Array
     variance: Array
     noise: Array
     probability: Array
+    health: Array
+    """(sample, view), over the views that have layers; NaN where one is missing."""
+    scores: Array
+    surprise: Array
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(~np.isnan(self.health), self.scores, self.surprise)
 
 
 def predict(
-    session: Session, model: Model, views: dict[str, Any], clusters: Array, *wanted: bool
+    session: Session, model: Model, views: dict[str, Any], clusters: Array, wanted: Wanted
 ) -> tuple[Iterator[Prediction], str | None]:
-    """Batches that go on when a worker is lost, and the source of their variances.
-
-    `wanted` is whether to give means, and whether variances.
-    """
-    ready, done = [retrying(session, lambda: _Predictor(session, model, *wanted))], 0
+    """Batches that go on when a worker is lost, and the source of their variances."""
+    ready, done = [retrying(session, lambda: _Predictor(session, model, wanted))], 0
 
     def remaining() -> Iterator[Prediction]:
         nonlocal done
-        predictor = ready.pop() if ready else _Predictor(session, model, *wanted)
+        predictor = ready.pop() if ready else _Predictor(session, model, wanted)
         for batch in predictor.batches(views, clusters, done):
             done += len(batch.trust)
             yield batch
@@ -51,22 +71,32 @@ def predict(
     return resuming(session, remaining), ready[0].variances.source if ready[0].variances else None
 
 
+class _Parts(NamedTuple):
+    """All of a model that a task needs beside the posterior."""
+
+    kernel: LocalizedKernel
+    likelihood: Likelihood
+    fusion: Fusion | None
+
+
 class _Predictor:
     """Sends a model to the workers once."""
 
-    def __init__(self, session: Session, model: Model, means: bool, variances: bool) -> None:
-        self._session, self._model = session, model
-        (self._kernel,) = session.share([model.kernel])
-        self._means = model.posterior.means(session, self._kernel)
-        wanted = means and (variances or model.likelihood.needs_variance)
-        self._finished = means
-        self.variances = model.posterior.variances(session, self._kernel) if wanted else None
+    def __init__(self, session: Session, model: Model, wanted: Wanted) -> None:
+        self._session, self._model, self._wanted = session, model, wanted
+        parts = _Parts(model.kernel, model.likelihood, model.fusion)
+        kernel, self._parts = session.share([model.kernel, parts])
+        self._means = model.posterior.means(session, kernel) if wanted.means else None
+        needed = wanted.means and (wanted.variances or model.likelihood.needs_variance)
+        self.variances = model.posterior.variances(session, kernel) if needed else None
 
     def batches(self, views: dict[str, Any], clusters: Array, first: int) -> Iterator[Prediction]:
         """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""
-        session, count = self._session, len(clusters)
+        session, count, model = self._session, len(clusters), self._model
         origin = Origin.unknown(np.arange(first, count))._replace(clusters=clusters[first:])
-        cores, most = session.resources().cores, min(block_size(views), 2048)
+        cells = len(model.kernel.layers) * len(model.likelihood.prior)
+        most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
+        cores = session.resources().cores
         size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
         blocks, empty = SampleBlocks(session, views, size, origin), 0
         with session.progress.stage("predict", len(blocks)) as advance:
@@ -74,44 +104,70 @@ class _Predictor:
                 graph = Graph()
                 tasks = [self._task(graph, *blocks.samples(graph, at), tuple(views)) for at in wave]
                 parts = zip(*session.compute(graph, tasks), strict=True)
-                blind, trust, cluster, *latent = map(np.concatenate, parts)
+                blind, *answers = map(np.concatenate, parts)
                 empty += int(blind.sum())
-                calibration = self._model.kernel.weights.calibration
-                outputs = Outputs(*latent)
-                if self._finished:
-                    outputs = self._model.likelihood.outputs(outputs, blind, calibration)
-                yield Prediction(trust, cluster, *outputs)
+                yield Prediction(*answers)
                 advance(len(wave))
-        if empty and self._finished:
+        if empty and self._wanted.means:
             text = f"{empty} samples have no view; they get the prior of the training labels."
             warnings.warn(text, DataWarning, stacklevel=2)
 
     def _task(self, graph: Graph, views: list[Ref], origin: Origin, names: tuple[str, ...]) -> Ref:
         precision = self._model.posterior.precision
-        described = graph.add(_describe, self._kernel, views, origin, names, precision)
-        points = graph.add(_points, described)
+        block = graph.add(_describe, self._parts, views, origin, names, precision)
+        points = graph.add(_points, block)
+        mean = self._means(graph, points, graph.add(_is_fused, block)) if self._means else None
         variance = self.variances.of_function(graph, points) if self.variances else None
-        return graph.add(_collect, described, self._means(graph, points), variance)
+        return graph.add(_finish, self._parts, block, mean, variance, self._wanted)
+
+
+class _Block(NamedTuple):
+    points: Points
+    present: Array
+    cluster: Array
+    fused: Array
+    """(sample,): whether the fusion has a say."""
 
 
 def _describe(
-    kernel: LocalizedKernel, views: list[Rows], origin: Origin, names: tuple[str, ...], dtype: str
-) -> tuple[Points, Array, Array]:
+    model: _Parts, views: list[Rows], origin: Origin, names: tuple[str, ...], dtype: str
+) -> _Block:
     require_finite(np.column_stack([row_states(rows) for rows in views]), names, origin.rows[0])
-    points, _, features = kernel.describe(views, origin, dtype)
-    return points, features.present, np.asarray(features.membership.argmax(axis=1)).ravel()
+    points, _, features = model.kernel.describe(views, origin, dtype)
+    present, cluster = features.present, np.asarray(features.membership.argmax(axis=1)).ravel()
+    fused = model.fusion.acts_on(present) if model.fusion else np.zeros(len(present), bool)
+    return _Block(points, present, cluster, fused)
 
 
-def _points(described: tuple[Points, Array, Array]) -> Points:
-    return described[0]
+def _points(block: _Block) -> Points:
+    return block.points
 
 
-def _collect(
-    described: tuple[Points, Array, Array], mean: Array, variance: Array | None
-) -> tuple[Any, ...]:
-    points, present, cluster = described
-    trust, nothing = (points.gates**2).sum(axis=2), mean[:, :0]
-    latent = Outputs(
-        mean, nothing if variance is None else variance, points.noise[:, None], nothing
-    )
-    return ~present.any(axis=1), trust, cluster, *latent
+def _is_fused(block: _Block) -> bool:
+    return bool(block.fused.any())
+
+
+def _finish(
+    model: _Parts, block: _Block, mean: Array | None, variance: Array | None, wanted: Wanted
+) -> tuple[Array, ...]:
+    """Whether each sample has no view, and then the fields of its `Prediction`."""
+    (kernel, likelihood, fusion), (points, present, cluster, fused) = model, block
+    blind, nothing = ~present.any(axis=1), np.zeros((len(present), 0))
+    outputs = Outputs(nothing, nothing, points.noise[:, None], nothing)
+    found = (nothing, nothing, nothing)
+    if mean is not None:
+        whole = mean.sum(axis=1) if fused.any() else mean
+        outputs = outputs._replace(mean=whole, variance=nothing if variance is None else variance)
+        outputs = likelihood.outputs(outputs, blind, kernel.weights.calibration)
+    if fusion and (wanted.health or (wanted.means and fused.any())):
+        evidence = fusion.evidence(kernel, points, present)
+        if wanted.health:
+            health = np.where(evidence.present, fusion.health(evidence), np.nan)
+            found = (health, evidence.scores if wanted.scores else nothing, evidence.surprise)
+        if mean is not None and fused.any():
+            own = Outputs(*(part[fused] for part in outputs))
+            combined = fusion.combine(evidence.take(fused), own, mean[fused], points.gates[fused])
+            outputs = Outputs(*map(np.array, outputs))
+            for part, values in zip(outputs, combined, strict=True):
+                part[fused] = values
+    return blind, (points.gates**2).sum(axis=2), cluster, *outputs, *found

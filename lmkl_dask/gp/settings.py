@@ -6,8 +6,10 @@ from numbers import Integral, Real
 from typing import Any
 
 from lmkl_dask.data.scaling import split_steps
-from lmkl_dask.errors import unknown_name
+from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.validation import require_choice, require_flag, require_number
+
+USUAL_FAILURE_RATE = 0.3
 
 RECIPES: dict[str, dict[str, Any]] = {
     "auto": {
@@ -23,6 +25,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "center_targets": True,
         "intercept": True,
         "adapt_to_missing": True,
+        "failure_rate": USUAL_FAILURE_RATE,
     },
     "paper": {
         "n_clusters": 4,
@@ -37,6 +40,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "center_targets": False,
         "intercept": False,
         "adapt_to_missing": False,
+        "failure_rate": 0.0,
     },
 }
 
@@ -57,6 +61,7 @@ _NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {
     "noise": (Real, 0, ("learned",)),
     "alpha_prior": (Real, 0, ()),
     "tol": (Real, 0, ()),
+    "failure_rate": (Real, 0, ("auto",)),
 }
 
 
@@ -81,6 +86,7 @@ class Settings:
     center_targets: bool
     intercept: bool
     adapt_to_missing: bool
+    failure_rate: float
     likelihood: str
     solver: str
     n_landmarks: Any
@@ -110,6 +116,10 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
         require_choice(name, values[name], choices)
     for name, (kind, least, words) in _NUMBERS.items():
         require_number(name, values[name], kind, least, words)
+    if values["failure_rate"] == "auto":
+        values["failure_rate"] = defaults["failure_rate"]
+    if values["failure_rate"] >= 1:
+        raise InputError(f"failure_rate must be below 1, not {values['failure_rate']!r}.")
     scaling = values["scaling"]
     for name in scaling.values() if isinstance(scaling, Mapping) else [scaling]:
         if name not in ("auto", "none"):

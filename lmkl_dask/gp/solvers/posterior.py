@@ -46,14 +46,18 @@ class Posterior(Stored, kind="posterior"):
     def precision(self) -> str:
         return str(self.features[0].dtype)
 
-    def means(self, session: Session, kernel: Ref) -> Callable[[Graph, Ref], Ref]:
-        """Send the basis to the workers. The result adds the means of some points to a graph."""
+    def means(self, session: Session, kernel: Ref) -> Callable[..., Ref]:
+        """Send the basis to the workers. The result adds the means of some points to a graph.
+
+        Given a third argument that is true, it keeps the kernel's terms of each mean apart.
+        """
         cuts = spans(len(self.gates), self.tile_size)
         points = session.share([self.basis.take(cut) for cut in cuts])
         coefficients = session.share([self.coefficients[cut] for cut in cuts])
         pairs = list(map(list, zip(points, coefficients, strict=True)))
-        return lambda graph, rows: add_up(
-            graph, [graph.add(_mean, kernel, rows, pairs[at]) for at in spans(len(pairs), PANEL)]
+        return lambda graph, rows, apart=False: add_up(
+            graph,
+            [graph.add(_mean, kernel, rows, pairs[at], apart) for at in spans(len(pairs), PANEL)],
         )
 
     def variances(self, session: Session, kernel: Ref) -> Variances:
@@ -86,7 +90,9 @@ class LeftOut:
     variance: Array
 
 
-def _mean(kernel: PointKernel, points: Points, panel: list[list]) -> Array:
+def _mean(kernel: PointKernel, points: Points, panel: list[list], apart: bool) -> Array:
+    if apart:
+        return np.sum([kernel.terms(points, *pair) for pair in panel], axis=0)
     mean = np.zeros((len(points.gates), panel[0][1].shape[1]))
     for basis, coefficients in panel:
         tile = kernel.tile(points, basis)

@@ -1,0 +1,180 @@
+"""Weighs the views of a sample whose targets are numbers.
+
+For each target, the views' own predictions, their parts of the joint model's, and the target are
+taken as jointly normal. A failed view is independent of the rest. Each choice of sound views then
+has a probability, from how well their predictions fit together, and a prediction, by conditioning.
+Views that add up to the target, and do not repeat each other, thus never count as contradicting.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+from math import comb
+from typing import Annotated
+
+import numpy as np
+from scipy.special import softmax
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.gp.fusion.evidence import Evidence, HeldOutSamples, Joint, Rule, one_view_each
+from lmkl_dask.gp.likelihoods import Outputs, Regression
+
+_MOST_STATES = 64
+_TAIL = 5.0
+_CONDEMNED = 100.0
+"""A view whose look alone gives these odds of failure is taken as missing."""
+_DOUBT = 0.4
+"""Up to this chance of a failure the joint model's answer stands, so that clean data pay nothing."""
+_SHARPNESS = np.geomspace(1 / 64, 2, 8)
+
+
+class RegressionRule(Rule, kind="regression_rule"):
+    """`moments` orders the views' predictions, then their parts, then the target, in units of Y."""
+
+    moments: Annotated[Array, "moments(output, row, column)"]
+    centre: Annotated[Array, "centre(output)"]
+    scale: Annotated[Array, "scale(output)"]
+    sharpness: Annotated[float, "sharpness"]
+    familiar_share: Annotated[float, "familiar_share"]
+    """The joint model's say on samples that lack views as training samples did."""
+
+    def __init__(
+        self, held: HeldOutSamples, likelihood: Regression, odds: float, random: np.random.Generator
+    ) -> None:
+        evidence, joint = held.evidence, held.joint
+        self.centre, self.scale = likelihood.prior, likelihood.scale
+        y = (held.values - self.centre) / self.scale
+        values = np.concatenate([evidence.scores, joint.parts, y[:, None]], axis=1)
+        self.moments = _second_moments(values, evidence.present, held.weights)
+
+        failed, donors = one_view_each(evidence.present, random), random.permutation(len(y))
+        both = Evidence.join(
+            [evidence, evidence.swapped(failed & evidence.present[donors], donors)]
+        )
+        truth = np.concatenate([np.zeros_like(failed), failed & evidence.present[donors]])
+        self.sharpness, losses = 1.0, np.zeros(len(_SHARPNESS))
+        for rows, states, prior, fit in self._states(both, odds):
+            right = (states == (both.present & ~truth)[rows, None]).all(axis=2)
+            chances = softmax(prior + _SHARPNESS[:, None, None] * fit, axis=2)
+            losses -= np.log((chances * right).sum(axis=2) + 1e-3).sum(axis=1)
+        self.sharpness = float(_SHARPNESS[losses.argmin()])
+
+        self.familiar_share = 0.0
+        if joint.familiar.any():
+            own = self.combine(evidence, joint, 0.0, True).mean
+            gap, error = (
+                ((one - own) / self.scale)[joint.familiar]
+                for one in (joint.outputs.mean, held.values)
+            )
+            self.familiar_share = float(
+                np.clip(np.vdot(gap, error) / (np.vdot(gap, gap) + 1e-12), 0, 1)
+            )
+
+    def health(self, evidence: Evidence, odds: float) -> Array:
+        health = np.zeros(evidence.present.shape)
+        for rows, states, prior, fit in self._states(evidence, odds):
+            health[rows] = softmax(prior + fit, axis=1) @ states
+        return health.clip(0, 1)
+
+    def agreement(self, evidence: Evidence, view: int) -> Array:
+        found = np.zeros(len(evidence.present))
+        for rows, pattern in _patterns(evidence.present):
+            others, scores = pattern & (np.arange(len(pattern)) != view), evidence.scores[rows]
+            found[rows] = self._fit(scores, pattern) - self._fit(scores, others)
+        return found
+
+    def combine(self, evidence: Evidence, joint: Joint, odds: float, adapt: bool) -> Outputs:
+        given, values = joint.outputs, np.concatenate([evidence.scores, joint.parts], axis=1)
+        mean, variance = given.mean.copy(), given.variance.copy()
+        for rows, states, prior, fit in self._states(evidence, odds):
+            chances = softmax(prior + fit, axis=1)
+            intact = (states[0] == evidence.present[rows]).all(axis=1)
+            doubt = chances[:, 1:].sum(axis=1, keepdims=True)
+            chances[:, 1:] *= (doubt - _DOUBT).clip(0) / (1 - _DOUBT) / (doubt + 1e-300)
+            chances[:, 0] = 1 - chances[:, 1:].sum(axis=1)
+            say = (
+                1.0 if states[0].all() or not adapt else self.familiar_share * joint.familiar[rows]
+            )
+            say = (chances[:, 0] * intact * say)[:, None]
+            chances[:, :1] -= say
+            # Moments about the joint model's mean, which is then exact where it has all the say.
+            first, second = np.zeros((2, *given.mean[rows].shape))
+            for state, chance in zip(states, chances.T[..., None], strict=True):
+                if chance.any():
+                    found, spread = self._condition(values[rows], state)
+                    first += chance * (gap := found - given.mean[rows])
+                    second += chance * (gap**2 + np.maximum(spread - given.noise[rows], 0))
+            mean[rows] += first
+            if variance.size:
+                variance[rows] = say * variance[rows] + second - first**2
+        return given._replace(mean=mean, variance=variance.clip(0))
+
+    def _states(
+        self, evidence: Evidence, odds: float
+    ) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Rows, their choices of sound views (all first), and each one's log prior and evidence."""
+        own = odds * np.exp(evidence.surprise)
+        for rows, pattern in _patterns(evidence.present & (own < _CONDEMNED)):
+            states = _choices(pattern) if odds else pattern[None]
+            prior = np.log(own[rows] + 1e-300) @ (pattern & ~states).T
+            fit = np.column_stack([self._fit(evidence.scores[rows], state) for state in states])
+            yield rows, states, prior, fit
+
+    def _fit(self, scores: Array, state: Array) -> Array:
+        """The log density of these views' predictions, less that if they were unrelated."""
+        at = np.flatnonzero(state)
+        if len(at) < 2:
+            return np.zeros(len(scores))
+        moments = self.moments[:, at[:, None], at]
+        deviations = np.sqrt(np.diagonal(moments, axis1=1, axis2=2))
+        correlations = moments / deviations[:, :, None] / deviations[:, None]
+        z = scores[:, at].transpose(2, 1, 0) / deviations[..., None]
+        related, apart = (z * np.linalg.solve(correlations, z)).sum(axis=1), (z**2).sum(axis=1)
+        gain = (_TAIL + len(at)) * np.log((_TAIL - 2 + apart) / (_TAIL - 2 + related))
+        return self.sharpness * (gain.sum(axis=0) - np.linalg.slogdet(correlations)[1].sum()) / 2
+
+    def _condition(self, values: Array, state: Array) -> tuple[Array, Array]:
+        """The targets' means and variances given the views of `state`, in their own units."""
+        at = np.flatnonzero(np.tile(state, 2))
+        across = self.moments[:, at, -1]
+        slopes = np.linalg.solve(self.moments[:, at[:, None], at], across[..., None])[..., 0]
+        variance = self.moments[:, -1, -1] - (slopes * across).sum(axis=1)
+        mean = np.einsum("ift,tf->it", values[:, at], slopes)
+        return mean * self.scale + self.centre, variance * self.scale**2
+
+
+def _patterns(present: Array) -> Iterator[tuple[Array, Array]]:
+    patterns, members = np.unique(present, axis=0, return_inverse=True)
+    for number, pattern in enumerate(patterns):
+        yield np.flatnonzero(members.ravel() == number), pattern
+
+
+def _choices(pattern: Array) -> Array:
+    """All ways for up to as many views to fail as keeps their number small."""
+    views, states = np.flatnonzero(pattern), [pattern]
+    for count in range(1, len(views) + 1):
+        if count > 1 and len(states) + comb(len(views), count) > _MOST_STATES:
+            break
+        for failed in combinations(views, count):
+            states.append(pattern & ~np.isin(np.arange(len(pattern)), failed))
+    return np.array(states)
+
+
+def _second_moments(values: Array, present: Array, weights: Array) -> Array:
+    """(target, row, column) of `values` (sample, row, target), by EM where views are missing."""
+    seen = np.column_stack([present, present, np.ones(len(present), bool)])
+    values, shares = values.transpose(2, 0, 1) * seen, weights / weights.sum()
+    squares = (shares @ values**2) / np.maximum(shares @ seen, 1e-12)
+    moments = (squares + 1e-9)[:, None] * np.eye(seen.shape[1])
+    # The views' columns are nearly collinear, and were seen on few samples.
+    ridge = moments * np.append(np.full(seen.shape[1] - 1, 0.5 / len(seen)), 0) + 1e-9 * np.eye(
+        seen.shape[1]
+    )
+    for _ in range(1 if present.all() else 12):
+        total = ridge.copy()
+        for rows, known in _patterns(seen):
+            slopes = np.linalg.solve(moments[:, known][:, :, known], moments[:, known])
+            filled = values[:, rows][:, :, known] @ slopes
+            total += (filled.transpose(0, 2, 1) * shares[rows]) @ filled
+            total += shares[rows].sum() * (moments - moments[:, :, known] @ slopes)
+        moments = total
+    return moments

@@ -1,0 +1,60 @@
+"""How unusual a view of a sample looks, from its distances to the training samples."""
+
+from typing import Annotated
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.storage.schema import Stored
+
+_NEIGHBOUR = 2
+"""The third nearest, so that a training sample is judged about as a new one would be."""
+_TYPICAL_FAILURES = 0.35
+"""The share of failures that look like any sound view, as another sample's does."""
+_BROAD = 1 / 20
+"""The density of all other failures, which may lie anywhere within a few deviations."""
+_TAIL = 6.0
+_FEWEST = 20
+
+
+def measure(distances: Array) -> Array:
+    """(sample, 2): the log distance to the centre and to the neighbours. NaN is not counted."""
+    at = min(_NEIGHBOUR, distances.shape[1] - 1)
+    near, mean = np.partition(distances, at, axis=1)[:, at], np.nanmean(distances, axis=1)
+    return np.column_stack([mean, np.where(np.isnan(near), mean, near)])
+
+
+class Typicality(Stored, kind="view_typicality"):
+    """A kernel density of the two measures over held-out training samples.
+
+    No kind of failure is assumed: a view is suspect where sound ones are rare.
+    """
+
+    floor: Annotated[Array, "floor(measure)"]
+    whitening: Annotated[Array, "whitening(measure, direction)"]
+    points: Annotated[Array, "points(sample, direction)"]
+
+    def __init__(self, measures: Array) -> None:
+        # Less half the mean distance of all pairs, the first measure is that to the centre.
+        spread = max(float(measures[:, 0].mean()), 1e-12)
+        self.floor = np.array([-0.45 * spread, 0.02 * spread])
+        logs = self._logs(measures)
+        values, vectors = np.linalg.eigh(np.cov(logs.T, bias=True))
+        self.whitening = vectors / np.sqrt(values.clip(0) + 1e-4)
+        self.points = logs @ self.whitening
+
+    def surprise(self, measures: Array, own: bool = False) -> Array:
+        """The log odds of failure that the look adds. With `own`, these are the fitted samples."""
+        count = len(self.points)
+        if count < _FEWEST:
+            return np.zeros(len(measures))
+        points, width = self._logs(measures) @ self.whitening, count ** (-1 / 3)
+        squares = sum((a[:, None] - b) ** 2 for a, b in zip(points.T, self.points.T, strict=True))
+        bumps = (1 + squares / (_TAIL * width)) ** (-_TAIL / 2 - 1)
+        if own:
+            np.fill_diagonal(bumps, 0)
+        density = bumps.mean(axis=1) / (2 * np.pi * width)
+        return np.log(_TYPICAL_FAILURES + (1 - _TYPICAL_FAILURES) * _BROAD / (density + 1e-30))
+
+    def _logs(self, measures: Array) -> Array:
+        return np.log(np.maximum(measures + self.floor, self.floor[1]))
