@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lmkl_dask.data.convert import remove_samples
     from lmkl_dask.data.dataset import make_dataset
     from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
+    from lmkl_dask.estimators.monitoring import monitor
     from lmkl_dask.gram.store import read_gram
     from lmkl_dask.runs.compare import compare
     from lmkl_dask.runs.loading import load
@@ -26,6 +27,7 @@ _HOMES = {
     "convert": "catalogue",
     "load": "runs.loading",
     "make_dataset": "data.dataset",
+    "monitor": "estimators.monitoring",
     "plan": "runs.planning",
     "read": "catalogue",
     "read_gram": "gram.store",
@@ -44,6 +46,7 @@ __all__ = [
     "convert",
     "load",
     "make_dataset",
+    "monitor",
     "plan",
     "read",
     "read_gram",

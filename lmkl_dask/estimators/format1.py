@@ -1,7 +1,7 @@
 """Reads format 1, which stored a model as its classes' names and attributes.
 
 This is the only file that knows those names. It maps them to the kinds and fields of today's
-format, and so does not depend on today's classes either.
+format. A Gaussian process gets the fusion that it lacks.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.gp.fusion.afterwards import with_fusion
 from lmkl_dask.storage.schema import (
     KINDS,
     Encoder,
@@ -112,7 +113,7 @@ def _model(old: Any) -> Any:
         scale=targets.scale,
         weight_unit=targets.unit,
     )
-    return _make(
+    model = _make(
         "gaussian_process",
         kernel=_make("localized_kernel", weights=_weights(kernel), **parts),
         likelihood=likelihood,
@@ -120,6 +121,8 @@ def _model(old: Any) -> Any:
         summary=old.summary,
         plan=old.plan,
     )
+    # Format 1 solved anew for samples that lack views, and kept the groups of a small set for it.
+    return with_fusion(model, old.observed and old.observed[-1]) if old.absence else model
 
 
 def _weights(kernel: Any) -> Any:

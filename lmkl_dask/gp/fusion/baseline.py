@@ -47,9 +47,12 @@ class Baseline(Stored, kind="baseline"):
         return Evidence(self.present, self.scores.astype(np.float64), self.surprise)
 
 
+def row_marks(rows: Rows) -> Array:
+    """Sums under random weights, which are equal for equal rows and in practice for no others."""
+    weights = np.random.default_rng(0).normal(size=rows.shape[1])
+    return np.asarray((rows * weights).sum(axis=1)).ravel()
+
+
 def repeated_share(rows: Rows) -> float:
     """The share of rows that equal an earlier one."""
-    # Equal rows, and in practice no others, have equal sums under random weights.
-    weights = np.random.default_rng(0).normal(size=rows.shape[1])
-    sums = np.asarray((rows * weights).sum(axis=1)).ravel()
-    return 1 - len(np.unique(sums)) / len(sums) if len(sums) else 0.0
+    return 1 - len(np.unique(row_marks(rows))) / max(rows.shape[0], 1)

@@ -77,8 +77,10 @@ class ClassRule(Rule, kind="class_rule"):
     def health(self, evidence: Evidence, odds: float) -> Array:
         return self._belief(evidence, odds).health
 
+    def classes(self, values: Array) -> Array:
+        return values.argmax(axis=1)
+
     def posterior(self, evidence: Evidence, odds: float) -> Array:
-        """(sample, class): the probabilities from the experts alone."""
         return np.exp(self._belief(evidence, odds).late)
 
     def agreement(self, evidence: Evidence, view: int) -> Array:

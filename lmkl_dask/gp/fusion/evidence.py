@@ -58,6 +58,17 @@ class HeldOutSamples(NamedTuple):
 class Rule(Stored):
     """Weighs the views of each sample. `odds` is that of a view having failed, before any look."""
 
+    prior: Array
+    """The share of each class. In regression, ranges of the first target stand in for classes."""
+
+    def classes(self, values: Array) -> Array:
+        """(sample,): the class of these labels or targets."""
+        raise NotImplementedError
+
+    def posterior(self, evidence: Evidence, odds: float) -> Array:
+        """(sample, class): the probabilities from the experts alone."""
+        raise NotImplementedError
+
     def health(self, evidence: Evidence, odds: float) -> Array:
         """(sample, view): the probability that the view is sound; 0 where it is missing."""
         raise NotImplementedError

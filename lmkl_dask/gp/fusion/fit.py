@@ -31,7 +31,6 @@ _CENTRED_ON = 384
 _FEWEST_MISSING = 10
 """A view that is missing in fewer training samples has taught the model nothing of its absence."""
 _STRIP = 256
-_RANGES = 5
 
 
 class FusionInputs(NamedTuple):
@@ -144,16 +143,12 @@ def _assemble(
     held = HeldOutSamples(evidence, joint, values, weights / weights.mean())
 
     odds = failure_odds(inputs.failure_rate or USUAL_FAILURE_RATE, len(members))
-    random, rule = np.random.default_rng(inputs.seed), Rule()
+    random = np.random.default_rng(inputs.seed)
     if isinstance(likelihood, Regression):
-        rule, target = RegressionRule(held, likelihood, odds, random), values[:, 0]
-        classes = np.searchsorted(np.quantile(target, np.arange(1, _RANGES) / _RANGES), target)
+        rule: Rule = RegressionRule(held, likelihood, odds, random)
     else:
         tau, share = float(np.exp(calibration.log_temperature)), len(everywhere) / inputs.total
-        rule, classes = (
-            ClassRule(held, likelihood.prior, tau, odds, share, random),
-            values.argmax(1),
-        )
+        rule = ClassRule(held, likelihood.prior, tau, odds, share, random)
 
     # The probit's latent function has a scale of its own.
     spreads = inputs.observed.y[: len(final)].std(), final.sum(axis=1).std() + 1e-12
@@ -168,5 +163,5 @@ def _assemble(
         # A lone view has none to stand in for it.
         inputs.failure_rate if len(members) > 1 else 0.0,
         inputs.adapt_to_missing,
-        Baseline(present, scores, evidence.surprise, classes, repeated, moments),
+        Baseline(present, scores, evidence.surprise, rule.classes(values), repeated, moments),
     )

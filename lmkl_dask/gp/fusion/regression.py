@@ -12,7 +12,7 @@ from math import comb
 from typing import Annotated
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtr, ndtri, softmax
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.gp.fusion.evidence import Evidence, HeldOutSamples, Joint, Rule, one_view_each
@@ -24,11 +24,15 @@ _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
 _DOUBT = 0.4
 """Up to this chance of a failure the joint model's answer stands, so that clean data pay nothing."""
+_RANGES = 5
+_CUTS = ndtri(np.linspace(0, 1, _RANGES + 1))
 _SHARPNESS = np.geomspace(1 / 64, 2, 8)
 
 
 class RegressionRule(Rule, kind="regression_rule"):
     """`moments` orders the views' predictions, then their parts, then the target, in units of Y."""
+
+    prior = np.full(_RANGES, 1 / _RANGES)
 
     moments: Annotated[Array, "moments(output, row, column)"]
     centre: Annotated[Array, "centre(output)"]
@@ -68,6 +72,19 @@ class RegressionRule(Rule, kind="regression_rule"):
             self.familiar_share = float(
                 np.clip(np.vdot(gap, error) / (np.vdot(gap, gap) + 1e-12), 0, 1)
             )
+
+    def classes(self, values: Array) -> Array:
+        return np.searchsorted(_CUTS[1:-1], (values[:, 0] - self.centre[0]) / self.scale[0])
+
+    def posterior(self, evidence: Evidence, odds: float) -> Array:
+        found, moments = np.zeros((len(evidence.present), _RANGES)), self.moments[0]
+        for rows, pattern in _patterns(evidence.present):
+            at = np.flatnonzero(pattern)
+            slopes = np.linalg.solve(moments[at[:, None], at], moments[at, -1])
+            deviation = np.sqrt(max(moments[-1, -1] - slopes @ moments[at, -1], 1e-6))
+            mean = evidence.scores[rows][:, at, 0] @ slopes
+            found[rows] = np.diff(ndtr((_CUTS - mean[:, None]) / deviation))
+        return found
 
     def health(self, evidence: Evidence, odds: float) -> Array:
         health = np.zeros(evidence.present.shape)

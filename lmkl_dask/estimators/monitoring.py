@@ -1,0 +1,87 @@
+"""Checks unlabelled data against what a model remembers of its training data."""
+
+import warnings
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.blocks import gather_rows
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.fusion.evidence import Evidence
+from lmkl_dask.gp.fusion.monitoring import FEWEST, Fault, judge
+from lmkl_dask.gp.predict import Wanted, predict
+
+_STRETCHES, _STRETCH = 40, 50
+_MOST_CELLS = 2e7
+"""Of the scores, (sample, view, column)."""
+_NOT_TO_DROP = ("missing", "undecided")
+
+
+def monitor(model: Any, X: Any) -> dict[str, Any]:
+    """Check each view of unlabelled data X against the model's training data.
+
+    The result has the `outcome`, "ok" or "faulty", and under `views` each view's `status`, the
+    `kind` of fault and its `reason`, and the share of `suspect` samples. `notes` tell of what is
+    no fault, such as another mix of classes. Of more than 2,000 `samples`, stretches from all over
+    the data are `checked`.
+    """
+    if not isinstance(model, LocalizedGP):
+        raise InputError(f"Only a localized Gaussian process checks views, not {type(model).__name__}.")
+    fusion, names, model = model._fusion(), model._used_views(), copy(model)
+    model.allow_absent_views = True
+    samples, session = model._test_samples(X, allow_absent=True), current_session()
+    rows = _stretches(len(samples), fusion.baseline.scores[0].size)
+    views = dict(zip(samples.views, gather_rows(session, samples.views, rows), strict=True))
+    wanted = Wanted(means=False, health=True, scores=True)
+    batches, _ = predict(session, model.model_, views, np.full(len(rows), -1), wanted)
+    evidence = Evidence.join([batch.evidence for batch in batches])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        verdict = judge(fusion, evidence, [views[name] for name in names], names)
+
+    found = {name: _status(None, 0.0) for name in samples.views}
+    found |= {name: _status(verdict.faults.get(at), verdict.suspect[at]) for at, name in enumerate(names)}
+    notes = [f"Fewer than {FEWEST} samples are too few to judge."] * (len(rows) < FEWEST)
+    if verdict.mix_changed:
+        what = "classes" if model.model_.likelihood.has_classes else "targets"
+        notes.append(f"The mix of {what} differs from that of training. That is no fault.")
+    result = {"outcome": "faulty" if verdict.faults else "ok", "views": found, "notes": notes}
+    return result | {"samples": len(samples), "checked": len(rows)}
+
+
+def can_monitor(model: Any) -> bool:
+    return isinstance(model, LocalizedGP) and model.model_.fusion is not None
+
+
+def faults(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The faulty views of a result of `monitor`."""
+    return {name: view for name, view in found["views"].items() if view["status"] == "faulty"}
+
+
+def fault_sentences(found: dict[str, Any]) -> list[str]:
+    return [f"View {name!r} is faulty. {view['reason']}" for name, view in faults(found).items()]
+
+
+def views_to_drop(found: dict[str, Any]) -> list[str]:
+    """Those that are known to be wrong, if a view is left to predict from."""
+    wrong = [name for name, view in faults(found).items() if view["kind"] not in _NOT_TO_DROP]
+    return wrong if len(wrong) < len(found["views"]) else []
+
+
+def _stretches(count: int, cells: int) -> Array:
+    """Rows in runs, so that a shift by one row still shows."""
+    length = int(np.clip(_MOST_CELLS / cells / _STRETCHES, 5, _STRETCH))
+    if count <= _STRETCHES * length:
+        return np.arange(count)
+    starts = np.linspace(0, count - length, _STRETCHES).astype(int)
+    return (starts[:, None] + np.arange(length)).ravel()
+
+
+def _status(fault: Fault | None, suspect: float) -> dict[str, Any]:
+    if fault is None:
+        return {"status": "ok", "kind": None, "reason": "", "suspect": float(suspect)}
+    share = float(max(fault.share, suspect))
+    return {"status": "faulty", "kind": fault.kind, "reason": fault.reason, "suspect": share}
