@@ -171,8 +171,8 @@ def commands() -> Iterator[str]:
     yield "## Commands"
     yield (
         "With `--json`, standard output is one JSON object. Progress goes to standard error. The "
-        "exit status is 0 for success, 2 for a fault in the input, 3 for a rejected candidate, and "
-        "1 otherwise."
+        "exit status is 0 for success, 2 for a fault in the input, 3 for a rejected candidate, 4 "
+        "for a faulty view in `monitor`, and 1 otherwise."
     )
     for name, parser in chooser.choices.items():
         text = parser.description or ""

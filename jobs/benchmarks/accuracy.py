@@ -33,12 +33,13 @@ from sklearn.utils.parallel import Parallel, delayed
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor
 from lmkl_dask.data.examples import four_gaussians
 
-GLOBAL = {"n_clusters": 1, "reliability": False}
+GLOBAL = {"n_clusters": 1, "reliability": False, "failure_rate": 0}
 ABLATIONS = {
     "default": {},
     "scaling: always standard": {"scaling": "standard"},
     "no joint view": {"joint_view": False},
     "no reliability clusters": {"reliability": False},
+    "no fusion": {"failure_rate": 0},
     "no joint clusters": {"n_clusters": 1},
     "no priors on the weights": {"shrinkage": False},
     "fixed widths": {"widths": "fixed"},

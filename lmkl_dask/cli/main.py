@@ -16,13 +16,15 @@ from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
 from lmkl_dask.cli.features_command import add_features
+from lmkl_dask.cli.monitor_command import add_monitor
 from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.runs.stalls import StallError
 from lmkl_dask.storage.faults import is_lasting
 
-FAILED, BAD_INPUT, REJECTED = 1, 2, 3
+FAILED, BAD_INPUT = 1, 2
+_BY_OUTCOME = {"rejected": 3, "faulty": 4}
 
 _COMMANDS = (
     add_demo,
@@ -34,6 +36,7 @@ _COMMANDS = (
     model_commands.add_train,
     model_commands.add_predict,
     model_commands.add_evaluate,
+    add_monitor,
     add_compare,
     add_report,
     operating_commands.add_submit,
@@ -83,7 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, earlier)
     print(json.dumps(result) if args.json else text)
-    return REJECTED if result.get("outcome") == "rejected" else 0
+    return _BY_OUTCOME.get(result.get("outcome", ""), 0)
 
 
 def _cluster(args: argparse.Namespace) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.blocks import gather_rows
+from lmkl_dask.data.checks import MISSING, require_finite, row_states
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.execution.session import current_session
@@ -36,6 +37,9 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
     samples, session = model._test_samples(X, allow_absent=True), current_session()
     rows = _stretches(len(samples), fusion.baseline.scores[0].size)
     views = dict(zip(samples.views, gather_rows(session, samples.views, rows), strict=True))
+    states = np.column_stack([row_states(view) for view in views.values()])
+    for at in np.flatnonzero((states > MISSING).any(axis=1)):
+        require_finite(states[[at]], list(views), rows[at])
     wanted = Wanted(means=False, health=True, scores=True)
     batches, _ = predict(session, model.model_, views, np.full(len(rows), -1), wanted)
     evidence = Evidence.join([batch.evidence for batch in batches])
@@ -59,10 +63,6 @@ def can_monitor(model: Any) -> bool:
 def faults(found: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The faulty views of a result of `monitor`."""
     return {name: view for name, view in found["views"].items() if view["status"] == "faulty"}
-
-
-def fault_sentences(found: dict[str, Any]) -> list[str]:
-    return [f"View {name!r} is faulty. {view['reason']}" for name, view in faults(found).items()]
 
 
 def views_to_drop(found: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 from lmkl_dask.data.dataset import JOINT
 from lmkl_dask.estimators.display import view_shares
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.monitoring import faults
 from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.trust import Trust
@@ -33,12 +34,12 @@ class Finding(NamedTuple):
 
 
 def findings(subject: Subject) -> list[Finding]:
-    faults = list(_faults(subject))
+    wrong = list(_faults(subject))
     found = [
         Finding("How accurate is it?", list(_accuracy(subject))),
         Finding("Did it beat the plain average?", list(_against_average(subject))),
         Finding("Which views matter?", [*_views(subject.model), *_doubts(subject.trust)]),
-        Finding("What looks wrong?", faults or ["None of the checks found a fault."], bool(faults)),
+        Finding("What looks wrong?", wrong or ["None of the checks found a fault."], bool(wrong)),
     ]
     return [finding for finding in found if finding.sentences]
 
@@ -62,6 +63,7 @@ def _accuracy(subject: Subject) -> Iterator[str]:
             yield f"{lead}, the root mean squared error is {scores['rmse']:.4g}{explained}."
         if "coverage_90" in scores:
             yield f"The 90% intervals hold {scores['coverage_90']:.0%} of the true values."
+    yield from subject.monitored["notes"] if subject.monitored else []
     if held := _leave_one_out(subject.model):
         metric, learned, _, count = held
         yield (
@@ -121,6 +123,8 @@ def _doubts(trust: Trust | None) -> Iterator[str]:
 
 def _faults(subject: Subject) -> Iterator[str]:
     model, scores = subject.model, subject.scores or {}
+    for name, view in faults(subject.monitored).items() if subject.monitored else []:
+        yield f"In the given data, view {_quoted(name)} is faulty. {view['reason']}"
     for last in subject.versions[-1:]:
         if last["outcome"] == "rejected":
             yield f"The last candidate, version {last['version']}, was rejected. {last['reason']}"

@@ -14,6 +14,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator
 from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.monitoring import can_monitor, monitor
 from lmkl_dask.images.folder import holds_images
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
 from lmkl_dask.report.trust import Trust, trust_in
@@ -27,13 +28,14 @@ from lmkl_dask.runs.sources import prediction_data
 
 @dataclass
 class Subject:
-    """`scores` are those on the given data. `gaps` says what the report lacks, and why."""
+    """`scores` and `monitored` are about the given data. `gaps` says what the report lacks, and why."""
 
     name: str
     model: Any
     scores: dict[str, Any] | None = None
     outcomes: Outcomes | None = None
     trust: Trust | None = None
+    monitored: dict[str, Any] | None = None
     comparison: xr.Dataset | None = None
     versions: list[Version] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
@@ -56,6 +58,8 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
         subject.scores, subject.outcomes = evaluate(model, dataset), outcomes_of(model, dataset)
     elif method_of(model).leave_one_out():
         subject.outcomes = outcomes_of(model)
+    if dataset is not None and can_monitor(model):
+        subject.monitored = monitor(model, dataset)
     if hasattr(model, "view_weights") and dataset is not None:
         subject.trust = trust_in(model, dataset)
     elif hasattr(model, "view_weights"):

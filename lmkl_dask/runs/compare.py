@@ -30,7 +30,7 @@ from lmkl_dask.runs.comparison.splits import (
     warn_of_copies,
     without_empty_samples,
 )
-from lmkl_dask.runs.comparison.trial import Outcome, Round, integrate_late, run_trial
+from lmkl_dask.runs.comparison.trial import Outcome, Round, fuse_robustly, integrate_late, run_trial
 from lmkl_dask.runs.evaluation import class_codes
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.sources import prediction_data
@@ -102,9 +102,12 @@ def _compare(
     outcomes = {one.name: flat[at :: len(contestants)] for at, one in enumerate(contestants)}
     alone = {one.name: outcomes.pop(one.name) for one in contestants if one.view}
     asked = {one.name: outcomes.pop(one.name) for one in contestants[1:] if not one.baseline}
-    if alone:
-        outcomes["late integration"] = [
-            integrate_late(task, tested, split.test, parts)
+    fusions = {"late integration": integrate_late}
+    if task == "classification":
+        fusions["robust late fusion"] = fuse_robustly
+    for name, fuse in fusions.items() if alone else []:
+        outcomes[name] = [
+            fuse(task, tested, split.test, parts)
             for split, *parts in zip(chosen, *alone.values(), strict=True)
         ]
     return collect(task, outcomes | alone | asked, chosen)

@@ -17,7 +17,7 @@ _SHARED = ("kernels", "scaling", "memory_budget", "tile_size", "random_state", "
 """Those of the Gaussian process that the classical methods take over."""
 
 _GLOBAL = {"n_clusters": 1, "clustering": "kmeans", "soft_clusters": False, "rank": 1}
-_GLOBAL |= {"reliability": False}
+_GLOBAL |= {"reliability": False, "failure_rate": 0}
 _AVERAGE = _GLOBAL | {"learn_weights": False, "joint_view": False}
 _ALONE = _GLOBAL | {"joint_view": False}
 

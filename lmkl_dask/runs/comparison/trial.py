@@ -21,6 +21,7 @@ from lmkl_dask.runs.methods import DEFAULT_METHOD
 
 SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
 _OVERFITTED = 1.05
+_FAILURE_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class Round:
 
 @dataclass
 class Outcome:
-    """`latent` and `classes` are kept only for late integration."""
+    """The last four fields are kept only for the late fusions.
+
+    `ratios` are the probabilities over the `prior`, which is each class's share in training.
+    """
 
     numbers: dict[str, float] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)
@@ -43,6 +47,8 @@ class Outcome:
     warnings: list[Warning] = field(default_factory=list)
     latent: Array | None = None
     classes: Array | None = None
+    ratios: Array | None = None
+    prior: Array | None = None
 
 
 def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
@@ -92,6 +98,9 @@ def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Rou
     if contestant.view:
         outcome.classes = getattr(model, "classes_", None)
         outcome.latent = predicted if outcome.classes is None else model.decision_function(unseen)
+        if outcome.classes is not None:
+            outcome.prior = np.unique(pool.labels[train], return_counts=True)[1] / len(train)
+            outcome.ratios = model.predict_proba(unseen) / outcome.prior
     return outcome
 
 
@@ -142,4 +151,19 @@ def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome
     if (classes := alone[usable[0]].classes) is not None:
         predicted = classes[(predicted[:, 0] > 0) * 1 if len(classes) == 2 else predicted.argmax(1)]
     seconds = {name: sum(alone[at].numbers[name] for at in usable) for name in SECONDS}
+    return Outcome(score(task, tested.labels[rows], predicted) | seconds)
+
+
+def fuse_robustly(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome]) -> Outcome:
+    """p(y) Π ((1 - ε) p(y | view) / p(y) + ε) over the views that each sample has, with ε = 0.1."""
+    usable = {at: one for at, one in enumerate(alone) if one.ratios is not None}
+    if not usable:
+        return Outcome(notes=["refused: no view could be trained alone"])
+    first = next(iter(usable.values()))
+    logits = np.log(np.asarray(first.prior))
+    for at, one in usable.items():
+        own = np.log((1 - _FAILURE_CHANCE) * np.asarray(one.ratios) + _FAILURE_CHANCE)
+        logits = logits + own * tested.present[rows, at, None]
+    predicted = np.asarray(first.classes)[logits.argmax(axis=1)]
+    seconds = {name: sum(one.numbers[name] for one in usable.values()) for name in SECONDS}
     return Outcome(score(task, tested.labels[rows], predicted) | seconds)

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor
+from lmkl_dask.runs.evaluation import class_codes
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
 from lmkl_dask.runs.retraining.versions import Version
 
@@ -33,9 +37,8 @@ def drift(
     found = {(one["kind"], one["view"]): one for one in _changes(before, now, "all")}
     if len(rows := np.flatnonzero(fresh)) >= FEWEST_TO_JUDGE:
         recent = {"missing": _missing(list(now["missing"]), present[rows]), "trust": {}}
-        if now[
-            "solver"
-        ]:  # only the Gaussian process has one, and trust that compares across nights
+        # Only the Gaussian process has a solver, and trust that compares across nights.
+        if now["solver"]:
             trust = model.view_weights(dataset.isel(sample=rows[-_LOOKED_AT:])).to_pandas()
             recent["trust"] = trust.div(trust.sum(axis=1), axis=0).mean().dropna().to_dict()
         for one in _changes(before, now | recent, "new"):
@@ -43,7 +46,30 @@ def drift(
     return list(found.values())
 
 
+def view_faults(current: Any, dataset: xr.Dataset, fresh: Array) -> list[dict[str, Any]]:
+    """What `monitor` finds in the new samples, by the `current` model, which never saw them."""
+    if not can_monitor(current):
+        return []
+    if is_classifier(current):  # a new class would look like a fault
+        fresh = fresh & (class_codes(current.classes_, dataset["label"].to_numpy()) >= 0)
+    views = [name for name in current.layout_.widths if name in dataset]
+    if fresh.sum() < FEWEST_TO_JUDGE or not views:
+        return []
+    try:
+        found = monitor(current, dataset[views].isel(sample=np.flatnonzero(fresh)))
+    except InputError:  # the views have other columns now
+        return []
+    return [
+        {"kind": "fault", "view": name, "samples": "new", "before": 0.0, "now": view["suspect"]}
+        | {"reason": view["reason"]}
+        for name, view in faults(found).items()
+        if view["kind"] != "missing"
+    ]
+
+
 def drift_sentence(one: dict[str, Any]) -> str:
+    if one["kind"] == "fault":
+        return f"Drift: view {one['view']!r} of the new samples is faulty. {one['reason']}"
     if one["kind"] == "solver":
         return f"Drift: the solver was {one['before']} and is {one['now']}."
     what = "the trust in" if one["kind"] == "trust" else "the missing share of"

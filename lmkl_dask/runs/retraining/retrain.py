@@ -17,7 +17,7 @@ from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.loading import load
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 from lmkl_dask.runs.record import changed_settings
-from lmkl_dask.runs.retraining.drift import condition, drift
+from lmkl_dask.runs.retraining.drift import condition, drift, view_faults
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE, Current, judge
 from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
 from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
@@ -90,6 +90,7 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
     if current:
         seen = (whole.dataset, whole.cells.present, current.roster.lacks(roster))
         version["drift"] = drift(current.version, version, candidate, *seen)
+        version["drift"] += view_faults(current.model, whole.dataset, seen[-1])
     folder.add(version)
     return version
 

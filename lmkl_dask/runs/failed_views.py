@@ -1,0 +1,51 @@
+"""Leaves out failed views before a prediction, and warns of those that remain."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from lmkl_dask.errors import DataWarning, InputError, unknown_name
+from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor, views_to_drop
+
+
+def chosen_views(model: Any, dataset: xr.Dataset, choice: str | None) -> list[str]:
+    """The views that `choice` names, as "a,b", or with "auto" those that are found faulty."""
+    known = list(model.layout_.widths)
+    if choice is None:
+        return []
+    if choice == "auto" and choice not in known:
+        return views_to_drop(monitor(model, dataset))
+    names = [choice] if choice in known else [name.strip() for name in choice.split(",")]
+    for name in set(names) - set(known):
+        raise unknown_name("view", name, known)
+    if set(names) == set(known):
+        raise InputError("--drop-views names all views, and leaves none to predict from.")
+    return names
+
+
+def without_views(model: Any, dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
+    """Lets the model take these views for missing. Any other that is absent stays an error."""
+    if not names:
+        return dataset
+    if not hasattr(model, "allow_absent_views"):
+        raise InputError(f"{type(model).__name__} cannot do without a view.")
+    if set(model.layout_.widths) <= {*names, *dataset.variables}:
+        model.allow_absent_views = True
+    return dataset.drop_vars(names, errors="ignore")
+
+
+def warn_of_faults(model: Any, dataset: xr.Dataset) -> dict[str, str]:
+    """One line for each faulty view of those that the data has. Returns their reasons."""
+    if "problem" in dataset.coords:
+        dataset = dataset.isel(sample=np.flatnonzero(dataset["problem"].to_series().fillna("") == ""))
+    if not (can_monitor(model) and dataset.sizes["sample"]):
+        return {}
+    found = monitor(model, dataset)
+    reasons = {name: view["reason"] for name, view in faults(found).items() if name in dataset}
+    for name, reason in reasons.items():
+        remedy = " --drop-views auto leaves it out." * (name in views_to_drop(found))
+        warnings.warn(f"View {name!r} is faulty. {reason}{remedy}", DataWarning, stacklevel=2)
+    return reasons
