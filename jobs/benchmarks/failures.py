@@ -106,10 +106,15 @@ def regression(_: Path, seeds: Any) -> None:
             train, test = data.isel(sample=slice(600)), data.isel(sample=slice(600, None))
             model = lmkl_dask.LocalizedGPRegressor(random_state=0, verbose=False).fit(train)
             for kind in ("clean", *IN_USE, "missing"):
-                given = test if kind == "clean" else fail(test, kind, half_failing(test, seed), seed)
+                given = (
+                    test if kind == "clean" else fail(test, kind, half_failing(test, seed), seed)
+                )
                 mean, deviation = model.predict(given, return_std=True)
                 errors = np.abs(mean - test["label"].to_numpy())
-                scores = {"rmse": np.mean(errors**2) ** 0.5, "covered": np.mean(errors < 1.645 * deviation)}
+                scores = {
+                    "rmse": np.mean(errors**2) ** 0.5,
+                    "covered": np.mean(errors < 1.645 * deviation),
+                }
                 rows.append({"shared": shared, "kind": kind} | scores)
     print(pd.DataFrame(rows).groupby(["shared", "kind"], sort=False).mean().unstack(0).round(3))
 

@@ -31,7 +31,9 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
     the data are `checked`.
     """
     if not isinstance(model, LocalizedGP):
-        raise InputError(f"Only a localized Gaussian process checks views, not {type(model).__name__}.")
+        raise InputError(
+            f"Only a localized Gaussian process checks views, not {type(model).__name__}."
+        )
     fusion, names, model = model._fusion(), model._used_views(), copy(model)
     model.allow_absent_views = True
     samples, session = model._test_samples(X, allow_absent=True), current_session()
@@ -47,7 +49,9 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
         verdict = judge(fusion, evidence, [views[name] for name in names], names)
 
     found = {name: _status(None, 0.0) for name in samples.views}
-    found |= {name: _status(verdict.faults.get(at), verdict.suspect[at]) for at, name in enumerate(names)}
+    found |= {
+        name: _status(verdict.faults.get(at), verdict.suspect[at]) for at, name in enumerate(names)
+    }
     notes = [f"Fewer than {FEWEST} samples are too few to judge."] * (len(rows) < FEWEST)
     if verdict.mix_changed:
         what = "classes" if model.model_.likelihood.has_classes else "targets"

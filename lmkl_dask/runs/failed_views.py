@@ -40,7 +40,9 @@ def without_views(model: Any, dataset: xr.Dataset, names: Collection[str]) -> xr
 def warn_of_faults(model: Any, dataset: xr.Dataset) -> dict[str, str]:
     """One line for each faulty view of those that the data has. Returns their reasons."""
     if "problem" in dataset.coords:
-        dataset = dataset.isel(sample=np.flatnonzero(dataset["problem"].to_series().fillna("") == ""))
+        dataset = dataset.isel(
+            sample=np.flatnonzero(dataset["problem"].to_series().fillna("") == "")
+        )
     if not (can_monitor(model) and dataset.sizes["sample"]):
         return {}
     found = monitor(model, dataset)

@@ -142,7 +142,11 @@ class ClassRule(Rule, kind="class_rule"):
         # From 0 with one view lost, to 1 with one view left.
         lost = ((count - 1 - looks.sum(axis=1, keepdims=True)) / max(count - 2, 1)).clip(0, 1)
         cases = [(1 - sound) * fine, known * (1 - lost), known * lost]
-        terms = [whole * (late - own) * (odds > 0), familiar * (own - parts), familiar * (own - late)]
+        terms = [
+            whole * (late - own) * (odds > 0),
+            familiar * (own - parts),
+            familiar * (own - late),
+        ]
         terms += [case * source for source in (parts, late, votes) for case in cases]
         return prior + whole * own, np.stack(terms, axis=2)
 

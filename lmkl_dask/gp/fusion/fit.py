@@ -60,7 +60,9 @@ def fit_fusion(
     judged = min(count, _MOST_JUDGED, max(_MOST_CELLS // columns // len(members), 100))
     shared, given, likelihood, observed = session.share([kernel, inputs, *inputs[:2]])
     experts = [
-        graph.add(fit_expert, shared, np.flatnonzero(own).tolist(), points, likelihood, observed, judged)
+        graph.add(
+            fit_expert, shared, np.flatnonzero(own).tolist(), points, likelihood, observed, judged
+        )
         for own in members
     ]
     held = graph.add(_held_out_terms, shared, points, observed, judged)

@@ -211,7 +211,9 @@ def _contradicting(fusion: Fusion, batch: Evidence, kept: Array, view: int) -> f
     others = np.arange(len(kept)) != view
     known = fusion.baseline.evidence.keeping(kept)
     weights = _class_mix(fusion, batch.keeping(others)).weights
-    rows, own = (one.present[:, view] & one.present[:, others].any(axis=1) for one in (batch, known))
+    rows, own = (
+        one.present[:, view] & one.present[:, others].any(axis=1) for one in (batch, known)
+    )
     if min(rows.sum(), own.sum()) < FEWEST:
         return 0.0
     batch, known, weights = batch.take(rows), known.take(own), weights[own]
