@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from lmkl_dask.catalogue import convert, read
     from lmkl_dask.data.convert import remove_samples
     from lmkl_dask.data.dataset import make_dataset
+    from lmkl_dask.data.xy import as_xy
     from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
     from lmkl_dask.estimators.monitoring import monitor
     from lmkl_dask.gram.store import read_gram
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "LocalizedGPClassifier": "estimators.localized",
     "LocalizedGPRegressor": "estimators.localized",
+    "as_xy": "data.xy",
     "cancel": "runs.status",
     "compare": "runs.compare",
     "convert": "catalogue",
@@ -41,6 +43,7 @@ _HOMES = {
 __all__ = [
     "LocalizedGPClassifier",
     "LocalizedGPRegressor",
+    "as_xy",
     "cancel",
     "compare",
     "convert",

@@ -8,8 +8,9 @@ import xarray as xr
 from lmkl_dask.catalogue.columns import featurized
 from lmkl_dask.data import convert as stores
 from lmkl_dask.data import readers
+from lmkl_dask.data.readers.options import KINDS
 from lmkl_dask.data.readers.stored import is_store
-from lmkl_dask.data.reading import PendingError
+from lmkl_dask.data.reading import RECORD, PendingError
 from lmkl_dask.errors import InputError
 from lmkl_dask.images.extractors.names import make_extractors
 from lmkl_dask.images.records import COLUMN, ViewAttributes, view_attributes
@@ -42,6 +43,25 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("features") is not None:
         make_extractors(options["features"])
     return dict(options) | {"categorical": options.get("categorical") or []}
+
+
+def options_for(dataset: xr.Dataset, columns: Mapping[str, list[str]]) -> dict[str, Any]:
+    """The options that the Dataset was read with, for the views and `columns` that it has now."""
+    options, attributes = dict(dataset.attrs[RECORD]), view_attributes(dataset)
+    made = {name: own[COLUMN] for name, own in attributes.items() if COLUMN in own}
+    for kind in KINDS:
+        options[kind] = [
+            *dict.fromkeys(one["name"] for one in made.values() if one["kind"] == kind)
+        ]
+    options["views"] = {n: own for n, own in options.get("views", {}).items() if n in attributes}
+    if found := options.get("found"):
+        fills = found.get("fills", {})
+        fills = {
+            n: one for n, one in fills.items() if len(one) == dataset.sizes.get(f"{n}_feature")
+        }
+        named = {name: own for name, own in columns.items() if name not in made}
+        options["found"] = found | {"columns": named, "fills": fills}
+    return {name: value for name, value in options.items() if value not in ([], {})}
 
 
 def read_for_model(

@@ -4,6 +4,7 @@ import argparse
 import os
 import tomllib
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
@@ -73,7 +74,7 @@ def job_from(args: argparse.Namespace, retrain_keys: Collection[str] = ()) -> Jo
         if dot and not isinstance(table, dict):
             raise InputError(f"{name} is already {table!r}, so {key} cannot be set as well.")
         settings[name] = table | {entry: _value(text)} if dot else _value(text)
-    return make_job(job, None, settings, retrain_keys)
+    return make_job(replace(job, is_command=True), None, settings, retrain_keys)
 
 
 def _value(text: str) -> Any:

@@ -8,6 +8,7 @@ import xarray as xr
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
+from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
@@ -63,12 +64,15 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
     _add_model_and_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="list K classes")
+    meaning = "write one row for each group, from the mean over its samples"
+    parser.add_argument("--per-group", action="store_true", help=meaning)
     return parser
 
 
 def _predict(args: argparse.Namespace) -> Output:
     require_table_name(args.out, inputs=[args.path])
-    rows = write_table(prediction_frames(*_model_and_data(args), args.top_k), args.out)
+    frames = prediction_frames(*_model_and_data(args), args.top_k, args.per_group)
+    rows = write_table(frames, args.out)
     return f"Wrote {rows} rows to {args.out}", {"samples": rows, "out": args.out}
 
 
@@ -116,4 +120,5 @@ def _inspect(args: argparse.Namespace) -> Output:
     if not holds_model(args.path):
         return inspect_data(args)
     description = method_of(load(args.path)).describe()
-    return model_text(description), description
+    origins = reading_lines(description["reading"]) if description["reading"] else []
+    return "\n".join([model_text(description), *origins]), description

@@ -10,6 +10,7 @@ import xarray as xr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.dataset import has_own_ids
 from lmkl_dask.data.readers import read, read_like
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.store.layout import LAYOUT, NEXT, REMOVED_IN, State, root_metadata
@@ -126,7 +127,7 @@ def _changing(target: UPath) -> Iterator[None]:
 
 def _create(session: Session, folder: UPath, dataset: xr.Dataset) -> None:
     samples = _checked(dataset)
-    draft = start_store(folder, dataset, samples, has_own_ids(dataset, samples))
+    draft = start_store(folder, dataset, samples, has_own_ids(dataset))
     draft.add(session, samples, _sample_columns(dataset, samples))
     draft.commit()
 
@@ -175,11 +176,6 @@ def _checked(dataset: xr.Dataset) -> Samples:
     return samples
 
 
-def has_own_ids(dataset: xr.Dataset, samples: Samples) -> bool:
-    counted = np.array_equal(samples.ids, np.arange(len(samples)))
-    return bool(dataset.attrs.get("own_ids", not counted))
-
-
 def _sample_columns(dataset: xr.Dataset, samples: Samples) -> dict[str, Array]:
     coordinates = coordinates_of(dataset, samples).items()
     return {name: values for name, (dims, values) in coordinates if dims[0] == "sample"}
@@ -218,7 +214,7 @@ def _require_same_layout(
             ):
                 require(f"The features of {name!r}", str(stored), str(given))
     have = {True: "ids", False: "no ids"}
-    require("The ids", have[state.layout["own_ids"]], have[has_own_ids(dataset, samples)])
+    require("The ids", have[state.layout["own_ids"]], have[has_own_ids(dataset)])
     arrays = {name: state.arrays[name] for name in state.layout["coordinates"]}
     shapes = {name: array.shape[1:] for name, array in arrays.items() if array.dims[0] == "sample"}
     require("The values per sample", sorted(shapes), sorted(columns))

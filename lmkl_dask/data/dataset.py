@@ -10,7 +10,8 @@ import xarray as xr
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.indexes import aligned, follow, holds_ids, index_of
+from lmkl_dask.data.indexes import aligned, follow, ids_in, index_of
+from lmkl_dask.data.reading import OWN_IDS
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 
@@ -41,15 +42,19 @@ def make_dataset(
             )
     if index is None and ids is not None and index_of(ids) is None:
         index = pd.Index(per_sample(ids, "sample", count, f"view {first!r}"))
-    elif ids is None and index is not None and holds_ids(index) and index.is_unique:
-        ids = index.to_numpy() if index.nlevels == 1 else index.map(str).to_numpy()
+    elif ids is None:
+        ids = ids_in(index)
     given = {"labels": labels, "ids": ids, "groups": groups}
     given = {what: follow(values, index, what) for what, values in given.items()}
     variables = {
         name: (("sample", f"{name}_feature"), SparseView(rows) if sparse.issparse(rows) else rows)
         for name, rows in tables.items()
     }
-    return xr.Dataset(variables, sample_coordinates(count, **given, beside=f"view {first!r}"))
+    coords = sample_coordinates(count, **given, beside=f"view {first!r}")
+    for name, view in views.items():
+        if names := column_names(view):
+            coords[f"{name}_feature"] = np.array(names, object)
+    return xr.Dataset(variables, coords)
 
 
 def sample_coordinates(
@@ -64,6 +69,12 @@ def sample_coordinates(
     if names := column_names(labels):
         coords["target"] = np.array(names, object)
     return coords
+
+
+def has_own_ids(dataset: xr.Dataset) -> bool:
+    """Whether the coordinate `sample` names the samples, and does not just count them."""
+    counted = np.array_equal(dataset["sample"], np.arange(dataset.sizes["sample"]))
+    return bool(dataset.attrs.get(OWN_IDS, not counted))
 
 
 def column_names(table: Any) -> list[str] | None:

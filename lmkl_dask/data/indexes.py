@@ -27,6 +27,13 @@ def holds_ids(index: pd.Index) -> bool:
     return index.name is not None or not pd.api.types.is_numeric_dtype(index.dtype)
 
 
+def ids_in(index: pd.Index | None) -> np.ndarray | None:
+    """The index as ids of samples, if it can serve as such."""
+    if index is None or not (holds_ids(index) and index.is_unique):
+        return None
+    return index.to_numpy() if index.nlevels == 1 else index.map(str).to_numpy()
+
+
 def counts_rows(index: pd.Index) -> bool:
     return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
@@ -60,7 +67,9 @@ def follow(values: Any, index: pd.Index | None, what: str) -> Any:
         return values
     numbered = counts_rows(own) or counts_rows(index)
     places = _places(own, index) if own.is_unique else np.full(len(index), -1)
-    if numbered and ((places < 0).any() or not index.is_unique):
+    leftover = len(own) == len(index) and not holds_ids(own) and holds_ids(index)
+    leftover &= bool((places < 0).all())
+    if (numbered or leftover) and ((places < 0).any() or not index.is_unique):
         if len(own) == len(index) and not (holds_ids(own) and holds_ids(index)):
             warn(
                 f"The index of the {what} is not that of the samples, so they are paired row by "
@@ -69,8 +78,11 @@ def follow(values: Any, index: pd.Index | None, what: str) -> Any:
         return values
     if counts_rows(own) and counts_rows(index):
         return values
-    if (places < 0).all():
-        fault = "shares no value with" if own.is_unique else "repeats values, and differs from"
+    # Two runs of bare numbers may overlap by chance.
+    doubtful = len(own) == len(index) and not (holds_ids(own) or holds_ids(index))
+    if (places < 0).all() or (doubtful and (places < 0).any()):
+        fault = "shares no value with" if (places < 0).all() else "is only in part"
+        fault = fault if own.is_unique else "repeats values, and differs from"
         raise InputError(
             f"The index of the {what} ({some(own, 3)}) {fault} that of the samples "
             f"({some(index, 3)}). To pair them row by row, use to_numpy()."
@@ -85,17 +97,26 @@ def follow(values: Any, index: pd.Index | None, what: str) -> Any:
 
 def aligned(views: Mapping[str, Any]) -> tuple[dict[str, Any], pd.Index | None]:
     """The views in one order of samples, and its index. An id that one lacks is a missing view."""
+    index, ordered = joint_index(views), dict(views)
+    for name, view in views.items():
+        if (own := index_of(view)) is not None and not own.equals(index):
+            ordered[name] = _rows(view, _places(own, index))
+    return ordered, index
+
+
+def joint_index(views: Mapping[str, Any]) -> pd.Index | None:
+    """The index of the first view, then the ids that only others have."""
     indexes = {name: own for name, view in views.items() if (own := index_of(view)) is not None}
     first = next(iter(indexes.values()), None)
     if first is None or all(index.equals(first) for index in indexes.values()):
-        return dict(views), first
+        return first
     if len(indexes) == len(views) and all(
         index.is_unique and not counts_rows(index) and (_places(index, first) >= 0).any()
         for index in indexes.values()
     ):
         for index in indexes.values():
             first = first.append(index[_places(first, index) < 0])
-        return {name: _rows(views[name], _places(indexes[name], first)) for name in views}, first
+        return first
     raise InputError(
         f"The views {list(indexes)} have different indexes. To join them by id, give every view "
         'an index with a name, as rename_axis("id") does; to join them by row, use to_numpy().'

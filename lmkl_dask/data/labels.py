@@ -5,16 +5,51 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.dataset import per_sample
+from lmkl_dask.data.dataset import has_own_ids, per_sample
+from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.errors import DataWarning, InputError
+
+
+def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
+    """The samples that have a label, and all of their targets. A warning names the others."""
+    if "label" not in dataset.variables:
+        return dataset
+    labels = dataset["label"].transpose("sample", ...).to_numpy()
+    gaps = _gaps(labels).reshape(len(labels), -1).any(axis=1)
+    if not gaps.any():
+        return dataset
+    if gaps.all():
+        raise InputError("Every label y is missing or NaN.")
+    found = f"{gaps.sum():,} of {len(labels):,} samples have no label: "
+    found += some(dataset["sample"].to_numpy()[gaps].tolist())
+    found += "" if has_own_ids(dataset) else " (rows, from 0)"
+    if any(view.attrs.get("kernel") == "precomputed" for view in dataset.values()):
+        raise InputError(f"{found}. Label them, or remove their rows and columns from the kernels.")
+    warn(f"{found}. They are left out.")
+    kept, labels = dataset.isel(sample=~gaps), labels[~gaps]
+    # Whole numbers had turned into floats only to hold the gaps.
+    if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and not (labels % 1).any():
+        kept["label"] = kept["label"].astype(np.int64)
+    return kept.assign_attrs({OWN_IDS: has_own_ids(dataset)})
+
+
+def _gaps(labels: Array) -> Array:
+    gaps = pd.isna(labels)
+    return gaps | (np.where(gaps, "", labels) == "") if labels.dtype.kind in "OU" else gaps
 
 
 def class_labels(labels: Array) -> Array:
     """1-D, with none missing, and of one type whatever container they came in."""
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        raise InputError(
+            f"y should be a 1d array of classes, but has shape {labels.shape}. Choose one column "
+            'as label, or use a regressor (task = "regression") for several targets.'
+        )
     labels = column_or_1d(labels, warn=True)
     _require_given(labels, "label")
     if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
@@ -72,9 +107,7 @@ def sample_weights(weights: Any, count: int) -> Array:
 
 
 def _require_given(values: Array, what: str) -> None:
-    faulty = ~np.isfinite(values) if values.dtype.kind == "f" else pd.isna(values)
-    if values.dtype.kind in "OU":
-        faulty |= np.where(faulty, "", values) == ""
+    faulty = ~np.isfinite(values) if values.dtype.kind == "f" else _gaps(values)
     for row in np.argwhere(faulty)[:1, 0]:
         raise InputError(f"The {what} y in row {row} is missing, NaN or infinity: {values[row]}")
 

@@ -15,6 +15,7 @@ PENDING = "pending_columns"
 """The attribute for columns of photos, text or categories that are not yet views."""
 
 _TITLES = {"label": "Label", "id": "Ids", "group": "Groups"}
+_MOST_VIEWS = 20
 
 
 class PendingError(InputError):
@@ -74,6 +75,8 @@ def reading_of(dataset: xr.Dataset) -> dict[str, Any]:
 
 def reading_lines(reading: dict[str, Any]) -> list[str]:
     lines = [f"{title}: {reading[role] or 'none'}" for role, title in _TITLES.items()]
-    lines += [f"View {name}: {origin}" for name, origin in reading["views"].items()]
+    views = [f"View {name}: {origin}" for name, origin in reading["views"].items()]
+    more = len(views) - _MOST_VIEWS
+    lines += views[:_MOST_VIEWS] + [f"And {more:,} more views"] * (more > 0)
     lines += [f"Joined: {reading['join']}"] if reading["join"] else []
     return lines + [f"Unused: {line}" for line in reading["unused"]]

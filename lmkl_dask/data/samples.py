@@ -1,7 +1,7 @@
 """What the rooms above work on: the Dataset's parts as plain arrays."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -13,11 +13,15 @@ from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 
 _SELF = "self_similarity"
+_Result = TypeVar("_Result", xr.Dataset, xr.DataArray)
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Views are 2-D NumPy, CSR or Dask arrays. `attributes` holds each variable's attributes."""
+    """Views are 2-D NumPy, CSR or Dask arrays. `attributes` holds each variable's attributes.
+
+    `coordinates` are all of the Dataset's that have one value for each sample.
+    """
 
     views: dict[str, Any]
     ids: Array
@@ -25,6 +29,7 @@ class Samples:
     groups: Array | None = None
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     self_similarity: dict[str, Array] = field(default_factory=dict)
+    coordinates: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -37,7 +42,14 @@ class Samples:
             labels=None if self.labels is None else self.labels[rows],
             groups=None if self.groups is None else self.groups[rows],
             self_similarity={name: own[rows] for name, own in self.self_similarity.items()},
+            coordinates={name: own[rows] for name, own in self.coordinates.items()},
         )
+
+    def labelling(self, result: _Result) -> _Result:
+        """A result along `sample`, with the ids, labels and other coordinates of the data."""
+        own = result.variables if isinstance(result, xr.Dataset) else result.coords
+        kept = {name: ("sample", one) for name, one in self.coordinates.items() if name not in own}
+        return result.assign_coords(kept | {"sample": self.ids})
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> "Samples":
@@ -66,6 +78,11 @@ class Samples:
             groups=column("group"),
             attributes={str(name): dict(view.attrs) for name, view in dataset.data_vars.items()},
             self_similarity={name: values for name, values in own.items() if values is not None},
+            coordinates={
+                str(name): one.data
+                for name, one in dataset.coords.items()
+                if one.dims == ("sample",) and name != "sample"
+            },
         )
 
 

@@ -13,7 +13,9 @@ _LABELS = {
 _IDS = {"id", "ids", "sample", "samples", "sampleid", "sampleids"}
 _GROUPS = {"group", "groups"}
 _BOOKKEEPING = {"mask", "masks", "missing", "missingmask", "missingstatus", "fold", "folds"}
-_SAVED_INDEX = r"|Unnamed: 0(\.\d+)*|__index_level_\d__|level_0|(?i:index|idx)|\.\.\.1"
+_SAVED_INDEX = (
+    r"|Unnamed: 0(\.\d+)*|__(index_level_\d|null_dask_index)__|level_0|(?i:index|idx)|\.\.\.1"
+)
 _COUNTER = r"X(\.\d+)?|_c0|column0+|(?i:(s\W*|row\W*)?(no|nr|num|number)\.?|row\W*(names?)?|obs)"
 _TIME = r"(?i)t|(time|second|minute|hour|day|week|month|year|age|step|epoch|dose)s?(\W.*|_.*)?"
 

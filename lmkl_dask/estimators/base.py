@@ -3,21 +3,31 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.dataset import per_sample
+from lmkl_dask.catalogue.reading import options_for
+from lmkl_dask.data.dataset import column_names, per_sample
+from lmkl_dask.data.reading import READING, RECORD, reading_of
 from lmkl_dask.data.samples import Samples
+from lmkl_dask.data.xy import DatasetRows
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.display import fitted_html
-from lmkl_dask.estimators.inputs import InputLayout, is_pairwise, to_dataset
+from lmkl_dask.estimators.inputs import (
+    InputLayout,
+    in_order_of,
+    is_pairwise,
+    to_dataset,
+    training_dataset,
+)
 from lmkl_dask.estimators.method import Method
+from lmkl_dask.estimators.pooling import group_predictions
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
 from lmkl_dask.kernels.names import assign_kernels
@@ -34,6 +44,8 @@ class MultiViewEstimator(Stored, BaseEstimator):
     layout_: Annotated[InputLayout, "layout"]
     view_attributes_: Annotated[dict[str, dict[str, Any]], "view_attributes"]
     read_options_: Annotated[dict[str, Any], "read_options"]
+    reading_: Annotated[dict[str, Any], "reading"]
+    target_names_: Annotated[list[str], "target_names"]
     n_features_in_: Annotated[int, "n_features"]
     feature_names_in_: Annotated[Array, "feature_names"]
     classes_: Annotated[Array, "classes(class_name)"]
@@ -51,18 +63,18 @@ class MultiViewEstimator(Stored, BaseEstimator):
             raise
 
     def _training_samples(
-        self, X: Any, y: Any, groups: Any = None
+        self, X: Any, y: Any, groups: Any = None, **coordinates: Any
     ) -> tuple[Samples, dict[str, tuple[str, Kernel]]]:
         """The samples, and each layer's name with its view and unfitted kernel.
 
-        Cells are not yet checked: that is a pass on the cluster (`data.checks`).
+        Further `coordinates`, such as weights, come back in the samples' own, matched by index
+        and without the unlabelled samples. Cells are not yet checked: that is a pass on the
+        cluster (`data.checks`).
         """
-        dataset = to_dataset(self, X, reset=True)
+        for name in ("feature_names_in_", "read_options_", "reading_", "target_names_"):
+            self.__dict__.pop(name, None)
+        dataset = training_dataset(self, X, {"label": y, "group": groups, **coordinates})
         samples = Samples.from_dataset(dataset)
-        if y is not None:
-            samples = replace(samples, labels=per_sample(y, "label", len(samples)))
-        if groups is not None:
-            samples = replace(samples, groups=per_sample(groups, "group", len(samples)))
         if samples.labels is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None, and "
@@ -72,11 +84,21 @@ class MultiViewEstimator(Stored, BaseEstimator):
         kernels = assign_kernels(self.kernels, defaults)
         self.layout_ = InputLayout(dataset, samples, kernels)
         self.view_attributes_ = samples.attributes
-        if self.views is None or isinstance(X, xr.Dataset | dict):
+        self._remember_origin(dataset)
+        is_table = hasattr(self, "feature_names_in_") or self.views is not None
+        if not is_table or isinstance(X, xr.Dataset | dict | DatasetRows):
             self.n_features_in_ = sum(self.layout_.widths.values())
         if is_pairwise(self):
             self.n_features_in_ = len(samples)
         return self.layout_.training(samples), kernels
+
+    def _remember_origin(self, dataset: xr.Dataset) -> None:
+        if RECORD in dataset.attrs:
+            self.read_options_ = options_for(dataset, self.layout_.feature_names)
+        if READING in dataset.attrs:
+            self.reading_ = reading_of(dataset)
+        if "target" in dataset.coords and dataset["label"].ndim == 2:
+            self.target_names_ = [str(name) for name in dataset["target"].to_numpy()]
 
     def _test_samples(self, X: Any, allow_absent: bool = False, variances: bool = False) -> Samples:
         check_is_fitted(self)
@@ -88,6 +110,19 @@ class MultiViewEstimator(Stored, BaseEstimator):
         dataset = to_dataset(self, X, reset=False)
         samples = Samples.from_dataset(dataset)
         return self.layout_.matching(dataset, samples, allow_absent, variances)
+
+    def predict_groups(self, X: Any, groups: Any = None) -> xr.Dataset:
+        """One `prediction` for each group, such as a product, from the mean over its `samples`.
+
+        It comes with the `probability` or `score` of each class, or the targets' `std`. The
+        coordinate `group` of X, or its column in training, stands in for `groups`.
+        """
+        check_is_fitted(self)
+        dataset = to_dataset(self, X, reset=False)
+        if groups is not None:
+            groups = per_sample(in_order_of(X, groups, "groups"), "group", dataset.sizes["sample"])
+            dataset = dataset.assign_coords(group=("sample", groups))
+        return group_predictions(self, dataset)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that prediction needs to a Zarr store, which `load` reads."""
@@ -109,23 +144,33 @@ class MultiViewEstimator(Stored, BaseEstimator):
 
 def coordinate(X: Any, name: str) -> Any:
     """Its values, if X is labelled and has it."""
+    X = X.dataset if isinstance(X, DatasetRows) else X
     labelled = isinstance(X, xr.Dataset | xr.DataArray)
     return X[name].to_numpy() if labelled and name in X.coords else None
 
 
-def _labels_of(X: Any, y: Any) -> Any:
-    if (labels := coordinate(X, "label") if y is None else y) is None:
-        raise InputError("Scoring needs y, or a Dataset with labels.")
-    return labels
+def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """X, and its labels and weights in its order."""
+    check_is_fitted(estimator)
+    weights = in_order_of(X, weights, "sample weights")
+    if y is None:
+        X = to_dataset(estimator, X, reset=False)
+        if "label" not in X.variables:
+            raise InputError("Scoring needs y, or a Dataset with labels.")
+        y = X["label"].transpose("sample", ...)
+    names = getattr(estimator, "target_names_", [])
+    if names and sorted(names) == sorted(column_names(y) or []):
+        y = y.to_pandas()[names] if isinstance(y, xr.DataArray) else y[names]
+    return X, np.asarray(in_order_of(X, y, "labels")), weights
 
 
 class MultiViewClassifier(ClassifierMixin, MultiViewEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy. A Dataset brings its own labels."""
-        return super().score(X, _labels_of(X, y), sample_weight)
+        return super().score(*_scored(self, X, y, sample_weight))
 
 
 class MultiViewRegressor(RegressorMixin, MultiViewEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R². A Dataset brings its own targets."""
-        return super().score(X, _labels_of(X, y), sample_weight)
+        return super().score(*_scored(self, X, y, sample_weight))

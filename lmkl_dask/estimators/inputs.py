@@ -4,100 +4,102 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
-from lmkl_dask.data.dataset import as_rows, make_dataset
+from lmkl_dask.catalogue.columns import as_trained
+from lmkl_dask.catalogue.reading import read_for_model
+from lmkl_dask.data.dataset import column_names, has_own_ids, make_dataset, per_sample
+from lmkl_dask.data.indexes import follow, ids_in, index_of, joint_index
+from lmkl_dask.data.labels import without_unlabelled
 from lmkl_dask.data.samples import Samples, kernels_dataset
-from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.data.xy import DatasetRows
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.frames import table_dataset
 from lmkl_dask.kernels import Kernel, Precomputed
+from lmkl_dask.storage.paths import is_location
 from lmkl_dask.storage.schema import Stored
-
-ONLY_VIEW = "features"
 
 
 def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
-    """From a Dataset, a dict of views, precomputed kernels, or a 2-D X with column groups."""
+    """From a Dataset, a dict of views, precomputed kernels or a table; for new data, also a path.
+
+    Unless the estimator is `reset`, photos, text and categories become the views that it knows.
+    """
+    X = X.dataset if isinstance(X, DatasetRows) else X
     if isinstance(X, xr.Dataset):
-        return X
-    if isinstance(X, Mapping) and not sparse.issparse(X):  # the DOK format is a dict
-        named = {f"{name}_feature": _column_names(view) for name, view in X.items()}
-        dataset = make_dataset(_aligned(X))
-        return dataset.assign_coords({k: v for k, v in named.items() if v is not None})
+        return X if reset else as_trained(X, estimator.view_attributes_)
+    if is_location(X) and not reset:
+        known = (estimator.layout_.widths, estimator.view_attributes_)
+        absent = getattr(estimator, "allow_absent_views", False)
+        return read_for_model(X, getattr(estimator, "read_options_", {}), *known, absent)
+    if _holds_views(X):
+        return make_dataset(X)
     if isinstance(X, list | tuple) and len(X) and np.ndim(X[0]) == 2:
         raise InputError('A list of views is ambiguous. Name them: {"hog": a, "lbp": b}.')
     if getattr(X, "ndim", 2) == 3 and (isinstance(X, xr.DataArray) or is_pairwise(estimator)):
-        return kernels_dataset(X)
-    if isinstance(X, da.Array) or hasattr(X, "to_dask_array"):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-        table = as_rows("X", X)
-    else:
-        checks = {"accept_sparse": "csr", "dtype": "numeric", "ensure_all_finite": False}
-        table = validate_data(estimator, X, reset=reset, **checks)
-    groups = estimator.views
-    if groups is None:
-        trained = [] if reset else list(estimator.layout_.widths)
-        return make_dataset({trained[0] if len(trained) == 1 else ONLY_VIEW: table})
-    if not isinstance(groups, Mapping):
-        groups = {f"view{number}": columns for number, columns in enumerate(groups)}
-    names = list(getattr(estimator, "feature_names_in_", []))
-    return make_dataset(
-        {view: table[:, _columns(view, at, table.shape[1], names)] for view, at in groups.items()}
-    )
+        return _kernels(X, square=reset)
+    dataset, ids = table_dataset(estimator, X, reset), ids_in(index_of(X))
+    return dataset if ids is None else dataset.assign_coords(sample=ids)
 
 
-def _aligned(views: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Frames follow the index of the first view. An id that one lacks is a missing view."""
-    frames = {name: view for name, view in views.items() if isinstance(view, pd.DataFrame)}
-    indexes = [frame.index for frame in frames.values()]
-    if all(index.equals(indexes[0]) for index in indexes[1:]):
-        return views
-    if len(frames) == len(views) and all(
-        index.is_unique and index.isin(indexes[0]).all() and not _counts_rows(index)
-        for index in indexes
-    ):
-        return {name: frame.reindex(indexes[0]) for name, frame in frames.items()}
-    raise InputError(
-        f"The frames of the views {list(frames)} have different indexes. To join them by id, pass "
-        "them and the labels to read() as a dict; to join them by row, use to_numpy()."
-    )
+def _kernels(X: Any, square: bool) -> xr.Dataset:
+    dataset = kernels_dataset(X)
+    if square and any(len(set(view.shape)) > 1 for view in dataset.values()):
+        raise InputError(
+            f"Precomputed kernels have shape {X.shape}, but the axes are (sample, training sample, "
+            "view), and training needs the first two equal. Reorder them with numpy.moveaxis, or "
+            "give features as a dict of views."
+        )
+    return dataset
 
 
-def _counts_rows(index: pd.Index) -> bool:
-    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+def _holds_views(X: Any) -> bool:
+    return isinstance(X, Mapping) and not sparse.issparse(X)  # the DOK format is a dict
+
+
+def in_order_of(X: Any, values: Any, what: str) -> Any:
+    """Labels, groups or weights in the order of the samples of X, if both have an index."""
+    X = X.dataset if isinstance(X, DatasetRows) else X
+    # Row numbers that a reader gave say nothing of a frame's index.
+    counted = isinstance(X, xr.Dataset) and not has_own_ids(X)
+    if index_of(values) is None or (counted and not isinstance(values, xr.DataArray)):
+        return values
+    return follow(values, _sample_index(X), what)
+
+
+def _sample_index(X: Any) -> pd.Index | None:
+    return joint_index(X) if _holds_views(X) and not isinstance(X, xr.Dataset) else index_of(X)
+
+
+def training_dataset(estimator: Any, X: Any, given: Mapping[str, Any]) -> xr.Dataset:
+    """X with the `given` coordinates, such as `label` and `group`, matched to its samples."""
+    dataset = to_dataset(estimator, X, reset=True)
+    if "sample" not in dataset.dims:
+        raise InputError(f"The Dataset has no dimension 'sample', only {list(dataset.dims)}.")
+    for key, values in given.items():
+        if values is None:
+            continue
+        what = key.replace("_", " ")
+        column = in_order_of(X, values, f"{what}s")
+        column = per_sample(column, what, dataset.sizes["sample"])
+        stale = [key, "target"] if key == "label" else [key]
+        dataset = dataset.drop_vars(stale, errors="ignore")
+        dataset.coords[key] = (("sample", "target")[: column.ndim], column)
+        if names := column_names(values):
+            dataset.coords["target"] = np.array(names, object)
+    # Among bare arrays, scikit-learn's convention holds: NaN is an error.
+    y = given["label"]
+    bare = y is not None and (index_of(y) is None or _sample_index(X) is None)
+    return dataset if bare else without_unlabelled(dataset)
 
 
 def is_pairwise(estimator: Any) -> bool:
     kernels = estimator.kernels
     each = kernels.values() if isinstance(kernels, Mapping) and kernels else [kernels]
     return all(isinstance(one, Precomputed) or one == "precomputed" for one in each)
-
-
-def _column_names(view: Any) -> list[str] | None:
-    columns = list(getattr(view, "columns", []))
-    return columns if columns and all(isinstance(name, str) for name in columns) else None
-
-
-def _columns(view: str, columns: Any, width: int, names: list[str]) -> Any:
-    """NumPy would cut a slice that runs past the end without a word."""
-    if isinstance(columns, slice):
-        bounds = [abs(bound or 0) for bound in (columns.start, columns.stop)]
-        if max(bounds) <= width:
-            return columns
-    else:
-        for name in columns:
-            if isinstance(name, str) and name not in names:
-                raise unknown_name(f"column of view {view!r}", name, names)
-        places = np.array([names.index(one) if isinstance(one, str) else one for one in columns])
-        if places.dtype.kind == "b" and len(places) == width:
-            return np.flatnonzero(places)
-        if places.dtype.kind in "iu" and places.min() >= -width and places.max() < width:
-            return places
-    raise InputError(f"View {view!r} asks for columns {columns}, but X has {width} columns.")
 
 
 class InputLayout(Stored, kind="input_layout"):

@@ -120,11 +120,15 @@ class LocalizedGP(MultiViewEstimator):
         unlabelled: Any = None,
     ) -> FitInputs:
         self._settings()
-        samples, kernels = self._training_samples(X, y, groups)
+        weights = None if np.isscalar(sample_weight) else sample_weight
+        samples, kernels = self._training_samples(
+            X, y, groups, cluster=clusters, sample_weight=weights
+        )
         assert samples.labels is not None
+        sample_weight = sample_weight if weights is None else samples.coordinates["sample_weight"]
         values, weights = self._values(samples.labels, sample_weights(sample_weight, len(samples)))
         self.layer_names_ = list(kernels)
-        clusters = coordinate(X, "cluster") if clusters is None else clusters
+        clusters = samples.coordinates.get("cluster")
         codes, self.cluster_names_ = np.full(len(samples), -1), None
         if clusters is not None:
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
@@ -212,8 +216,7 @@ class LocalizedGP(MultiViewEstimator):
         if weighed:
             health = np.nan_to_num(result.health)[:, None]
             trust = trust * np.where(structure.view_shares > 0, health, 1).prod(axis=2)
-        labelled = self._by_view(trust, ("sample", "view"))
-        return labelled.assign_coords(sample=samples.ids).rename("trust")
+        return samples.labelling(self._by_view(trust, ("sample", "view"))).rename("trust")
 
     def view_health(self, X: Any) -> xr.DataArray:
         """(sample, view): the probability that each view of each sample is sound.
@@ -222,9 +225,8 @@ class LocalizedGP(MultiViewEstimator):
         """
         self._fusion()
         samples, result, _ = self._predict(X, Wanted(means=False, health=True))
-        coords = {"sample": samples.ids, "view": self._used_views()}
-        health = xr.DataArray(result.health, coords, name="health")
-        return health.reindex(view=list(self.layout_.widths))
+        health = xr.DataArray(result.health, {"view": self._used_views()}, ("sample", "view"))
+        return samples.labelling(health.reindex(view=list(self.layout_.widths))).rename("health")
 
     def posterior(self, X: Any) -> xr.Dataset:
         """`latent_mean`, `latent_variance` and `cluster` of each sample.
@@ -243,8 +245,8 @@ class LocalizedGP(MultiViewEstimator):
             "latent_variance": ("sample", variance[:, 0]) if shared else (dims, variance),
             "cluster": ("sample", clusters),
         }
-        coords = {"sample": samples.ids, self._column: self._column_names()}
-        return xr.Dataset(variables, coords, {"variance": source})
+        coords = {self._column: self._column_names()}
+        return samples.labelling(xr.Dataset(variables, coords, {"variance": source}))
 
     def _batches(self, X: Any, wanted: Wanted) -> tuple[Samples, Iterator[Prediction], str | None]:
         check_is_fitted(self)
@@ -293,7 +295,7 @@ class LocalizedGP(MultiViewEstimator):
         return np.arange(count) if self.cluster_names_ is None else self.cluster_names_[:count]
 
     def _column_names(self) -> Array:
-        return np.arange(len(self.model_.likelihood.prior))
+        return np.array(getattr(self, "target_names_", range(len(self.model_.likelihood.prior))))
 
     def _by_view(self, values: Array, dims: tuple[str, ...]) -> xr.DataArray:
         """Views that were left out get 0."""

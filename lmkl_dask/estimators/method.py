@@ -104,6 +104,7 @@ class Method:
             "weights": model.weights_.to_series().to_dict(),
             "converged": bool(model.converged_),
             "iterations": int(model.n_iter_),
+            "reading": getattr(model, "reading_", None),
         }
 
 

@@ -7,12 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 import xarray as xr
 from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import MISSING, row_states
+from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.base import coordinate
+from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.kernels import Linear
 from lmkl_dask.mkl.base import IterativeEstimator
@@ -110,9 +112,11 @@ class _GatedMKL(IterativeEstimator, SvmEstimator):
 
     def view_weights(self, X: Any) -> xr.DataArray:
         """The trust η² in each kernel of each sample, as (sample, view)."""
-        gates = self._map_blocks(X, GatedPredictor.gates)
-        ids = range(len(gates)) if (given := coordinate(X, "sample")) is None else given
-        return xr.DataArray(gates**2, {"sample": ids, "view": self.kernel_names_}, name="weight")
+        check_is_fitted(self)
+        dataset = to_dataset(self, X, reset=False)
+        trust = self._map_blocks(dataset, GatedPredictor.gates) ** 2
+        weights = xr.DataArray(trust, {"view": self.kernel_names_}, ("sample", "view"), "weight")
+        return Samples.from_dataset(dataset).labelling(weights)
 
 
 @with_parameters

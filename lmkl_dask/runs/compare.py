@@ -82,6 +82,7 @@ def _compare(
     max_samples: int,
 ) -> xr.Dataset:
     dataset = job.read()
+    job.tell(dataset)
     task, kernels = job.task_for(dataset), job.model.get("kernels")
     seed = check_random_state(job.model.get("random_state", 0)).randint(2**31)
     rng, session = np.random.default_rng(seed), current_session(job.model.get("verbose", "auto"))

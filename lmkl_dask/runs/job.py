@@ -12,8 +12,11 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
+from lmkl_dask.data.labels import without_unlabelled
+from lmkl_dask.data.reading import reading_lines, reading_of
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
+from lmkl_dask.execution.progress import Progress
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
 from lmkl_dask.runs.sources import training_data
 from lmkl_dask.storage.paths import Location, is_local, is_location, resolve_path
@@ -42,6 +45,7 @@ class Job:
     cluster: dict[str, Any] = field(default_factory=dict)
     retrain: dict[str, Any] | None = None
     out: str | None = None
+    is_command: bool = field(default=False, compare=False)
 
     def folder(self, given: Location | None) -> Location:
         if not (found := given or self.out):
@@ -57,10 +61,17 @@ class Job:
         return replace(self, cluster=cluster)
 
     def read(self, work_folder: str | None = None) -> xr.Dataset:
-        if self.dataset is not None:
-            return self.dataset
-        assert self.path is not None
-        return training_data(self.path, self.data, work_folder)
+        """The samples that have a label."""
+        if (dataset := self.dataset) is None:
+            assert self.path is not None
+            dataset = training_data(self.path, self.data, work_folder)
+        return without_unlabelled(dataset)
+
+    def tell(self, dataset: xr.Dataset) -> None:
+        """Say in the log what was taken as label, ids, groups and views."""
+        progress = Progress(self.is_command or self.model.get("verbose") is True)
+        for line in reading_lines(reading_of(dataset)):
+            progress.say(line)
 
     def task_for(self, dataset: xr.Dataset) -> str:
         if "label" not in dataset.variables:

@@ -11,24 +11,32 @@ from sklearn.base import is_classifier
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch, method_of
+from lmkl_dask.estimators.pooling import pool
 
 
-def prediction_frames(model: Any, dataset: xr.Dataset, top_k: int = 1) -> Iterator[pd.DataFrame]:
-    """One row per sample, in order. A sample that could not be read has its reason instead."""
+def prediction_frames(
+    model: Any, dataset: xr.Dataset, top_k: int = 1, per_group: bool = False
+) -> Iterator[pd.DataFrame]:
+    """One row per sample or group, in order. One that could not be read has its reason instead."""
     if top_k < 1 or (top_k > 1 and not is_classifier(model)):
         raise InputError("top-k must be 1 or more, and applies to classes only.")
-    ids = dataset["sample"].to_numpy()
     problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
-    method = method_of(model)
-    for batch in method.batches(dataset, method.has_deviations):
-        columns = _classes(model, batch, top_k) if is_classifier(model) else _targets(batch)
-        frame = pd.DataFrame(columns)
+    if per_group:
+        ids, sizes, whole = pool(model, dataset)
+        batches = iter([whole])
+        problems = None if problems is None else np.where(sizes, "", "has no readable photo")
+    else:
+        ids, method = dataset["sample"].to_numpy(), method_of(model)
+        batches = method.batches(dataset, method.has_deviations)
+    for batch in batches:
+        columns = _classes(model, batch, top_k) if is_classifier(model) else _targets(model, batch)
+        frame = pd.DataFrame(columns | ({"samples": sizes} if per_group else {}))
         if problems is not None:
             reasons = pd.Series(problems[batch.rows], dtype="string").fillna("")
             frame = frame.convert_dtypes(convert_integer=is_classifier(model))
-            frame.loc[(reasons != "").to_numpy(bool)] = pd.NA
+            frame.loc[(reasons != "").to_numpy(bool), list(columns)] = pd.NA
             frame["problem"] = reasons
-        frame.insert(0, "sample", ids[batch.rows])
+        frame.insert(0, "group" if per_group else "sample", ids[batch.rows])
         yield frame
 
 
@@ -42,11 +50,13 @@ def _classes(model: Any, batch: Batch, top_k: int) -> dict[str, Array]:
     return columns
 
 
-def _targets(batch: Batch) -> dict[str, Array]:
-    count, columns = batch.values.shape[1], {}
-    for at in range(count):
-        suffix = f"_{at + 1}" * (count > 1)
-        columns[f"prediction{suffix}"] = batch.values[:, at]
+def _targets(model: Any, batch: Batch) -> dict[str, Array]:
+    """Several targets go by number, and also by name if they have any."""
+    count, columns = batch.values.shape[1], dict[str, Array]()
+    suffixes = [f"_{at + 1}" * (count > 1) for at in range(count)]
+    named = [f"_{name}" for name in getattr(model, "target_names_", []) if count > 1]
+    for at, suffix in [*enumerate(suffixes), *enumerate(named)]:
+        columns.setdefault(f"prediction{suffix}", batch.values[:, at])
         if batch.std is not None:
-            columns[f"std{suffix}"] = batch.std[:, at]
+            columns.setdefault(f"std{suffix}", batch.std[:, at])
     return columns

@@ -76,6 +76,7 @@ def working_in(folder: JobFolder, job: Job) -> Iterator[None]:
 
 
 def checked_fit(job: Job, dataset: xr.Dataset, folder: JobFolder) -> Fit:
+    job.tell(dataset)
     task = job.task_for(dataset)
     estimator, samples = job.estimator(task), Samples.from_dataset(dataset)
     session = current_session(estimator.verbose)
@@ -130,7 +131,7 @@ def complete(
         if fresh and not run.checkpoints.exists():
             run.clear()
         raise
-    estimator.read_options_ = fit.dataset.attrs.get("read_options", fit.job.data)
+    estimator.read_options_ = getattr(estimator, "read_options_", fit.job.data)
     require_claim(claim.path)
     with current_session(estimator.verbose).progress.stage("save"):
         write_json(run.metrics, method_of(estimator).describe())
@@ -161,6 +162,7 @@ def write_gram(job: Job, out: str) -> str:
 
 def _write_gram(job: Job, store: str, run: str | None) -> str:
     dataset = job.read(run)
+    job.tell(dataset)
     estimator = job.estimator(job.task_for(dataset)).set_params(store=store)
     method_of(estimator).write_gram(dataset, run is None and "learn_samples" not in job.model)
     return store

@@ -9,6 +9,7 @@ import xarray as xr
 from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.catalogue.columns import as_trained
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.evaluation import answers_of, class_codes, scores_of
@@ -84,13 +85,15 @@ def _compared(
 
     Where the current model cannot be scored on this data, its recorded score is the bar.
     """
-    widths = current.model.layout_.widths
+    widths, dataset = current.model.layout_.widths, dataset.isel(sample=fair.index.to_numpy())
+    if len(fair):
+        dataset = as_trained(dataset, current.model.view_attributes_)
     readable = all(
         name in dataset and dataset[name].size == dataset.sizes["sample"] * width
         for name, width in widths.items()
     )
     if paired := readable and len(fair) >= min(FEWEST_TO_JUDGE, len(answers)):
-        theirs = answers_of(current.model, dataset[list(widths)].isel(sample=fair.index.to_numpy()))
+        theirs = answers_of(current.model, dataset[list(widths)])
         theirs.index = fair.index[theirs.index]
     ours, bar = (fair, scores_of(theirs)) if paired else (answers, current.version["scores"])
     if metric not in bar:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lmkl_dask.catalogue.columns import content_hashes
 from lmkl_dask.data.checks import Scan
-from lmkl_dask.data.convert import has_own_ids
+from lmkl_dask.data.dataset import has_own_ids
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.method import WarmStart, method_of
@@ -131,7 +132,7 @@ def _roster(whole: Fit, policy: Policy) -> Roster:
     samples = Samples.from_dataset(whole.dataset)
     if method_of(whole.estimator).laid_out(whole.dataset).layout_.precomputed:
         raise InputError("Retraining needs features: precomputed kernels cannot grow.")
-    contents = None if has_own_ids(whole.dataset, samples) else whole.cells.hashes
+    contents = None if has_own_ids(whole.dataset) else content_hashes(whole.dataset, whole.cells)
     roster = make_roster(samples, contents, policy.holdout)
     if (count := roster.held_out.sum()) < FEWEST_TO_JUDGE or roster.held_out.all():
         raise InputError(
