@@ -28,7 +28,7 @@ from lmkl_dask.runs.sources import prediction_data
 
 @dataclass
 class Subject:
-    """`scores` and `monitored` are about the given data. `gaps` says what the report lacks, and why."""
+    """`scores` and `monitored` are of the given data. `gaps` says what is left out, and why."""
 
     name: str
     model: Any

@@ -44,7 +44,7 @@ class _Belief(NamedTuple):
 
 
 class ClassRule(Rule, kind="class_rule"):
-    """`temperatures` calibrate the experts. `blend` also allows for views that repeat each other."""
+    """`temperatures` calibrate the experts. `blend` allows for views that repeat each other."""
 
     prior: Annotated[Array, "prior(output)"]
     temperatures: Annotated[Array, "temperatures(view)"]

@@ -34,7 +34,7 @@ _STRIP = 256
 
 
 class FusionInputs(NamedTuple):
-    """`observed` belongs to the experts' samples, which are in a random order, of `total` in all."""
+    """`observed` belongs to the experts' samples, which are drawn at random from `total`."""
 
     likelihood: Likelihood
     observed: Observed

@@ -23,7 +23,7 @@ _TAIL = 5.0
 _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
 _DOUBT = 0.4
-"""Up to this chance of a failure the joint model's answer stands, so that clean data pay nothing."""
+"""Up to this chance of a failure the joint model's mean stands, so that clean data pay little."""
 _RANGES = 5
 _CUTS = ndtri(np.linspace(0, 1, _RANGES + 1))
 _SHARPNESS = np.geomspace(1 / 64, 2, 8)
@@ -104,25 +104,26 @@ class RegressionRule(Rule, kind="regression_rule"):
         mean, variance = given.mean.copy(), given.variance.copy()
         for rows, states, prior, fit in self._states(evidence, odds):
             chances = softmax(prior + fit, axis=1)
-            intact = (states[0] == evidence.present[rows]).all(axis=1)
             doubt = chances[:, 1:].sum(axis=1, keepdims=True)
-            chances[:, 1:] *= (doubt - _DOUBT).clip(0) / (1 - _DOUBT) / (doubt + 1e-300)
-            chances[:, 0] = 1 - chances[:, 1:].sum(axis=1)
-            say = (
-                1.0 if states[0].all() or not adapt else self.familiar_share * joint.familiar[rows]
+            heeded = (doubt - _DOUBT).clip(0) / (1 - _DOUBT) / (doubt + 1e-300)
+            votes = np.hstack([1 - doubt * heeded, chances[:, 1:] * heeded])
+            # With all views sound, the joint model answers for this share of the state.
+            whole = states[0].all() or not adapt
+            say = (states[0] == evidence.present[rows]).all(axis=1, keepdims=True) * np.where(
+                whole, 1.0, self.familiar_share * joint.familiar[rows, None]
             )
-            say = (chances[:, 0] * intact * say)[:, None]
-            chances[:, :1] -= say
-            # Moments about the joint model's mean, which is then exact where it has all the say.
-            first, second = np.zeros((2, *given.mean[rows].shape))
-            for state, chance in zip(states, chances.T[..., None], strict=True):
-                if chance.any():
-                    found, spread = self._condition(values[rows], state)
-                    first += chance * (gap := found - given.mean[rows])
-                    second += chance * (gap**2 + np.maximum(spread - given.noise[rows], 0))
-            mean[rows] += first
+            # Moments about the joint model's mean. All doubt widens the interval.
+            shift, first, second = np.zeros((3, *given.mean[rows].shape))
+            for at, state in enumerate(states):
+                found, spread = self._condition(values[rows], state)
+                gap, own = found - given.mean[rows], 1 - say * (at == 0)
+                shift += own * votes[:, [at]] * gap
+                first += own * chances[:, [at]] * gap
+                second += own * chances[:, [at]] * (gap**2 + (spread - given.noise[rows]).clip(0))
+            mean[rows] += shift
             if variance.size:
-                variance[rows] = say * variance[rows] + second - first**2
+                kept = say * chances[:, :1] * variance[rows]
+                variance[rows] = kept + second - 2 * shift * first + shift**2
         return given._replace(mean=mean, variance=variance.clip(0))
 
     def _states(
