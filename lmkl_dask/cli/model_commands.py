@@ -12,6 +12,7 @@ from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
+from lmkl_dask.runs.failed_views import chosen_views, warn_of_faults, without_views
 from lmkl_dask.runs.loading import holds_model, load
 from lmkl_dask.runs.planning import plan
 from lmkl_dask.runs.predictions import prediction_frames
@@ -61,52 +62,75 @@ def _gram(args: argparse.Namespace) -> Output:
 
 def add_predict(subparsers: Any) -> argparse.ArgumentParser:
     parser = add_command(subparsers, "predict", "write one row for each sample", _predict)
-    _add_model_and_data(parser)
+    add_model_and_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="list K classes")
     meaning = "write one row for each group, from the mean over its samples"
     parser.add_argument("--per-group", action="store_true", help=meaning)
+    meaning = "add a column for each view, with the probability that it is sound"
+    parser.add_argument("--health", action="store_true", help=meaning)
+    _add_drop_views(parser)
     return parser
 
 
 def _predict(args: argparse.Namespace) -> Output:
     require_table_name(args.out, inputs=[args.path])
-    frames = prediction_frames(*_model_and_data(args), args.top_k, args.per_group)
-    rows = write_table(frames, args.out)
-    return f"Wrote {rows} rows to {args.out}", {"samples": rows, "out": args.out}
+    model, dataset, dropped = _without_dropped_views(args)
+    frames = prediction_frames(model, dataset, args.top_k, args.per_group, args.health)
+    result = {"samples": write_table(frames, args.out), "out": args.out}
+    result |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
+    return "\n".join([*_left_out(dropped), f"Wrote {result['samples']} rows to {args.out}"]), result
 
 
 def add_evaluate(subparsers: Any) -> argparse.ArgumentParser:
     parser = add_command(subparsers, "evaluate", "score a model on labelled data", _evaluate)
-    _add_model_and_data(parser)
+    add_model_and_data(parser)
+    _add_drop_views(parser)
     return parser
 
 
 def _evaluate(args: argparse.Namespace) -> Output:
-    scores = evaluate(*_model_and_data(args))
-    lines = [f"{scores['samples']} samples: {figures(scores)}"]
+    model, dataset, dropped = _without_dropped_views(args)
+    scores = evaluate(model, dataset)
+    lines = [*_left_out(dropped), f"{scores['samples']} samples: {figures(scores)}"]
     if scores["skipped"]:
         lines.append(f"Skipped, as unlabelled or unreadable: {scores['skipped']}")
     if scores.get("unknown_classes"):
         lines.append(f"Counted as wrong, since training lacked them: {scores['unknown_classes']}")
+    scores |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
     return "\n".join(lines), scores
 
 
-def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
+def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN", help="a run, a retraining folder or a saved model")
     parser.add_argument("path", metavar="DATA", help="read as the training data was")
-    meaning = "treat a view that DATA lacks altogether as missing"
-    parser.add_argument("--allow-absent-views", action="store_true", help=meaning)
     add_read_flags(parser)
 
 
-def _model_and_data(args: argparse.Namespace) -> tuple[Any, xr.Dataset]:
+def model_and_data(args: argparse.Namespace, allow_absent_views: bool) -> tuple[Any, xr.Dataset]:
     model = load(args.model)
     model.verbose = "auto"
-    if args.allow_absent_views:
+    if allow_absent_views:
         model.allow_absent_views = True
     recorded = getattr(model, "read_options_", {})
     return model, prediction_data(args.path, model, recorded, read_options(args))
+
+
+def _add_drop_views(parser: argparse.ArgumentParser) -> None:
+    meaning = "treat a view that DATA lacks altogether as missing"
+    parser.add_argument("--allow-absent-views", action="store_true", help=meaning)
+    meaning = "treat these views, or those that lmkl monitor finds faulty, as missing"
+    parser.add_argument("--drop-views", metavar="NAME,...|auto", help=meaning)
+
+
+def _without_dropped_views(args: argparse.Namespace) -> tuple[Any, xr.Dataset, list[str]]:
+    model, dataset = model_and_data(args, args.allow_absent_views)
+    dropped = chosen_views(model, dataset, args.drop_views)
+    return model, without_views(model, dataset, dropped), dropped
+
+
+def _left_out(views: list[str]) -> list[str]:
+    return [f"View {name!r} is left out." for name in views]
 
 
 def add_inspect(subparsers: Any) -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.errors import DataWarning, InputError, unknown_name
+from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor, views_to_drop
 
 
@@ -30,7 +31,7 @@ def without_views(model: Any, dataset: xr.Dataset, names: Collection[str]) -> xr
     """Lets the model take these views for missing. Any other that is absent stays an error."""
     if not names:
         return dataset
-    if not hasattr(model, "allow_absent_views"):
+    if not isinstance(model, LocalizedGP):
         raise InputError(f"{type(model).__name__} cannot do without a view.")
     if set(model.layout_.widths) <= {*names, *dataset.variables}:
         model.allow_absent_views = True

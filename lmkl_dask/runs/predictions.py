@@ -15,11 +15,14 @@ from lmkl_dask.estimators.pooling import pool
 
 
 def prediction_frames(
-    model: Any, dataset: xr.Dataset, top_k: int = 1, per_group: bool = False
+    model: Any, dataset: xr.Dataset, top_k: int = 1, per_group: bool = False, health: bool = False
 ) -> Iterator[pd.DataFrame]:
     """One row per sample or group, in order. One that could not be read has its reason instead."""
     if top_k < 1 or (top_k > 1 and not is_classifier(model)):
         raise InputError("top-k must be 1 or more, and applies to classes only.")
+    if health and (per_group or not hasattr(model, "view_health")):
+        raise InputError("--health is for single samples, and for the localized Gaussian process.")
+    sound = model.view_health(dataset).to_pandas().add_prefix("health_") if health else {}
     problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
     if per_group:
         ids, sizes, whole = pool(model, dataset)
@@ -30,6 +33,7 @@ def prediction_frames(
         batches = method.batches(dataset, method.has_deviations)
     for batch in batches:
         columns = _classes(model, batch, top_k) if is_classifier(model) else _targets(model, batch)
+        columns |= {name: values.to_numpy()[batch.rows] for name, values in sound.items()}
         frame = pd.DataFrame(columns | ({"samples": sizes} if per_group else {}))
         if problems is not None:
             reasons = pd.Series(problems[batch.rows], dtype="string").fillna("")

@@ -1,0 +1,150 @@
+"""`monitor`, and what the other commands make of its findings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from lmkl_dask import convert, load, monitor, retrain, train
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.errors import InputError
+from lmkl_dask.report import write_report
+from tests.gp.test_fusion import sensors
+from tests.problems import blob_dataset, blobs, classifier, regressor, take
+
+SHAPE = {"classes": 6, "widths": (6, 6, 6), "spread": 0.7}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("monitored") / "run"
+    train(blob_dataset(240, **SHAPE), folder, verbose=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return load(run)
+
+
+def batch(count=200, **changes):
+    views, labels = blobs(count, seed=5, **SHAPE)
+    order = np.random.default_rng(0).permutation(count)
+    views = take(views, order)
+    return views | {name: change(views[name]) for name, change in changes.items()}, labels[order]
+
+
+def frozen(x):
+    return np.tile(x[0], (len(x), 1))
+
+
+def shifted(x):
+    return np.roll(x, 1, axis=0)
+
+
+def faulty(found):
+    return {name: view["kind"] for name, view in found["views"].items() if view["status"] != "ok"}
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "words"),
+    [
+        (frozen, "repeated", "frozen"),
+        (np.zeros_like, "repeated", "all zeros"),
+        (lambda x: 1000 * x, "units", "times their usual size"),
+        (lambda x: x + np.eye(6)[2] * 4, "unusual", "unlike the training data"),
+        (shifted, "disagreement", "shifted by one"),
+        (lambda x: np.where(np.arange(200)[:, None] < 80, np.nan, x), "missing", "in 40% of"),
+    ],
+)
+def test_a_fault_is_named_with_its_reason(model, change, kind, words):
+    found = monitor(model, batch(b=change)[0])
+    assert found["outcome"] == "faulty" and faulty(found) == {"b": kind}
+    assert words in found["views"]["b"]["reason"]
+
+
+@pytest.mark.parametrize("count", [1, 30, 200, 20_000])
+def test_sound_data_raises_no_alarm(model, count):
+    found = monitor(model, batch(count)[0])
+    assert (found["outcome"], found["checked"]) == ("ok", min(count, 2000))
+    assert bool(found["notes"]) == (count == 1)
+
+
+def test_another_mix_of_classes_is_told_and_is_no_fault(model):
+    views, labels = batch(900)
+    found = monitor(model, take(views, labels == 2))
+    assert found["outcome"] == "ok" and "mix of classes" in found["notes"][0]
+
+
+def test_two_faults_are_both_named(model):
+    assert faulty(monitor(model, batch(a=frozen, c=lambda x: x / 100)[0])).keys() == {"a", "c"}
+
+
+def test_of_two_views_that_contradict_each_other_neither_is_blamed_alone():
+    views, labels = blobs(150, **SHAPE)
+    del views["c"]
+    given = batch(b=shifted)[0]
+    del given["c"]
+    found = monitor(classifier().fit(views, labels), given)
+    assert faulty(found) == {"a": "undecided", "b": "undecided"}
+    assert "cannot tell which" in found["views"]["a"]["reason"]
+
+
+def test_regression_and_sparse_views_are_monitored():
+    def thin(views):
+        return views | {"c": sparse.csr_array(views["c"])}
+
+    (views, target), given = sensors(200, 0), sensors(200, 1)[0]
+    fitted = regressor().fit(thin(views), target)
+    assert monitor(fitted, thin(given))["outcome"] == "ok"
+    assert faulty(monitor(fitted, thin(given | {"a": shifted(given["a"])}))) == {
+        "a": "disagreement"
+    }
+    assert faulty(monitor(fitted, thin(given | {"c": frozen(given["c"])}))) == {"c": "repeated"}
+
+
+def test_a_bad_cell_is_named_by_its_row_in_a_large_batch(model):
+    views = batch(5000)[0]
+    views["a"][4999, 0] = np.inf
+    with pytest.raises(InputError, match="row 4999"):
+        monitor(model, views)
+
+
+def saved(path, **changes):
+    views, labels = batch(**changes)
+    np.savez(path, y=labels, **views)
+    return path
+
+
+def test_the_commands_warn_and_drop(run, lmkl, tmp_path):
+    sound, spoiled = saved(tmp_path / "sound.npz"), saved(tmp_path / "spoiled.npz", a=frozen)
+    assert lmkl("monitor", run, sound)["outcome"] == "ok"
+    assert faulty(lmkl("monitor", run, spoiled, status=4)) == {"a": "repeated"}
+    assert lmkl("evaluate", run, sound)["faulty_views"] == {}
+    assert "frozen" in lmkl("evaluate", run, spoiled)["faulty_views"]["a"]
+
+    tables = {}
+    for choice in ("auto", "a"):
+        out = tmp_path / f"{choice}.csv"
+        result = lmkl("predict", run, spoiled, "--out", out, "--drop-views", choice, "--health")
+        assert (result["dropped_views"], result["faulty_views"]) == (["a"], {})
+        tables[choice] = pd.read_csv(out)
+    pd.testing.assert_frame_equal(*tables.values())
+    assert tables["a"]["health_a"].isna().all() and tables["a"]["health_b"].mean() > 0.8
+    assert (tables["a"]["prediction"] == batch()[1]).mean() > 0.9
+    for choice, words in (("x", "view 'x'"), ("a,b,c", "all views")):
+        assert words in lmkl("evaluate", run, sound, "--drop-views", choice, status=2)["error"]
+
+
+def test_the_report_tells_of_the_given_data(model, tmp_path):
+    write_report(model, tmp_path / "report.html", data=make_dataset(batch(a=frozen)[0]))
+    assert "view “a” is faulty. It seems frozen" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_retraining_checks_the_new_samples(tmp_path):
+    store, night = tmp_path / "store.zarr", blob_dataset(60, first=1000, **SHAPE)
+    convert(blob_dataset(200, **SHAPE), store)
+    retrain(store, tmp_path / "versions", verbose=False)
+    convert(night.assign(c=night["c"] * 50), store, append=True)
+    drift = retrain(store, tmp_path / "versions", verbose=False)["drift"]
+    assert [one["view"] for one in drift if one["kind"] == "fault"] == ["c"]

@@ -1,0 +1,142 @@
+"""Predictions and health when views fail or are missing."""
+
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from lmkl_dask import load
+from lmkl_dask.data.examples import four_gaussians
+from lmkl_dask.errors import InputError
+from lmkl_dask.gp.fusion.evidence import failure_odds
+from lmkl_dask.gp.predict import Wanted
+from lmkl_dask.tiles import blas
+from tests.problems import blobs, classifier, regressor, take
+
+SHAPE = {"classes": 6, "widths": (6, 6, 6), "spread": 0.7}
+FAILURES = {
+    "swap": lambda x: np.roll(x, 1, axis=0),
+    "frozen": lambda x: np.tile(x[0], (len(x), 1)),
+    "noise": lambda x: x + np.random.default_rng(0).normal(0, 3, x.shape),
+    "units": lambda x: 10 * x,
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return classifier().fit(*blobs(180, **SHAPE))
+
+
+@pytest.fixture(scope="module")
+def unseen():
+    return blobs(300, seed=1, **SHAPE)
+
+
+def half_failed(views, kind):
+    failed = np.arange(len(views["a"])) // 6 % 2 == 1
+    return views | {"a": np.where(failed[:, None], FAILURES[kind](views["a"]), views["a"])}, failed
+
+
+def sensors(count, seed):
+    """Three noisy views of one cause."""
+    random = np.random.default_rng(seed)
+    cause = random.normal(size=(count, 2))
+    mixing = np.random.default_rng(7).normal(size=(3, 2, 5))
+    views = cause @ mixing + random.normal(0, 0.2, (3, count, 5))
+    target = np.sin(cause[:, 0]) + cause[:, 1] + random.normal(0, 0.15, count)
+    return dict(zip("abc", views, strict=True)), target
+
+
+@pytest.mark.parametrize("kind", FAILURES)
+def test_a_failed_view_is_found_and_costs_little(model, unseen, kind):
+    views, labels = unseen
+    spoiled, failed = half_failed(views, kind)
+    assert roc_auc_score(failed, -model.view_health(spoiled).sel(view="a")) > 0.85
+    assert roc_auc_score(failed, -model.view_weights(spoiled).sel(view="a")) > 0.8
+    oracle = views | {"a": np.where(failed[:, None], np.nan, views["a"])}
+    assert model.score(spoiled, labels) > model.score(oracle, labels) - 0.04
+
+
+def test_health_is_the_sum_over_all_choices_of_sound_views(model, unseen):
+    spoiled = take(half_failed(unseen[0], "swap")[0], slice(24))
+    evidence = model._predict(spoiled, Wanted(health=True, scores=True))[1].evidence
+    rule = model.model_.fusion.rule
+    ratios, odds = rule._ratios(evidence), failure_odds(0.3, 3) * np.exp(evidence.surprise)
+    states = np.array(list(itertools.product([False, True], repeat=3)))
+    chances = np.column_stack(
+        [ratios[:, s].prod(axis=1) @ rule.prior * odds[:, ~s].prod(axis=1) for s in states]
+    )
+    expected = chances @ states / chances.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.view_health(spoiled), expected, atol=1e-9)
+
+
+def test_the_odds_give_a_sample_the_failure_rate():
+    for views in (2, 36):
+        assert 1 - (1 + failure_odds(0.3, views)) ** -views == pytest.approx(0.3)
+
+
+def test_an_answer_does_not_depend_on_its_batch(model, unseen):
+    spoiled = half_failed(unseen[0], "noise")[0]
+    spoiled["b"] = np.where(np.arange(300)[:, None] % 5 == 0, np.nan, spoiled["b"])
+    together = model.predict_proba(spoiled)
+    for row in (0, 1, 7, 10):
+        alone = model.predict_proba(take(spoiled, [row]))
+        np.testing.assert_allclose(alone[0], together[row], atol=1e-9)
+
+
+def test_a_missing_view_has_no_health_and_nothing_is_solved(model, unseen, monkeypatch):
+    views, labels = unseen
+    monkeypatch.setattr(blas, "factorize", None)
+    lacking = views | {"b": np.full_like(views["b"], np.nan)}
+    health = model.view_health(lacking)
+    assert health.sel(view="b").isnull().all() and health.sel(view="a").mean() > 0.8
+    monkeypatch.undo()
+    train, known = blobs(180, **SHAPE)
+    refitted = classifier().fit({name: train[name] for name in "ac"}, known)
+    bar = refitted.score({name: views[name] for name in "ac"}, labels)
+    monkeypatch.setattr(blas, "factorize", None)
+    assert model.score(lacking, labels) > bar - 0.02
+
+
+def test_a_rate_of_zero_leaves_complete_samples_to_the_joint_model(unseen):
+    train = blobs(120, **SHAPE)
+    plain = classifier(failure_rate=0, adapt_to_missing=False).fit(*train)
+    adapting = classifier(failure_rate=0).fit(*train)
+    np.testing.assert_allclose(adapting.predict_proba(unseen[0]), plain.predict_proba(unseen[0]))
+    with pytest.raises(InputError, match="cannot judge its views"):
+        plain.view_health(unseen[0])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"solver": "nystrom", "n_landmarks": 60}, {"likelihood": "probit"}, {"precision": "float32"}],
+    ids=["landmarks", "probit", "float32"],
+)
+def test_every_solver_withstands_a_frozen_view(settings, unseen, tmp_path):
+    views, labels = unseen
+    classifier(**settings).fit(*blobs(120, **SHAPE)).save(tmp_path / "model.zarr")
+    loaded = load(tmp_path / "model.zarr")
+    assert loaded.score(half_failed(views, "frozen")[0], labels) > 0.9
+
+
+def test_views_that_are_useless_alone_keep_their_accuracy():
+    data = four_gaussians(seed=0)
+    rows = np.random.default_rng(0).permutation(800)
+    fitted = classifier().fit(data.isel(sample=rows[:80]))
+    assert fitted.score(data.isel(sample=rows[80:])) > 0.9
+
+
+def test_in_regression_a_failure_adds_less_error_and_intervals_hold():
+    train, (views, truth) = sensors(200, 0), sensors(600, 1)
+    models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)
+
+    def error(fitted, given):
+        return np.sqrt(np.mean((fitted.predict(given) - truth) ** 2))
+
+    for kind in ("swap", "noise"):
+        spoiled = half_failed(views, kind)[0]
+        fused, plain = (error(one, spoiled) - error(models[1], views) for one in models)
+        assert fused < plain / 2
+        mean, deviation = models[0].predict(spoiled, return_std=True)
+        assert 0.85 < np.mean(np.abs(mean - truth) < 1.645 * deviation) < 0.97
