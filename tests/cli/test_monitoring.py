@@ -145,6 +145,6 @@ def test_retraining_checks_the_new_samples(tmp_path):
     store, night = tmp_path / "store.zarr", blob_dataset(60, first=1000, **SHAPE)
     convert(blob_dataset(200, **SHAPE), store)
     retrain(store, tmp_path / "versions", verbose=False)
-    convert(night.assign(c=night["c"] * 50), store, append=True)
+    convert(night.assign(c=night["c"] * 50), store, mode="append")
     drift = retrain(store, tmp_path / "versions", verbose=False)["drift"]
     assert [one["view"] for one in drift if one["kind"] == "fault"] == ["c"]

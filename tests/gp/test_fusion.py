@@ -29,6 +29,11 @@ def model():
 
 
 @pytest.fixture(scope="module")
+def plain():
+    return classifier(failure_rate=0, adapt_to_missing=False).fit(*blobs(180, **SHAPE))
+
+
+@pytest.fixture(scope="module")
 def unseen():
     return blobs(300, seed=1, **SHAPE)
 
@@ -49,13 +54,14 @@ def sensors(count, seed):
 
 
 @pytest.mark.parametrize("kind", FAILURES)
-def test_a_failed_view_is_found_and_costs_little(model, unseen, kind):
+def test_a_failed_view_is_found_and_costs_little(model, plain, unseen, kind):
     views, labels = unseen
     spoiled, failed = half_failed(views, kind)
     assert roc_auc_score(failed, -model.view_health(spoiled).sel(view="a")) > 0.85
     assert roc_auc_score(failed, -model.view_weights(spoiled).sel(view="a")) > 0.8
     oracle = views | {"a": np.where(failed[:, None], np.nan, views["a"])}
-    assert model.score(spoiled, labels) > model.score(oracle, labels) - 0.04
+    fused, alone = (model.score(oracle, labels) - m.score(spoiled, labels) for m in (model, plain))
+    assert fused <= max(alone / 2, 0.01)
 
 
 def test_health_is_the_sum_over_all_choices_of_sound_views(model, unseen):
@@ -99,10 +105,8 @@ def test_a_missing_view_has_no_health_and_nothing_is_solved(model, unseen, monke
     assert model.score(lacking, labels) > bar - 0.02
 
 
-def test_a_rate_of_zero_leaves_complete_samples_to_the_joint_model(unseen):
-    train = blobs(120, **SHAPE)
-    plain = classifier(failure_rate=0, adapt_to_missing=False).fit(*train)
-    adapting = classifier(failure_rate=0).fit(*train)
+def test_a_rate_of_zero_leaves_complete_samples_to_the_joint_model(plain, unseen):
+    adapting = classifier(failure_rate=0).fit(*blobs(180, **SHAPE))
     np.testing.assert_allclose(adapting.predict_proba(unseen[0]), plain.predict_proba(unseen[0]))
     with pytest.raises(InputError, match="cannot judge its views"):
         plain.view_health(unseen[0])
