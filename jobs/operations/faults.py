@@ -1,9 +1,10 @@
 """Kills the driver or a worker at seeded random moments, and checks that nothing is lost.
 
-python jobs/operations/faults.py WORK [--kills 30] [--seed 0] [--samples 1797]
+python jobs/operations/faults.py WORK [--kills 100] [--seed 0] [--samples 600] [--jobs NAME ...]
 
 Each trial retrains a copy of one folder on a cluster, while a reader keeps loading its current
-model. The trials go through the stages of the exact and of the landmark solver in a random order.
+model. The trials go through the stages of every solver, of a night with held weights and of a
+classical method, in a random order.
 """
 
 import argparse
@@ -26,17 +27,25 @@ from distributed import LocalCluster
 from lmkl_dask import load, retrain
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.examples import digits
+from lmkl_dask.gp import solvers
+from lmkl_dask.gp.discovery import implementations
+from lmkl_dask.gp.solvers.base import Solver
 
-SOLVERS = ("exact", "nystrom")
-SETTINGS = {"tile_size": 256, "learn_samples": 400, "n_landmarks": 400, "tolerance": 0.05}
+SHARED = {"tile_size": 128, "tolerance": 1}
+SMALL = SHARED | {"learn_samples": 200, "n_landmarks": 200, "max_iter": 5}
+JOBS = {
+    one.name if one.likelihood == "gaussian" else one.likelihood: SMALL
+    | {"solver": one.name, "likelihood": one.likelihood}
+    for one in implementations(Solver, solvers)
+} | {"held": SMALL | {"weights": "hold"}, "mkl": SHARED | {"method": "mkl"}}
 ROUNDING = 1e-8
 _LOOK_SECONDS = 1.0
 
 
-def start(folder: Path, solver: str, cluster: LocalCluster) -> subprocess.Popen:
+def start(folder: Path, job: str, cluster: LocalCluster) -> subprocess.Popen:
     data, address = folder.parent / "data.zarr", cluster.scheduler_address
     command = ["-m", "lmkl_dask", "retrain", str(data), f"--out={folder}", f"--scheduler={address}"]
-    flags = [f"--set={name}={value}" for name, value in (SETTINGS | {"solver": solver}).items()]
+    flags = [f"--set={name}={value}" for name, value in JOBS[job].items()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *command, *flags, "--json"], **pipes)
 
@@ -55,7 +64,7 @@ def finish(driver: subprocess.Popen) -> None:
 
 
 def answers(folder: Path, data: xr.Dataset) -> np.ndarray:
-    return load(folder).set_params(verbose=False).predict_proba(data)
+    return load(folder).set_params(verbose=False).decision_function(data)
 
 
 @contextmanager
@@ -78,46 +87,46 @@ def reading(folder: Path, data: xr.Dataset, whole: list[np.ndarray]) -> Iterator
         reader.join()
 
 
-def undisturbed(folder: Path, solver: str, cluster: LocalCluster) -> list[tuple[str, int, float]]:
-    """The solver, number and seconds of each stage."""
-    driver = start(folder, solver, cluster)
+def undisturbed(folder: Path, job: str, cluster: LocalCluster) -> list[tuple[str, int, float]]:
+    """The job, number and seconds of each stage."""
+    driver = start(folder, job, cluster)
     times = [*(time.monotonic() for _ in stages(driver)), time.monotonic()]
     finish(driver)
-    return [(solver, number, seconds) for number, seconds in enumerate(np.diff(times))]
+    return [(job, number, seconds) for number, seconds in enumerate(np.diff(times))]
 
 
-def main(work: Path, kills: int, seed: int, samples: int) -> None:
+def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> None:
     random, data = np.random.default_rng(seed), digits().isel(sample=slice(samples))
-    probe, first, looks = data.isel(sample=slice(40)), work / "first", 0
-    retrain(data.isel(sample=slice(samples // 3)), first, verbose=False)
+    probe, looks = data.isel(sample=slice(40)), 0
     convert(data, work / "data.zarr")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": "CRITICAL"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
         moments = []
-        for solver in SOLVERS:
-            moments += undisturbed(shutil.copytree(first, work / solver), solver, cluster)
+        for job in jobs:
+            first = work / f"{job}-first"
+            retrain(data.isel(sample=slice(samples // 2)), first, verbose=False, **JOBS[job])
+            moments += undisturbed(shutil.copytree(first, work / job), job, cluster)
         order = itertools.cycle(random.permutation(len(moments)))
         for trial, at in zip(range(kills), order, strict=False):
-            solver, number, seconds = moments[at]
+            job, number, seconds = moments[at]
+            first = work / f"{job}-first"
             folder = shutil.copytree(first, work / f"trial{trial}")
-            whole = [answers(one, probe) for one in (first, work / solver)]
-            victim = ("driver", "worker")[trial % 2]
+            whole = [answers(one, probe) for one in (first, work / job)]
+            victim = random.choice(["driver", "worker"])
             with reading(folder, probe, whole) as gaps:
                 cluster.wait_for_workers(2)
-                driver = start(folder, solver, cluster)
+                driver = start(folder, job, cluster)
                 stage = next(itertools.islice(stages(driver), number, None))
                 time.sleep(random.uniform(0, seconds))
                 if victim == "driver":
                     driver.kill()
                     driver.communicate()
-                    driver = start(folder, solver, cluster)
+                    driver = start(folder, job, cluster)
                 else:
                     psutil.Process(list(cluster.workers.values())[random.integers(2)].pid).kill()
                 finish(driver)
             gap, looks = np.abs(answers(folder, probe) - whole[1]).max(), looks + len(gaps)
-            print(
-                f"{trial + 1}: {victim} killed in {stage} ({solver}); predictions off by {gap:.0e}"
-            )
+            print(f"{trial + 1}: {victim} killed in {stage} ({job}); predictions off by {gap:.0e}")
             assert max(gap, *gaps) < ROUNDING, gaps
             shutil.rmtree(folder)
     print(f"All {kills} runs agree, and all {looks} looks of the reader found a whole model.")
@@ -126,6 +135,7 @@ def main(work: Path, kills: int, seed: int, samples: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    for name, default in {"kills": 30, "seed": 0, "samples": 1797}.items():
+    for name, default in {"kills": 100, "seed": 0, "samples": 600}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     main(**vars(parser.parse_args()))

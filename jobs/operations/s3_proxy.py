@@ -39,7 +39,9 @@ class Proxy(ThreadingHTTPServer):
         self.counts: Counter[str | None] = Counter()
         self.written: list[str] = []
 
-    def fail_at_random(self, share: float, seed: int, kinds: tuple[str, ...] = PASSING) -> None:
+    def fail_at_random(
+        self, share: float, seed: int | str, kinds: tuple[str, ...] = PASSING
+    ) -> None:
         draw = random.Random(seed)
         self.fault = lambda *_: draw.choice(kinds) if draw.random() < share else None
 

@@ -188,4 +188,4 @@ def test_twenty_fits_leave_the_workers_as_they_were(client):
 @pytest.mark.slow
 def test_the_fault_script(tmp_path):
     script = Path(__file__).parents[2] / "jobs" / "operations" / "faults.py"
-    subprocess.run([sys.executable, script, tmp_path, "--kills=3", "--samples=600"], check=True)
+    subprocess.run([sys.executable, script, tmp_path, "--kills=3", "--jobs=exact"], check=True)

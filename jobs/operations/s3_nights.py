@@ -1,0 +1,131 @@
+"""Runs seeded nights on S3 behind a proxy that fails a tenth of the requests.
+
+python jobs/operations/s3_nights.py WORK [--nights 20] [--seed 0]
+
+A night adds a batch to a store and retrains, as commands. It must end with the predictions of the
+same night on a disk, at once or after status 1 and a rerun, and change no key of its neighbours.
+Every fifth night begins in new paths, which hold the wildcards of a glob. In every fourth the store
+also goes down until the command gives up, and every third runs on workers.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import s3fs
+import xarray as xr
+from s3_proxy import Proxy, environment, proxied_s3
+
+from lmkl_dask import load, retrain
+from lmkl_dask.data.convert import convert
+from lmkl_dask.data.examples import digits
+
+NAMES = ("set[1]", "set?", "set*", "s{e}t 1#%31+é")
+NEIGHBOURS = (
+    "set1.zarr/zarr.json",
+    "set1/retraining.json",
+    "set1/versions/1/run.json",
+    "set1.json",
+)
+SETTINGS = {"tile_size": 64, "max_iter": 2, "holdout": 0.2, "keep": 2, "tolerance": 1}
+WEEK, BATCH, ROUNDING = 5, 30, 1e-8
+_TIMEOUT_SECONDS = 2
+_MOST_RUNS = 4
+
+
+def answers(folder: Path | str, data: xr.Dataset) -> np.ndarray:
+    return load(folder).predict_proba(data)
+
+
+def undisturbed(work: Path, data: xr.Dataset, nights: int) -> list[np.ndarray]:
+    """Also writes each night's batch."""
+    found = []
+    for night in range(nights):
+        rows = slice(BATCH * (night + 2) * bool(night), BATCH * (night + 3))
+        convert(data.isel(sample=rows), work / f"{night}.zarr")
+        convert(work / f"{night}.zarr", work / "data.zarr", "append")
+        retrain(work / "data.zarr", work / "models", verbose=False, **SETTINGS)
+        found.append(answers(work / "models", data))
+    return found
+
+
+def until_done(proxy: Proxy, arguments: list[str], seed: str, outage: int | None) -> int:
+    """The number of runs. In the first, the store is down after `outage` requests."""
+    # A shorter limit than the 15 s of s3fs, so that the timeouts do not take hours.
+    patience = {"FSSPEC_S3": json.dumps({"config_kwargs": {"read_timeout": _TIMEOUT_SECONDS}})}
+    variables = os.environ | environment(proxy.url) | patience
+    for run in range(1, _MOST_RUNS + 1):
+        proxy.fail_at_random(0.1, f"{seed} {run}")
+        if outage and run == 1:
+            last, usual = proxy.counts.total() + outage, proxy.fault
+            proxy.fault = lambda *_, n=last, usual=usual: (
+                "busy" if proxy.counts.total() > n else usual()
+            )
+        command = [sys.executable, "-m", "lmkl_dask", *arguments]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert "damaged" not in done.stdout + done.stderr, done
+        if done.returncode == 0:
+            return run
+        assert done.returncode == 1 and "Traceback" not in done.stderr, done
+        print(f"  status 1: {done.stderr.splitlines()[-1]}", flush=True)
+    raise SystemExit(f"{arguments} failed {_MOST_RUNS} times.")
+
+
+def others(store: s3fs.S3FileSystem, own: tuple[str, ...]) -> dict[str, str]:
+    found = store.find("bucket", detail=True)
+    return {key: one["ETag"] for key, one in found.items() if not f"/{key}".startswith(own)}
+
+
+def main(work: Path, nights: int, seed: int) -> None:
+    data, reruns = digits().isel(sample=slice(BATCH * (WEEK + 2))), 0
+    data = data.assign_coords(sample=[f"digit{row}" for row in range(data.sizes["sample"])])
+    expected = undisturbed(work, data, min(nights, WEEK))
+    with proxied_s3() as proxy:
+        os.environ.update(environment(proxy.direct_url))
+        proxy.silent_seconds = 2 * _TIMEOUT_SECONDS
+        (direct := s3fs.S3FileSystem(use_listings_cache=False)).mkdir("bucket")
+        for key in NEIGHBOURS:
+            direct.pipe_file(f"bucket/{key}", key.encode())
+        for night in range(seed, seed + nights):
+            day, name = (night - seed) % WEEK, NAMES[night // WEEK % len(NAMES)]
+            store, folder = f"s3://bucket/{name}.zarr", f"s3://bucket/{name}"
+            if not day:  # to be overwritten
+                convert(data.isel(sample=slice(10)), store, "overwrite")
+            own = (f"/bucket/{name}/", f"/bucket/{name}.zarr/")
+            locks = (f"/bucket/.{name}.lock", f"/bucket/.{name}.zarr.lock")
+            before, mode = others(direct, own), "--append" if day else "--overwrite"
+            flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+            flags += ["--workers=2"] * (night % 3 == 2)
+            draw, down = random.Random(night), night % 4 == 3
+            proxy.written.clear()
+            runs = [
+                until_done(proxy, command, f"{night} {command[0]}", down and draw.randint(1, most))
+                for command, most in (
+                    (["convert", str(work / f"{day}.zarr"), f"--out={store}", mode], 200),
+                    (["retrain", store, f"--out={folder}", *flags], 1200),
+                )
+            ]
+            gap, reruns = (
+                np.abs(answers(folder, data) - expected[day]).max(),
+                reruns + (max(runs) > 1),
+            )
+            print(f"{night}: {name}, runs {runs}; predictions off by {gap:.0e}", flush=True)
+            assert gap < ROUNDING
+            assert others(direct, own) == before
+            assert all(key.startswith(own) or key in locks for key in proxy.written), proxy.written
+        faults = {kind: count for kind, count in proxy.counts.items() if kind}
+        print(f"All {nights} nights agree, {reruns} after a rerun.")
+        print(f"Of {proxy.counts.total()} requests, these failed: {faults}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    for key, default in {"nights": 20, "seed": 0}.items():
+        parser.add_argument(f"--{key}", type=int, default=default)
+    main(**vars(parser.parse_args()))
