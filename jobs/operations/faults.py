@@ -1,6 +1,6 @@
 """Kills the driver or a worker at seeded random moments, and checks that nothing is lost.
 
-python jobs/operations/faults.py WORK [--kills 100] [--seed 0] [--samples 600] [--jobs NAME ...]
+python jobs/operations/faults.py WORK [--kills 100] [--seed 0] [--samples 400] [--jobs NAME ...]
 
 Each trial retrains a copy of one folder on a cluster, while a reader keeps loading its current
 model. The trials go through the stages of every solver, of a night with held weights and of a
@@ -9,10 +9,7 @@ classical method, in a random order.
 
 import argparse
 import itertools
-import json
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -22,9 +19,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import xarray as xr
+from commands import Command
 from distributed import LocalCluster
 
-from lmkl_dask import load, retrain
+from lmkl_dask import load, retrain, versions
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.examples import digits
 from lmkl_dask.gp import solvers
@@ -32,35 +30,32 @@ from lmkl_dask.gp.discovery import implementations
 from lmkl_dask.gp.solvers.base import Solver
 
 SHARED = {"tile_size": 128, "tolerance": 1}
-SMALL = SHARED | {"learn_samples": 200, "n_landmarks": 200, "max_iter": 5}
+SMALL = SHARED | {"learn_samples": 200, "n_landmarks": 200, "max_iter": 3}
 JOBS = {
     one.name if one.likelihood == "gaussian" else one.likelihood: SMALL
     | {"solver": one.name, "likelihood": one.likelihood}
     for one in implementations(Solver, solvers)
 } | {"held": SMALL | {"weights": "hold"}, "mkl": SHARED | {"method": "mkl"}}
 ROUNDING = 1e-8
-_LOOK_SECONDS = 1.0
+_LOOK_SECONDS = 2.0
 
 
-def start(folder: Path, job: str, cluster: LocalCluster) -> subprocess.Popen:
+def start(folder: Path, job: str, cluster: LocalCluster) -> Command:
     data, address = folder.parent / "data.zarr", cluster.scheduler_address
-    command = ["-m", "lmkl_dask", "retrain", str(data), f"--out={folder}", f"--scheduler={address}"]
-    flags = [f"--set={name}={value}" for name, value in JOBS[job].items()]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *command, *flags, "--json"], **pipes)
+    command = ["retrain", str(data), f"--out={folder}", f"--scheduler={address}"]
+    return Command([*command, *(f"--set={name}={value}" for name, value in JOBS[job].items())])
 
 
-def stages(driver: subprocess.Popen) -> Iterator[str]:
+def stages(driver: Command) -> Iterator[str]:
     """Each as it begins, from the lines of progress."""
-    for line in driver.stderr:
+    for line in driver.log:
         if len(words := line.partition("]")[2].split()) == 1:
             yield words[0]
 
 
-def finish(driver: subprocess.Popen) -> None:
-    output, log = driver.communicate()
-    assert driver.returncode == 0, (output, log)
-    assert json.loads(output)["current_version"] == 2, output
+def finish(driver: Command) -> None:
+    code, log = driver.end()
+    assert code == 0, log
 
 
 def answers(folder: Path, data: xr.Dataset) -> np.ndarray:
@@ -119,8 +114,8 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
                 stage = next(itertools.islice(stages(driver), number, None))
                 time.sleep(random.uniform(0, seconds))
                 if victim == "driver":
-                    driver.kill()
-                    driver.communicate()
+                    driver.process.kill()
+                    driver.end()
                     driver = start(folder, job, cluster)
                 else:
                     psutil.Process(list(cluster.workers.values())[random.integers(2)].pid).kill()
@@ -128,6 +123,7 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
             gap, looks = np.abs(answers(folder, probe) - whole[1]).max(), looks + len(gaps)
             print(f"{trial + 1}: {victim} killed in {stage} ({job}); predictions off by {gap:.0e}")
             assert max(gap, *gaps) < ROUNDING, gaps
+            assert [one["current"] for one in versions(folder)] == [False, True]
             shutil.rmtree(folder)
     print(f"All {kills} runs agree, and all {looks} looks of the reader found a whole model.")
 
@@ -135,7 +131,7 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    for name, default in {"kills": 100, "seed": 0, "samples": 600}.items():
+    for name, default in {"kills": 100, "seed": 0, "samples": 400}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     main(**vars(parser.parse_args()))

@@ -12,13 +12,12 @@ import argparse
 import json
 import os
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import s3fs
 import xarray as xr
+from commands import Command
 from s3_proxy import Proxy, environment, proxied_s3
 
 from lmkl_dask import load, retrain
@@ -34,7 +33,7 @@ NEIGHBOURS = (
 )
 SETTINGS = {"tile_size": 64, "max_iter": 2, "holdout": 0.2, "keep": 2, "tolerance": 1}
 WEEK, BATCH, ROUNDING = 5, 30, 1e-8
-_TIMEOUT_SECONDS = 2
+_TIMEOUT_SECONDS = 1
 _MOST_RUNS = 4
 
 
@@ -56,9 +55,6 @@ def undisturbed(work: Path, data: xr.Dataset, nights: int) -> list[np.ndarray]:
 
 def until_done(proxy: Proxy, arguments: list[str], seed: str, outage: int | None) -> int:
     """The number of runs. In the first, the store is down after `outage` requests."""
-    # A shorter limit than the 15 s of s3fs, so that the timeouts do not take hours.
-    patience = {"FSSPEC_S3": json.dumps({"config_kwargs": {"read_timeout": _TIMEOUT_SECONDS}})}
-    variables = os.environ | environment(proxy.url) | patience
     for run in range(1, _MOST_RUNS + 1):
         proxy.fail_at_random(0.1, f"{seed} {run}")
         if outage and run == 1:
@@ -66,13 +62,11 @@ def until_done(proxy: Proxy, arguments: list[str], seed: str, outage: int | None
             proxy.fault = lambda *_, n=last, usual=usual: (
                 "busy" if proxy.counts.total() > n else usual()
             )
-        command = [sys.executable, "-m", "lmkl_dask", *arguments]
-        done = subprocess.run(command, env=variables, capture_output=True, text=True)
-        assert "damaged" not in done.stdout + done.stderr, done
-        if done.returncode == 0:
+        code, log = Command(arguments, environment(proxy.url)).end()
+        assert "damaged" not in log and "Traceback" not in log and code in (0, 1), (code, log)
+        if code == 0:
             return run
-        assert done.returncode == 1 and "Traceback" not in done.stderr, done
-        print(f"  status 1: {done.stderr.splitlines()[-1]}", flush=True)
+        print(f"  status 1: {log.splitlines()[-1]}", flush=True)
     raise SystemExit(f"{arguments} failed {_MOST_RUNS} times.")
 
 
@@ -82,11 +76,13 @@ def others(store: s3fs.S3FileSystem, own: tuple[str, ...]) -> dict[str, str]:
 
 
 def main(work: Path, nights: int, seed: int) -> None:
-    data, reruns = digits().isel(sample=slice(BATCH * (WEEK + 2))), 0
+    data, reruns = digits()[["pixels", "profile"]].isel(sample=slice(BATCH * (WEEK + 2))), 0
     data = data.assign_coords(sample=[f"digit{row}" for row in range(data.sizes["sample"])])
     expected = undisturbed(work, data, min(nights, WEEK))
     with proxied_s3() as proxy:
         os.environ.update(environment(proxy.direct_url))
+        # For the commands, less than the 15 s of s3fs, so that the timeouts do not take hours.
+        os.environ["FSSPEC_S3"] = json.dumps({"config_kwargs": {"read_timeout": _TIMEOUT_SECONDS}})
         proxy.silent_seconds = 2 * _TIMEOUT_SECONDS
         (direct := s3fs.S3FileSystem(use_listings_cache=False)).mkdir("bucket")
         for key in NEIGHBOURS:
@@ -106,15 +102,17 @@ def main(work: Path, nights: int, seed: int) -> None:
             runs = [
                 until_done(proxy, command, f"{night} {command[0]}", down and draw.randint(1, most))
                 for command, most in (
-                    (["convert", str(work / f"{day}.zarr"), f"--out={store}", mode], 200),
-                    (["retrain", store, f"--out={folder}", *flags], 1200),
+                    (["convert", str(work / f"{day}.zarr"), f"--out={store}", mode], 80),
+                    (["retrain", store, f"--out={folder}", *flags], 600),
                 )
             ]
-            gap, reruns = (
-                np.abs(answers(folder, data) - expected[day]).max(),
-                reruns + (max(runs) > 1),
+            gap = np.abs(answers(folder, data) - expected[day]).max()
+            reruns += max(runs) > 1
+            print(
+                f"{night}: {name}, runs {runs}, {proxy.counts.total()} requests so far; "
+                f"predictions off by {gap:.0e}",
+                flush=True,
             )
-            print(f"{night}: {name}, runs {runs}; predictions off by {gap:.0e}", flush=True)
             assert gap < ROUNDING
             assert others(direct, own) == before
             assert all(key.startswith(own) or key in locks for key in proxy.written), proxy.written
