@@ -71,6 +71,14 @@ def test_a_cut_file_is_never_half_read(tmp_path, name, share):
         load_image(tmp_path / name)
 
 
+def test_a_pillow_without_avif_names_a_corrupt_photo(tmp_path, monkeypatch):
+    Image.init()
+    monkeypatch.delitem(Image.OPEN, "AVIF", raising=False)
+    (path := tmp_path / "a.jpg").write_bytes(b"no photo")
+    with pytest.raises(UnreadableImageError, match="is not an image"):
+        load_image(path)
+
+
 def test_floating_point_pixels_are_refused(tmp_path):
     with pytest.raises(UnreadableImageError, match="32-bit"):
         reloaded(Image.new("F", (8, 8), 0.5), tmp_path / "a.tif")

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from lmkl_dask import read
 from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.execution.cluster import ClusterSession
 from lmkl_dask.images import extract, store
 from lmkl_dask.images import features as photo_features
 
@@ -49,6 +50,19 @@ def test_a_cluster_stores_what_threads_compute(photos, out, request):
     assert_same_rows(xr.open_zarr(out, consolidated=False), expected)
     assert read(out).attrs["image_folder"] == str(photos.resolve())
     assert list(expected["label"][[0, -1]]) == ["level", "upright"]
+
+
+def test_features_that_a_worker_took_with_it_are_made_again(photos, client, monkeypatch):
+    expected, fetch, due = extract(photos, features=FEATURES), ClusterSession.fetch, [client.cancel]
+
+    def losing(session, refs):
+        if due:
+            due.pop()(refs)
+        return fetch(session, refs)
+
+    monkeypatch.setattr(ClusterSession, "fetch", losing)
+    assert_same_rows(extract(photos, features=FEATURES), expected)
+    assert not due
 
 
 def test_a_second_run_reads_only_what_is_new_or_changed(photos, out, opened, stripes):

@@ -10,7 +10,7 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
-from lmkl_dask import cancel, load, status, submit, train
+from lmkl_dask import cancel, compare, load, status, submit, train
 from lmkl_dask.data.convert import convert
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.progress import Progress
@@ -153,13 +153,16 @@ def test_lost_workers_and_a_lost_scheduler(tmp_path, monkeypatch, expected):
 
 
 @pytest.mark.slow
-def test_a_classical_method_redoes_lost_work(monkeypatch):
+def test_a_classical_method_and_a_comparison_redo_lost_work(monkeypatch):
     model = FixedMKLClassifier(tile_size=64, random_state=0)
     expected = model.fit(DATA).decision_function(DATA)
+    trials = {"methods": "mkl", "splits": 2, "random_state": 0}
+    scores = compare(DATA, **trials)["accuracy"]
     with LocalCluster(n_workers=1, threads_per_worker=1, **LOCAL) as own, Client(own):
-        for stage in ("gather", "predict"):
+        for stage in ("gather", "predict", "compare"):
             at_stage(monkeypatch, stage, lambda: psutil.Process(own.workers[0].pid).kill())
         assert_allclose(model.fit(DATA).decision_function(DATA), expected, atol=1e-8)
+        assert_allclose(compare(DATA, **trials)["accuracy"], scores)
 
 
 def test_a_worker_of_another_version_is_named(client, monkeypatch):

@@ -3,6 +3,7 @@ import signal
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,6 +64,29 @@ def test_a_driver_that_hangs_ends_and_frees_its_folder(tmp_path, monkeypatch):
         signal.signal(signal.SIGTERM, earlier)
     with run.claimed():
         assert status(tmp_path)["state"] == "failed"
+
+
+def test_a_job_on_windows_is_cancelled_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(module, "os", SimpleNamespace(getpid=os.getpid))  # its kill ends a process
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), module.reporting(resolve_path(tmp_path)):
+            cancel(tmp_path)
+            for _ in range(3000):
+                time.sleep(0.01)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert status(tmp_path)["state"] == "cancelled"
+
+
+def test_object_storage_is_not_written_at_every_heartbeat(tmp_path, monkeypatch):
+    states, beats = [], threading.Semaphore(0)
+    monkeypatch.setattr(module, "write_json", lambda _, content: states.append(content["state"]))
+    monkeypatch.setattr(module._Reporter, "_is_cancelled", lambda _: beats.release())
+    with module.reporting(resolve_path(f"memory://{tmp_path.name}/run")):
+        assert all(beats.acquire(timeout=60) for _ in range(5))
+    assert states == ["running", "finished"]
 
 
 def test_an_ousted_job_stops_and_leaves_the_status_alone(tmp_path, monkeypatch):
