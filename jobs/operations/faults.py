@@ -22,12 +22,13 @@ import xarray as xr
 from commands import Command
 from distributed import LocalCluster
 
-from lmkl_dask import load, retrain, versions
+from lmkl_dask import load, retrain
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.examples import digits
 from lmkl_dask.gp import solvers
 from lmkl_dask.gp.discovery import implementations
 from lmkl_dask.gp.solvers.base import Solver
+from lmkl_dask.runs.retraining.versions import versions
 
 SHARED = {"tile_size": 128, "tolerance": 1}
 SMALL = SHARED | {"learn_samples": 200, "n_landmarks": 200, "max_iter": 3}

@@ -52,6 +52,7 @@ def test_a_cluster_stores_what_threads_compute(photos, out, request):
     assert list(expected["label"][[0, -1]]) == ["level", "upright"]
 
 
+@pytest.mark.slow
 def test_features_that_a_worker_took_with_it_are_made_again(photos, client, monkeypatch):
     expected, fetch, due = extract(photos, features=FEATURES), ClusterSession.fetch, [client.cancel]
 
