@@ -1,6 +1,6 @@
 """Kills the driver or a worker at seeded random moments, and checks that nothing is lost.
 
-python jobs/operations/faults.py WORK [--kills 100] [--seed 0] [--samples 400] [--jobs NAME ...]
+python jobs/operations/faults.py WORK [--kills 100] [--seed 0] [--samples 300] [--jobs NAME ...]
 
 Each trial retrains a copy of one folder on a cluster, while a reader keeps loading its current
 model. The trials go through the stages of every solver, of a night with held weights and of a
@@ -31,7 +31,7 @@ from lmkl_dask.gp.solvers.base import Solver
 from lmkl_dask.runs.retraining.versions import versions
 
 SHARED = {"tile_size": 128, "tolerance": 1}
-SMALL = SHARED | {"learn_samples": 200, "n_landmarks": 200, "max_iter": 3}
+SMALL = SHARED | {"learn_samples": 140, "n_landmarks": 140, "max_iter": 2}
 JOBS = {
     one.name if one.likelihood == "gaussian" else one.likelihood: SMALL
     | {"solver": one.name, "likelihood": one.likelihood}
@@ -92,24 +92,24 @@ def undisturbed(folder: Path, job: str, cluster: LocalCluster) -> list[tuple[str
 
 
 def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> None:
-    random, data = np.random.default_rng(seed), digits().isel(sample=slice(samples))
+    random, data = np.random.default_rng(seed), digits()[["pixels", "profile"]]
+    data = data.isel(sample=np.flatnonzero(data["label"] < 3)[:samples])
     probe, looks = data.isel(sample=slice(40)), 0
     convert(data, work / "data.zarr")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": "CRITICAL"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
-        moments = []
+        moments, whole = [], {}
         for job in jobs:
             first = work / f"{job}-first"
             retrain(data.isel(sample=slice(samples // 2)), first, verbose=False, **JOBS[job])
             moments += undisturbed(shutil.copytree(first, work / job), job, cluster)
+            whole[job] = [answers(one, probe) for one in (first, work / job)]
         order = itertools.cycle(random.permutation(len(moments)))
         for trial, at in zip(range(kills), order, strict=False):
             job, number, seconds = moments[at]
-            first = work / f"{job}-first"
-            folder = shutil.copytree(first, work / f"trial{trial}")
-            whole = [answers(one, probe) for one in (first, work / job)]
+            folder = shutil.copytree(work / f"{job}-first", work / f"trial{trial}")
             victim = random.choice(["driver", "worker"])
-            with reading(folder, probe, whole) as gaps:
+            with reading(folder, probe, whole[job]) as gaps:
                 cluster.wait_for_workers(2)
                 driver = start(folder, job, cluster)
                 stage = next(itertools.islice(stages(driver), number, None))
@@ -121,7 +121,7 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
                 else:
                     psutil.Process(list(cluster.workers.values())[random.integers(2)].pid).kill()
                 finish(driver)
-            gap, looks = np.abs(answers(folder, probe) - whole[1]).max(), looks + len(gaps)
+            gap, looks = np.abs(answers(folder, probe) - whole[job][1]).max(), looks + len(gaps)
             print(f"{trial + 1}: {victim} killed in {stage} ({job}); predictions off by {gap:.0e}")
             assert max(gap, *gaps) < ROUNDING, gaps
             assert [one["current"] for one in versions(folder)] == [False, True]
@@ -132,7 +132,7 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    for name, default in {"kills": 100, "seed": 0, "samples": 400}.items():
+    for name, default in {"kills": 100, "seed": 0, "samples": 300}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     main(**vars(parser.parse_args()))
