@@ -93,7 +93,7 @@ def undisturbed(folder: Path, job: str, cluster: LocalCluster) -> list[tuple[str
 
 def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> None:
     random, data = np.random.default_rng(seed), digits()[["pixels", "profile"]]
-    data = data.isel(sample=np.flatnonzero(data["label"] < 3)[:samples])
+    data = data.isel(sample=np.flatnonzero(data["label"].isin([3, 8]))[:samples])
     probe, looks = data.isel(sample=slice(40)), 0
     convert(data, work / "data.zarr")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": "CRITICAL"}
