@@ -27,8 +27,19 @@ def test_there_are_fixtures():
 
 
 def test_models_predict_as_they_did(data):
+    complete, labels = data["b"].notnull().all(axis=1).to_numpy(), data["label"].to_numpy()
     for name, expected in np.load("expected.npz").items():
-        assert_allclose(answers(load(name), data), expected, atol=1e-6, err_msg=name)
+        model = load(name)
+        found, same = answers(model, data), complete | (not hasattr(model, "view_health"))
+        assert_allclose(found[same], expected[same], atol=1e-6, err_msg=name)
+        # A Gaussian process of format 1 answers samples that lack a view by the fusion now.
+        if hasattr(model, "classes_"):
+            now, then = (
+                np.mean(model.classes_[one.argmax(1)] == labels) for one in (found, expected)
+            )
+            assert now >= then
+        else:
+            assert (np.abs(found - expected)[:, 0] < expected[:, 1]).all()
     model = load("photos.run")
     assert_allclose(model.predict_proba(extract("photos", like=model)), np.load("photos.npy"), 1e-4)
 

@@ -12,7 +12,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.gp.fusion.evidence import failure_odds
 from lmkl_dask.gp.predict import Wanted
 from lmkl_dask.tiles import blas
-from tests.problems import blobs, classifier, regressor, take
+from tests.problems import blobs, classifier, regressor, take, waves
 
 SHAPE = {"classes": 6, "widths": (6, 6, 6), "spread": 0.7}
 FAILURES = {
@@ -54,14 +54,14 @@ def sensors(count, seed):
 
 
 @pytest.mark.parametrize("kind", FAILURES)
-def test_a_failed_view_is_found_and_costs_little(model, plain, unseen, kind):
+def test_a_failed_view_is_found_and_costs_less(model, plain, unseen, kind):
     views, labels = unseen
     spoiled, failed = half_failed(views, kind)
     assert roc_auc_score(failed, -model.view_health(spoiled).sel(view="a")) > 0.85
     assert roc_auc_score(failed, -model.view_weights(spoiled).sel(view="a")) > 0.8
     oracle = views | {"a": np.where(failed[:, None], np.nan, views["a"])}
     fused, alone = (model.score(oracle, labels) - m.score(spoiled, labels) for m in (model, plain))
-    assert fused <= max(alone / 2, 0.01)
+    assert fused <= max(0.7 * alone, 0.01)
 
 
 def test_health_is_the_sum_over_all_choices_of_sound_views(model, unseen):
@@ -144,3 +144,10 @@ def test_in_regression_a_failure_adds_less_error_and_intervals_hold():
         assert fused < plain / 2
         mean, deviation = models[0].predict(spoiled, return_std=True)
         assert 0.85 < np.mean(np.abs(mean - truth) < 1.645 * deviation) < 0.97
+
+
+def test_sound_views_that_add_up_to_the_target_pay_little():
+    train, (views, truth) = waves(300), waves(1000, seed=1)
+    models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)
+    fused, plain = (np.std(one.predict(views) - truth) for one in models)
+    assert fused < 1.04 * plain

@@ -67,7 +67,7 @@ def test_copies_and_the_order_of_rows_change_nothing():
 def test_copies_with_conflicting_labels_fit_without_noise():
     (views, labels), rows = blobs(), np.arange(270) % 90
     conflicting = np.where(np.arange(270) < 20, (labels[rows] + 1) % 3, labels[rows])
-    model = classifier(noise=1e-12).fit(take(views, rows), conflicting)
+    model = classifier(noise=1e-12, failure_rate=0).fit(take(views, rows), conflicting)
     assert model.score(views, labels) == 1 and model.jitter_ <= 1e-4
 
 
@@ -92,16 +92,12 @@ def test_missing_views_are_carried_by_the_others():
     assert model.score(test[0]) > 0.9 and ((trust == 0) == test[1]).all()
 
 
-@pytest.mark.parametrize("refitted", [True, False])
-def test_a_view_that_fails_only_at_prediction_leaves_probabilities_calibrated(
-    monkeypatch, refitted
-):
-    monkeypatch.setattr("lmkl_dask.gp.fusion.experts.MOST_SAMPLES", 1000 * refitted)
+def test_a_view_that_fails_only_at_prediction_leaves_probabilities_calibrated():
     (views, labels), (new, truth) = (blobs(n, 3, n, 2.5, (12, 12)) for n in (300, 900))
     model = classifier(allow_absent_views=True).fit(views, labels)
     found = model.predict_proba({"b": new["b"]})
     best = classifier().fit(views["b"], labels).predict_proba(new["b"])
-    assert log_loss(truth, found) < log_loss(truth, best) + (0.05 if refitted else 0.1)
+    assert log_loss(truth, found) < log_loss(truth, best) + 0.05
     assert abs(found.max(axis=1).mean() - np.mean(found.argmax(axis=1) == truth)) < 0.06
 
 

@@ -49,8 +49,12 @@ def test_every_row_is_the_score_of_a_fit_made_by_hand(classes):
     total = alone[0].decision_function(test[["a"]]) + alone[1].decision_function(test[["b"]])
     models = {
         "localized_gp": LocalizedGPClassifier(**QUICK),
-        "global weights": LocalizedGPClassifier(**QUICK, n_clusters=1, reliability=False),
-        "plain average": LocalizedGPClassifier(**QUICK, **ALONE, learn_weights=False),
+        "global weights": LocalizedGPClassifier(
+            **QUICK, n_clusters=1, reliability=False, failure_rate=0
+        ),
+        "plain average": LocalizedGPClassifier(
+            **QUICK, **ALONE, learn_weights=False, failure_rate=0
+        ),
         "svm:C=3": FixedMKLClassifier(C=3),
     }
     expected = {name: model.fit(train).predict(test) for name, model in models.items()}
@@ -59,6 +63,10 @@ def test_every_row_is_the_score_of_a_fit_made_by_hand(classes):
     expected["late integration"] = alone[0].classes_[
         (total > 0) * 1 if classes == 2 else total.argmax(1)
     ]
+    prior = np.unique(train["label"], return_counts=True)[1] / len(TRAIN)
+    a, b = (one.predict_proba(test[[view]]) / prior for one, view in zip(alone, "ab", strict=True))
+    robust = prior * (0.9 * a + 0.1) * (0.9 * b + 0.1)
+    expected["robust late fusion"] = alone[0].classes_[robust.argmax(axis=1)]
     assert set(result["model"].values) == set(expected)
     for name, predicted in expected.items():
         row, accuracy = result.sel(model=name), np.mean(predicted == truth)
@@ -102,7 +110,7 @@ def test_imputation_subsampling_and_refusals_are_labelled():
     assert "subsampled to 30 training samples; missing views imputed" in result["note"][-2].item()
     assert result["vectors"][-2] <= 30
     assert result["note"][-1].item().startswith("refused: View 'b'")
-    assert result["accuracy"].isnull().values.tolist() == [False] * 7 + [True]
+    assert result["accuracy"].isnull().values.tolist() == [False] * 8 + [True]
 
 
 def test_copies_across_a_split_and_samples_without_a_view_are_announced():
@@ -194,7 +202,7 @@ def test_the_command_prints_and_exports(tmp_path, monkeypatch, capsys):
     command = ["compare", "data.npz", "--splits", "splits.csv", "--set", "recipe=paper"]
     assert main([*command, "--methods", "svm:C=1", "--out", "scores.csv"]) == 0
     printed, table = capsys.readouterr().out, pd.read_csv("scores.csv").set_index("model")
-    assert "'=1+1 alone" in table.index and len(table) == 2 * 7
+    assert "'=1+1 alone" in table.index and len(table) == 2 * 8
     model = LocalizedGPClassifier(recipe="paper", random_state=0).fit(data.isel(sample=TRAIN))
     assert table.loc["localized_gp", "accuracy"].iloc[0] == model.score(data.isel(sample=TEST))
     percent = 100 * table.loc["svm:C=1", "accuracy"]

@@ -82,7 +82,7 @@ def test_a_worse_candidate_and_a_failed_night_leave_the_model(tmp_path):
     data, folder = blob_dataset(**CLEAR), tmp_path / "f"
     retrain(data, folder, **QUICK)
     before = load(folder).predict_proba(data)
-    poor = {"solver": "nystrom", "n_landmarks": 1}
+    poor = {"solver": "nystrom", "n_landmarks": 1, "failure_rate": 0}
     night = retrain(data, folder, **QUICK | poor)
     assert night["outcome"] == "rejected"
     assert "solver" in [one["kind"] for one in night["drift"]]
@@ -169,7 +169,7 @@ def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
     assert retrain(both, folder, **settings)["weights"] == "held"
     assert "6 tiles of the factor are already made" in capsys.readouterr().err
     model, first = load(folder), load(folder / "versions" / "1")
-    assert_array_equal(model.view_weights(old), first.view_weights(old))
+    assert_array_equal(model.cluster_weights_["alpha"], first.cluster_weights_["alpha"])
     fitted, seen = model.model_, ~read_roster(folder / "versions" / "2").held_out
     basis, targets = fitted.posterior.basis, fitted.likelihood
     matrix = fitted.kernel.tile(basis, basis) + np.diag(basis.noise)

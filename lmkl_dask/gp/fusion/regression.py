@@ -22,8 +22,9 @@ _MOST_STATES = 64
 _TAIL = 5.0
 _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
-_DOUBT = 0.4
-"""Up to this chance of a failure the joint model's mean stands, so that clean data pay little."""
+_DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
+_MOST_ERROR, _MOST_WIDTH = 1.03, 1.12
+"""What sound training samples may pay: a factor on the squared error, and on the intervals."""
 _RANGES = 5
 _CUTS = ndtri(np.linspace(0, 1, _RANGES + 1))
 _SHARPNESS = np.geomspace(1 / 64, 2, 8)
@@ -38,6 +39,10 @@ class RegressionRule(Rule, kind="regression_rule"):
     centre: Annotated[Array, "centre(output)"]
     scale: Annotated[Array, "scale(output)"]
     sharpness: Annotated[float, "sharpness"]
+    mean_doubt: Annotated[float, "mean_doubt"]
+    """Up to this chance of a failure, the joint model's mean stands."""
+    variance_doubt: Annotated[float, "variance_doubt"]
+    """The same for its variance."""
     familiar_share: Annotated[float, "familiar_share"]
     """The joint model's say on samples that lack views as training samples did."""
 
@@ -62,7 +67,7 @@ class RegressionRule(Rule, kind="regression_rule"):
             losses -= np.log((chances * right).sum(axis=2) + 1e-3).sum(axis=1)
         self.sharpness = float(_SHARPNESS[losses.argmin()])
 
-        self.familiar_share = 0.0
+        self.familiar_share = self.mean_doubt = self.variance_doubt = 0.0
         if joint.familiar.any():
             own = self.combine(evidence, joint, 0.0, True).mean
             gap, error = (
@@ -72,6 +77,29 @@ class RegressionRule(Rule, kind="regression_rule"):
             self.familiar_share = float(
                 np.clip(np.vdot(gap, error) / (np.vdot(gap, gap) + 1e-12), 0, 1)
             )
+        self._ignore_usual_doubts(held, odds)
+
+    def _ignore_usual_doubts(self, held: HeldOutSamples, odds: float) -> None:
+        """Where views do not repeat each other, a false alarm is dear, so doubt must be strong."""
+        outputs = held.joint.outputs
+        squares = np.mean((outputs.mean - held.values) ** 2, axis=0) + 1e-300
+        outputs = outputs._replace(variance=(squares - outputs.noise).clip(0))
+        joint = held.joint._replace(outputs=outputs)
+
+        def figures(odds: float) -> tuple[float, float]:
+            found = self.combine(held.evidence, joint, odds, True)
+            widths = np.sqrt((found.variance + found.noise) / squares)
+            return np.mean((found.mean - held.values) ** 2 / squares), widths.mean()
+
+        error, width = figures(0.0)
+        for doubt in _DOUBTS[3:]:
+            self.mean_doubt = doubt
+            if figures(odds)[0] <= _MOST_ERROR * error:
+                break
+        for doubt in _DOUBTS:
+            self.variance_doubt = doubt
+            if doubt >= self.mean_doubt or figures(odds)[1] <= _MOST_WIDTH * width:
+                break
 
     def classes(self, values: Array) -> Array:
         return np.searchsorted(_CUTS[1:-1], (values[:, 0] - self.centre[0]) / self.scale[0])
@@ -104,15 +132,13 @@ class RegressionRule(Rule, kind="regression_rule"):
         mean, variance = given.mean.copy(), given.variance.copy()
         for rows, states, prior, fit in self._states(evidence, odds):
             chances = softmax(prior + fit, axis=1)
-            doubt = chances[:, 1:].sum(axis=1, keepdims=True)
-            heeded = (doubt - _DOUBT).clip(0) / (1 - _DOUBT) / (doubt + 1e-300)
-            votes = np.hstack([1 - doubt * heeded, chances[:, 1:] * heeded])
+            votes, chances = (_heeded(chances, at) for at in (self.mean_doubt, self.variance_doubt))
             # With all views sound, the joint model answers for this share of the state.
             whole = states[0].all() or not adapt
             say = (states[0] == evidence.present[rows]).all(axis=1, keepdims=True) * np.where(
                 whole, 1.0, self.familiar_share * joint.familiar[rows, None]
             )
-            # Moments about the joint model's mean. All doubt widens the interval.
+            # Moments about the joint model's mean.
             shift, first, second = np.zeros((3, *given.mean[rows].shape))
             for at, state in enumerate(states):
                 found, spread = self._condition(values[rows], state)
@@ -158,6 +184,13 @@ class RegressionRule(Rule, kind="regression_rule"):
         variance = self.moments[:, -1, -1] - (slopes * across).sum(axis=1)
         mean = np.einsum("ift,tf->it", values[:, at], slopes)
         return mean * self.scale + self.centre, variance * self.scale**2
+
+
+def _heeded(chances: Array, ignored: float) -> Array:
+    """The chances of the states, with so much less doubt in the first."""
+    doubt = chances[:, 1:].sum(axis=1, keepdims=True)
+    share = (doubt - ignored).clip(0) / (1 - ignored) / (doubt + 1e-300)
+    return np.hstack([1 - doubt * share, chances[:, 1:] * share])
 
 
 def _patterns(present: Array) -> Iterator[tuple[Array, Array]]:
