@@ -8,7 +8,9 @@ from scipy import sparse
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import take_rows
+from lmkl_dask.data.leaks import two_spellings
 from lmkl_dask.data.limits import MAX_CLASSES
+from lmkl_dask.data.reading import warn
 from lmkl_dask.errors import InputError
 
 _MOST_DENSE = 64
@@ -21,6 +23,8 @@ def learn_categories(column: str, cells: Array) -> dict[str, Any]:
             f"The column {column!r} has {len(categories):,} different values, but the limit is "
             f"{MAX_CLASSES:,} categories. Name it under text, id or ignore."
         )
+    if pair := two_spellings(categories):
+        warn(f"In column {column!r}, {pair[0]!r} and {pair[1]!r} are different categories.")
     return {"categories": categories}
 
 

@@ -80,7 +80,9 @@ def _new_views(
             record |= text.learn_model(current_session("auto"), options["text_model"])
         else:
             record |= text.learn_words(column, cells)
-        yield column, _view(cells, {COLUMN: record})
+        # Rescaled columns would blow up the words that one training text alone has.
+        scaling = {"scaling": "none"} if "vocabulary" in record else {}
+        yield column, _view(cells, {COLUMN: record} | scaling)
     photos = {column: _cells(dataset, column) for column in kinds if kinds[column] == "photos"}
     found = photo_views(photos, store, features=options.get("features")) if photos else {}
     for column, views in found.items():
@@ -104,7 +106,8 @@ def _view(cells: Array, attributes: Mapping[str, Any]) -> xr.Variable:
 def _put(dataset: xr.Dataset, name: str, view: xr.Variable) -> None:
     dataset[name] = (("sample", f"{name}_feature"), view.data, view.attrs)
     record = view.attrs[COLUMN]
-    if titles := record.get("categories") or record.get("vocabulary"):
+    words = [*record["vocabulary"], text.OTHER_WORDS] if "vocabulary" in record else None
+    if titles := record.get("categories", words):
         dataset.coords[f"{name}_feature"] = np.array(titles, object)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.preprocessing import normalize
 
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.data.gaps import ABSENT, take_rows
@@ -16,10 +17,13 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.images.extractors import pretrained
 
 MOST_WORDS = 30_000
+OTHER_WORDS = "(other words)"
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+"
-"""Chinese and Japanese have no spaces, so each of their characters counts as a word."""
+_INDIC = "\u0900-\u0963\u0966-\u0dff"
+_WORD = rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}])+"
+"""Chinese and Japanese have no spaces, so each of their characters counts as a word. The vowel
+signs of Indic scripts are no letters to Python, and would cut words apart."""
 _TEXTS_PER_TASK, _MOST_TOKENS = 64, 512
 
 
@@ -39,12 +43,19 @@ def learn_words(column: str, cells: Array) -> dict[str, Any]:
 
 
 def tf_idf(cells: Array, vocabulary: list[str], idf: list[float]) -> Any:
-    """Rows of (1 + log count) x idf, of length 1. A text without a known word is a missing view."""
-    weighting = TfidfTransformer(sublinear_tf=True)
-    weighting.idf_ = np.array(idf)
-    rows = sparse.csr_array(weighting.transform(_counter(vocabulary=vocabulary).transform(cells)))
-    present = np.diff(rows.indptr) > 0
-    return take_rows(rows.astype(np.float32), np.where(present, np.arange(len(cells)), ABSENT))
+    """Rows of (1 + log count) x idf, of length 1. A text without a known word is a missing view.
+
+    A last column has the length of the unknown words, each weighed as the rarest known one. So a
+    new text lies as far from the training texts as they lie from each other.
+    """
+    split, known = _counter().build_analyzer(), set(vocabulary)
+    words = [split(cell) for cell in cells]
+    counts = CountVectorizer(analyzer=list, vocabulary=vocabulary).transform(words)
+    rows = sparse.csr_array(counts, dtype=np.float64)
+    rows.data = (1 + np.log(rows.data)) * np.array(idf)[rows.indices]
+    others = np.sqrt([[len(set(own) - known)] for own in words]) * max(idf)
+    unit = normalize(sparse.hstack([rows, sparse.csr_array(others)], "csr")).astype(np.float32)
+    return take_rows(unit, np.where(np.diff(rows.indptr) > 0, np.arange(len(cells)), ABSENT))
 
 
 def learn_model(session: Session, model: str) -> dict[str, Any]:

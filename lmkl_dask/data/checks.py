@@ -51,7 +51,7 @@ def require_finite(states: Array, names: Sequence[str], first_row: int = 0) -> N
         raise InputError(f"{where} has a cell beyond ±{LARGEST:g}. Mend it, or rescale the view.")
     raise InputError(
         f"{where} contains NaN in some cells. Only a row that is wholly NaN marks a missing "
-        "view; fill those cells in, or read the file with the option impute."
+        "view; fill those cells in, or read the training data with the option impute."
     )
 
 

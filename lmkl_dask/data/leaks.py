@@ -1,6 +1,7 @@
 """Looks for labels and ids that are among the features, and for labels spelt in two ways."""
 
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -148,9 +149,15 @@ def check_text_labels(labels: Array) -> None:
         return
     classes = pd.Series(labels).dropna().unique()
     require_classes(len(classes))
+    if pair := two_spellings(map(str, classes)):
+        warn(f"The labels {pair[0]!r} and {pair[1]!r} are taken as different classes.")
+
+
+def two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first two names that differ only in case, in width or by a full stop."""
     seen: dict[str, str] = {}
-    for label in map(str, classes):
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        if (earlier := seen.setdefault(plain, label)) != label and len(label) > 1:
-            warn(f"The labels {earlier!r} and {label!r} are taken as different classes.")
-            return
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (earlier := seen.setdefault(plain, name)) != name and len(name) > 1:
+            return earlier, name
+    return None

@@ -122,10 +122,10 @@ def require_classes(photos: Photos) -> None:
     """For training, before the long work of extraction."""
     tops = {name.partition("/")[0] for name in photos.ids if "/" in name}
     if len(tops) < 2:
-        found = f"only the folder {min(tops)}" if tops else "no folder"
+        found = f"all its photos in the folder {min(tops)!r}" if tops else "no folder of photos"
         table = next(iter(photos.paths(photos.tables)), "a table of their paths and labels")
         raise InputError(
-            f"{photos.root} has {found} of photos, but training needs one for each class. "
+            f"{photos.root} has {found}, but training needs a folder for each class. "
             f"Otherwise give {table}, and name its column of paths: --photos COLUMN."
         )
 

@@ -57,6 +57,13 @@ def test_a_saved_model_takes_raw_rows_in_any_form(shop, options, tmp_path, monke
         model.predict(rows.drop(columns="title"))
 
 
+def test_new_titles_with_serial_numbers_of_their_own_look_sound(shop, options):
+    columns = options | {"photos": None, "features": None, "ignore": "photo"}
+    model = LocalizedGPClassifier(**QUICK).fit(read(shop(products=45)[0], **columns))
+    health = model.view_health(shop("new.csv", 9, first=50)[0])
+    assert health.sel(view="title").median() > 0.8
+
+
 def test_a_model_needs_only_the_columns_of_its_views(shop, options):
     path, rows = shop()
     data = read(path, **options)[["title", "brand"]]

@@ -78,6 +78,6 @@ def test_lists_of_paths_and_images_give_the_rows_of_the_folder(photos):
 def test_one_folder_of_photos_beside_a_table_is_refused_before_extraction(photos, tmp_path):
     shutil.rmtree(photos / "level")
     (photos / "labels.csv").touch()
-    with pytest.raises(InputError, match=r"only the folder upright.*labels.csv.*--photos"):
+    with pytest.raises(InputError, match=r"in the folder .upright.*labels.csv.*--photos"):
         training_data(str(photos), {}, str(tmp_path / "run"))
     assert not (tmp_path / "run").exists()

@@ -57,8 +57,12 @@ def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | Non
             if role in KINDS and set(columns) & set(sheet.roles.get("label", [])):
                 raise InputError(f"The option {role} names {pattern!r}, which holds the labels.")
             sheet.roles[role], found = [*dict.fromkeys(sheet.roles.get(role, []) + columns)], True
-    if not found and (not expected or (role in KINDS and not expected.allow_absent)):
+    if not (found or expected):
         raise not_found(role, pattern, [sheet.table for sheet in sheets])
+    if not found and expected and role in KINDS and not expected.allow_absent:
+        raise InputError(
+            f"The data has no column {pattern!r}. Add it, or give --allow-absent-views."
+        )
 
 
 def _unclaimed(sheet: Sheet, options: ReadOptions, expected: Expected | None) -> dict[int, str]:

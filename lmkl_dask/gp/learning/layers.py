@@ -47,6 +47,8 @@ def choose_layers(problem: Problem, entries: Array, rows: list[Rows]) -> list[La
             _warn(f"View {view!r} is missing in every training sample, and gets no weight.")
             continue
         own = tuple((name, one) for name, (of, one) in problem.inputs.kernels.items() if of == view)
+        if scalings[view] == "auto":
+            scalings[view] = problem.inputs.samples.attributes.get(view, {}).get("scaling", "auto")
         choices = (scalings[view], settings.normalize_kernels, problem.likelihood)
         tasks.append(graph.add(_view_layers, at, own, shared[at], *choices, observed))
     layers = [layer for found in session.compute(graph, tasks, "scale") for layer in found]
