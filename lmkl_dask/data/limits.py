@@ -8,8 +8,12 @@ MAX_LENGTH = 50_000_000
 """Of any axis: samples or features."""
 MAX_COLUMNS = 500_000
 """Of a text table, a Parquet file or a frame."""
+MAX_ON_ONE_LINE = 50_000
+"""The columns of a text file that has a single line."""
 MAX_LINE = 2**24
 MAX_CLASSES = 50_000
+BYTES_PER_ROW = 64
+"""What a row or column costs to read, even if it holds nothing."""
 
 _BEST_PACKING = 1100
 """Deflate packs nothing tighter than 1,032 to 1."""
@@ -33,10 +37,10 @@ def require_stored(what: str, declared: int, stored: int) -> None:
         )
 
 
-def require_columns(what: str, count: int) -> None:
-    if count > MAX_COLUMNS:
+def require_columns(what: str, count: int, one_line: bool = False) -> None:
+    if count > (most := MAX_ON_ONE_LINE if one_line else MAX_COLUMNS):
         raise InputError(
-            f"{what} has {count:,} columns, but the limit is {MAX_COLUMNS:,}. If its line ends "
+            f"{what} has {count:,} columns, but the limit is {most:,}. If its line ends "
             "were lost, save it again. Save a wider matrix as .npy or HDF5."
         )
 

@@ -106,7 +106,7 @@ def read_matrix_market(path: UPath, options: ReadOptions) -> Contents:
         source = gzip.GzipFile(fileobj=stream) if path.suffix == ".gz" else stream
         *shape, entries = scipy.io.mminfo(io.BytesIO(source.read(2**20)))[:3]
         require_size(path.name, shape)
-        require_stored(path.name, 16 * entries + 8 * max(shape), path.stat().st_size)
+        require_stored(path.name, 16 * entries, path.stat().st_size)
         require_room(16 * entries, path.name, _SPLIT)
         source.seek(0)
         contents.add_array(LONE_VIEW, scipy.io.mmread(source, spmatrix=False))

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+from scipy import sparse
 from scipy.io.matlab import MatReadError
 from upath import UPath
 
+from lmkl_dask.data.limits import BYTES_PER_ROW, require_stored
 from lmkl_dask.data.readers import shards
 from lmkl_dask.data.readers.array_files import read_matrix_market, read_npy, read_npz
 from lmkl_dask.data.readers.columns import ColumnTable, Source
@@ -97,6 +99,8 @@ def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
         contents = Contents([ColumnTable(found)]) if isinstance(found, Source) else found
     for table in contents.tables:
         table.file = file.name
+        if sparse.issparse(getattr(table, "array", None)):
+            require_stored(file.name, BYTES_PER_ROW * max(table.shape), file.stat().st_size)
     return contents
 
 

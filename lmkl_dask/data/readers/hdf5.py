@@ -10,7 +10,7 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import DiskMatrix, is_large, require_room
-from lmkl_dask.data.limits import require_size, require_stored
+from lmkl_dask.data.limits import BYTES_PER_ROW, require_size, require_stored
 from lmkl_dask.data.readers.options import ReadOptions
 from lmkl_dask.data.readers.tables import Contents
 from lmkl_dask.errors import InputError
@@ -52,8 +52,8 @@ def require_unseen(path: UPath, node: Any, seen: set) -> None:
 
 def whole(path: UPath, dataset: h5py.Dataset, remedy: str = "Use fewer samples.") -> Array:
     """All values of a dataset, once its size is known to be true and to fit."""
-    what = f"{dataset.name} in {path.name}"
-    require_stored(what, dataset.nbytes, dataset.id.get_storage_size())
+    what, stored = f"{dataset.name} in {path.name}", dataset.id.get_storage_size()
+    require_stored(what, dataset.nbytes if stored else BYTES_PER_ROW * dataset.size, stored)
     require_room(dataset.nbytes, what, remedy)
     return dataset.asstr("utf-8")[()] if h5py.check_string_dtype(dataset.dtype) else dataset[()]
 

@@ -6,7 +6,6 @@ import xarray as xr
 from upath import UPath
 
 from lmkl_dask.data.gaps import treat_gaps
-from lmkl_dask.data.limits import require_size
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import NONE, ReadOptions
 from lmkl_dask.data.readers.tables import matches
@@ -28,7 +27,6 @@ def read_store(path: UPath, options: ReadOptions, expected: Expected | None = No
     if not expected and (foreign := sorted(given.keys() - _APPLICABLE)):
         raise InputError(f"The option {foreign[0]} does not apply to a Zarr store.")
     dataset = _with_roles(open_dataset(path), options, strict=not expected)
-    require_size(path.name, list(dataset.sizes.values()))
     names = [str(name) for name in dataset.data_vars]
     left = [
         name

@@ -40,7 +40,7 @@ def find_layout(file: str, lines: list[str], options: ReadOptions) -> Layout:
     if not rows:
         raise InputError(f"{file} has no rows of data.")
     width = _usual_width(rows)
-    require_columns(file, width)
+    require_columns(file, width, one_line=len(rows) == 1)
     first = 0 if options.skip_rows is not None else _count_titles(rows, width)
     top, body = rows[first], [row for row in rows[first + 1 :] if len(row) == width]
     if len(top) == width - 1 and not any(map(looks_numeric, top)):

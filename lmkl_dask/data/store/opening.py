@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+import zarr
 from scipy import sparse
 from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import DiskMatrix, block_bytes, require_room
+from lmkl_dask.data.limits import require_size
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadata
 from lmkl_dask.errors import InputError
@@ -27,7 +29,13 @@ def open_dataset(path: UPath) -> xr.Dataset:
             raise InputError(f"{path} holds a {attributes['lmkl_kind']}, not data.")
         require_format(attributes, "dataset", path)
     try:
-        dataset = xr.open_zarr(zarr_store(path, read_only=True), consolidated=False)
+        store = zarr_store(path, read_only=True)
+        # xarray reads the ids as it opens a store.
+        for name, array in zarr.open_group(store, mode="r", use_consolidated=False).arrays():
+            require_size(f"{name!r} in {path.name}", array.shape)
+        dataset = xr.open_zarr(store, consolidated=False)
+    except InputError:
+        raise
     except (OSError, ValueError, KeyError) as error:
         require_no_fault(error, path)
         raise InputError(f"{path} is not a Dataset in Zarr: {error}") from None
