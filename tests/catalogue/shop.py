@@ -1,12 +1,13 @@
+"""A small shop: a table of products, and their photos."""
+
 import numpy as np
 import pandas as pd
-import pytest
 from PIL import Image
 
 KINDS = ["boot", "lamp", "mug"]
 
 
-def _shop(folder, products, first=0):
+def shop_rows(folder, products, first=0):
     """Two photos of each product. Colour, title, brand and price each say a little of its kind."""
     (folder / "photos").mkdir(parents=True, exist_ok=True)
     rows = []
@@ -27,21 +28,3 @@ def _shop(folder, products, first=0):
                 Image.fromarray(pixels).save(file)
             rows.append({"photo": f"photos/{file.name}"} | shared)
     return pd.DataFrame(rows)
-
-
-@pytest.fixture
-def shop(tmp_path):
-    """Writes a table of products and their photos, and returns its path and its rows."""
-
-    def make(name="shop.csv", products=18, first=0):
-        rows = _shop(tmp_path / "shop", products, first)
-        rows.to_csv(tmp_path / "shop" / name, index=False)
-        return tmp_path / "shop" / name, rows
-
-    return make
-
-
-@pytest.fixture
-def options():
-    columns = {"photos": "photo", "text": "title", "categorical": "brand"}
-    return columns | {"label": "kind", "group": "product", "features": "colour"}

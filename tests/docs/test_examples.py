@@ -12,6 +12,7 @@ from PIL import Image
 from lmkl_dask.cli.main import main, make_parser
 from lmkl_dask.data.examples import digits
 from lmkl_dask.runs.job import make_job
+from tests.catalogue.shop import shop_rows
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,6 +59,8 @@ def write_inputs():
         )
         pixels = (255 * data["pixels"].values[row]).astype(np.uint8).reshape(8, 8)
         Image.fromarray(pixels).resize((64, 64), Image.BICUBIC).save(folder / f"{row}.png")
+    for name, products, first in (("shop.csv", 60, 0), ("new.csv", 4, 60)):
+        shop_rows(Path("shop"), products, first).to_csv(Path("shop", name), index=False)
     numbers = np.random.default_rng(0).random((20, 4))
     birds = pd.DataFrame(numbers, columns=["hog_0", "hog_1", "span", "mass"])
     species = pd.Series(["owl", "wren"] * 10)
