@@ -23,7 +23,7 @@ _TAIL = 5.0
 _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
 _DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
-_MOST_ERROR, _MOST_WIDTH = 1.03, 1.12
+_MOST_ERROR, _MOST_WIDTH = 1.06, 1.17
 """What sound training samples may pay: a factor on the squared error, and on the intervals."""
 _RANGES = 5
 _CUTS = ndtri(np.linspace(0, 1, _RANGES + 1))
