@@ -34,6 +34,11 @@ LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs"
 SETTINGS = {"tile_size": 256, "learn_samples": 256, "max_iter": 0, "solver": "exact"}
 OFFSETS = ("-3m", "+3m", "-1d", "+1d")
 _ROUNDING, _MOST_SECONDS = 1e-3, 900
+_FAKED_START = """
+import runpy, sys, threading, time
+time.sleep = threading.Event().wait  # Python's own fails under faketime 0.9.10
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+"""
 
 
 def data(work: Path, samples: int) -> Path:
@@ -52,6 +57,9 @@ def started(*arguments: Any, clock: str | None = None) -> Iterator[subprocess.Po
     command = [sys.executable, "-m", *map(str, arguments)]
     if clock:
         apart = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        # faketime names its shared memory by its process number, which is 1 on every such host.
+        apart += ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "-"]
+        command[1:2] = ["-c", _FAKED_START]
         command = [*apart, "faketime", "--exclude-monotonic", "-f", clock, *command]
     # The disk keeps its own clock, as a file server does.
     variables = os.environ | {"NO_FAKE_STAT": "1"}
