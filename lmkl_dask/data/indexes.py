@@ -16,10 +16,25 @@ def index_of(values: Any) -> pd.Index | None:
     """The labels of the rows, if there are any."""
     if isinstance(values, pd.DataFrame | pd.Series):
         return values.index
+    if _is_dask_frame(values):
+        # Numbers that start anew in each partition label nothing.
+        index = values.index.compute()
+        return index if holds_ids(index) or index.is_unique else None
     if isinstance(values, xr.Dataset | xr.DataArray) and values.sizes:
         axis = "sample" if "sample" in values.dims else next(iter(values.dims))
         return values.indexes[axis].rename(None) if axis in values.indexes else None
     return None
+
+
+def _is_dask_frame(values: Any) -> bool:
+    return hasattr(values, "to_dask_array")
+
+
+def ids_of(table: Any) -> np.ndarray | None:
+    """The ids in a table's index. A Dask frame is read only if its index can hold any."""
+    if _is_dask_frame(table) and not holds_ids(table._meta.index):
+        return None
+    return ids_in(index_of(table))
 
 
 def holds_ids(index: pd.Index) -> bool:
@@ -46,6 +61,11 @@ def loose_id(name: Any) -> str:
 
 def _rows(values: Any, places: np.ndarray) -> Any:
     """The rows at `places`, with NaN for -1."""
+    if _is_dask_frame(values) and values.ndim == 1:
+        values = values.compute()
+    elif _is_dask_frame(values):
+        cells, columns = values.to_dask_array(lengths=True), {"column": list(values.columns)}
+        values = xr.DataArray(cells, columns, ("sample", "column"))
     if isinstance(values, xr.DataArray):
         axis = "sample" if "sample" in values.dims else values.dims[0]
         plain = values.copy(data=values.data if values.chunks else values.to_numpy())

@@ -31,7 +31,7 @@ def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     if is_frame and not reset and _is_read_by_name(estimator, X):
         return _read_as_trained(estimator, X)
     if isinstance(X, da.Array) or hasattr(X, "to_dask_array"):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        _check_columns(estimator, X, reset)
         table = as_rows("X", X)
     else:
         table = _numbers(estimator, X, reset)
@@ -43,6 +43,12 @@ def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
         f"{view}_feature": np.array(names, object)[at] for view, at in groups.items() if names
     }
     return dataset.assign_coords(titles)
+
+
+def _check_columns(estimator: Any, X: Any, reset: bool) -> None:
+    """scikit-learn sees no names in a Dask frame, but does in its empty pandas twin."""
+    named = X._meta if hasattr(X, "to_dask_array") else X
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
 
 
 def _numbers(estimator: Any, X: Any, reset: bool) -> Any:
@@ -104,7 +110,7 @@ def _places(view: str, column: Any, names: list[str]) -> list[Any]:
 
 def _with_categories(estimator: Any, X: Any) -> xr.Dataset:
     """Each column of the category type becomes a view of its own."""
-    validate_data(estimator, X, reset=True, skip_check_array=True)
+    _check_columns(estimator, X, reset=True)
     names = np.array([str(name) for name in X.columns], object)
     typed = set(names[[kind == "category" for kind in X.dtypes]])
     groups = {v: names[at] for v, at in _groups(estimator, len(names), list(names), True).items()}

@@ -12,7 +12,7 @@ from scipy import sparse
 from lmkl_dask.catalogue.columns import as_trained
 from lmkl_dask.catalogue.reading import read_for_model
 from lmkl_dask.data.dataset import column_names, has_own_ids, make_dataset, per_sample
-from lmkl_dask.data.indexes import follow, ids_in, index_of, joint_index
+from lmkl_dask.data.indexes import follow, ids_of, index_of, joint_index
 from lmkl_dask.data.labels import without_unlabelled
 from lmkl_dask.data.samples import Samples, kernels_dataset
 from lmkl_dask.data.xy import DatasetRows
@@ -41,7 +41,7 @@ def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
         raise InputError('A list of views is ambiguous. Name them: {"hog": a, "lbp": b}.')
     if getattr(X, "ndim", 2) == 3 and (isinstance(X, xr.DataArray) or is_pairwise(estimator)):
         return _kernels(X, square=reset)
-    dataset, ids = table_dataset(estimator, X, reset), ids_in(index_of(X))
+    dataset, ids = table_dataset(estimator, X, reset), ids_of(X)
     return dataset if ids is None else dataset.assign_coords(sample=ids)
 
 

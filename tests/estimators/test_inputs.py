@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +48,34 @@ def test_labels_groups_and_weights_are_matched_by_index(seed, frame, labels):
     expected, score = model.fit(X, **plain).predict_proba(X), model.score(X, plain["y"])
     assert_array_equal(model.fit(X, **mixed).predict_proba(X), expected)
     assert model.score(X, mixed["y"]) == score > 0.7
+
+
+@pytest.mark.parametrize("index", [IDS, pd.Index(7 + 3 * np.arange(ROWS))])
+def test_dask_frames_are_matched_by_index_too(index, frame, labels):
+    frame, labels = frame.set_axis(index), labels.set_axis(index)
+    model = LocalizedGPClassifier(views={"a": "a_*", "b": "b_*"}, **QUICK)
+    expected = model.fit(frame, labels).predict_proba(frame)
+    lazy = {name: dd.from_pandas(view, 2, sort=False) for name, view in as_views(frame).items()}
+    whole, mixed = dd.from_pandas(frame, 2, sort=False), labels.sample(frac=1, random_state=0)
+    for X, y in ((whole, mixed), (lazy, labels), (frame, dd.from_pandas(mixed, 2, sort=False))):
+        assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-6)
+
+
+def test_a_dask_frame_with_its_columns_in_another_order_is_not_misread(frame, labels):
+    lazy = dd.from_pandas(frame, 2, sort=False)
+    model = LocalizedGPClassifier(views={"all": "*"}, **QUICK).fit(lazy, labels)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(lazy[list(frame.columns[::-1])])
+
+
+def test_row_numbers_that_restart_in_each_partition_pair_by_row(frame, labels):
+    lazy = {
+        name: dd.from_pandas(frame.filter(like=name), parts, sort=False).reset_index(drop=True)
+        for name, parts in (("a", 2), ("b", 3))
+    }
+    data = make_dataset(lazy, labels)
+    assert_array_equal(np.hstack([data["a"], data["b"]]), frame)
+    assert_array_equal(data["label"], labels)
 
 
 def test_a_leftover_index_does_not_reorder_the_labels_of_a_dataset(frame, labels):
