@@ -80,6 +80,12 @@ def test_the_category_type_needs_no_option(in_file, tmp_path):
     assert data["group__feature"].values.tolist() == ["EU", "NA"]
 
 
+def test_a_lone_column_of_prices_with_units_is_not_lost():
+    rows = pd.DataFrame({"title": ["mug", "boot"], "price": ["$12", "$89"], "label": [0, 1]})
+    with pytest.raises(InputError, match=r"column 'price', data row 1: '\$12' is not a number"):
+        read(rows[["label", "title", "price"]], text="title")
+
+
 def test_a_table_of_text_alone_with_delimiters_in_it(tmp_path):
     titles = [f"Mug | blue; size {n}" for n in range(6)]
     pd.DataFrame({"title": titles, "kind": list("abcdef")}).to_csv(tmp_path / "t.csv", index=False)

@@ -73,7 +73,10 @@ def _head(path: UPath, text: IO[str], skipped: int) -> list[str]:
         if not (line := _line(path, text)):
             break
         if "\0" in line:
-            raise InputError(f"{path.name} is not a text table; for UTF-16 text, set encoding.")
+            raise InputError(
+                f"{path.name} is not a text table: line {len(lines) + 1} has a NUL character. "
+                "Delete it, or for UTF-16 text set encoding."
+            )
         if re.fullmatch(
             r"[-+.,\d]+( qid:\d+)?( \d+:[-+.\de]+)+ ", line[:99].rpartition(" ")[0] + " "
         ):

@@ -55,10 +55,10 @@ def group_views(sheets: list[Sheet], options: ReadOptions, expected: Expected | 
 
 
 def _holds_features(sheet: Sheet) -> bool:
-    """A file of nothing but words is another labelling, not a view."""
+    """A file of nothing but words is another labelling, not a view. A catalogue is never one."""
     free = sheet.free()
-    words = np.isin(free, sheet.table.text_columns())
-    return len(free) > 0 and not (len(free) == 1 and words.all())
+    words = len(free) == 1 and free[0] in sheet.table.text_columns()
+    return len(free) > 0 and not (words and not sheet.raw_columns())
 
 
 def _listed(name: str, patterns: Sequence[str], sheets: list[Sheet], strict: bool) -> list[Share]:
