@@ -13,7 +13,7 @@ from lmkl_dask.arrays import Array, dense
 from lmkl_dask.data.limits import require_classes
 from lmkl_dask.data.reading import advice, warn
 from lmkl_dask.data.sparse_view import SparseView
-from lmkl_dask.data.vocabulary import is_label_name, is_time_name, may_be_id
+from lmkl_dask.data.vocabulary import is_label_name, is_time_name, names_things
 
 _LEAST_SAMPLES = 10
 _TRIAL_ROWS = 256
@@ -80,7 +80,7 @@ def warn_of_suspect_features(dataset: xr.Dataset) -> None:
         names: Array = dataset[f"{view}_feature"].data if named else np.arange(values.shape[1]) + 1
         rising = names[_rising(np.asarray(values.data[:_TRIAL_ROWS]))].tolist()
         suspects = [name for name in rising if not is_time_name(str(name))]
-        suspects += [name for name in names if may_be_id(str(name))] if named else []
+        suspects += [name for name in names if names_things(str(name))] if named else []
         for name in suspects[:1]:
             warn(
                 f"The column {name!r} is a feature of view {view!r}. If it names or counts "

@@ -17,6 +17,7 @@ _SAVED_INDEX = (
     r"|Unnamed: 0(\.\d+)*|__(index_level_\d|null_dask_index)__|level_0|(?i:index|idx)|\.\.\.1"
 )
 _COUNTER = r"X(\.\d+)?|_c0|column0+|(?i:(s\W*|row\W*)?(no|nr|num|number)\.?|row\W*(names?)?|obs)"
+_KEY = r"patient|subject|participant|customer|user|product|barcode|sku|mrn|ean|upc|isbn"
 _TIME = r"(?i)t|(time|second|minute|hour|day|week|month|year|age|step|epoch|dose)s?(\W.*|_.*)?"
 
 
@@ -39,6 +40,11 @@ def is_id_name(name: str) -> bool:
 
 def may_be_id(name: str) -> bool:
     return is_id_name(name) or bool(re.search(r"[\W_](?i:ids?)$|[a-z]I[dD]$", name))
+
+
+def names_things(name: str) -> bool:
+    """Whether numbers under this name are more likely names than quantities."""
+    return may_be_id(name) or bool(re.fullmatch(rf"({_KEY})(no|nr|number|code)?", plain(name)))
 
 
 def is_saved_index(name: str) -> bool:

@@ -21,6 +21,7 @@ from lmkl_dask.data.readers.matlab import read_matlab
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.parquet import parquet_source
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents, Matrix, matches
+from lmkl_dask.data.reading import advice, warn
 from lmkl_dask.errors import InputError
 
 Reader = Callable[[UPath, ReadOptions], Contents | Source]
@@ -106,7 +107,8 @@ def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
 
 def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
     contents, sharded = Contents(), dict[tuple[str, str], list[UPath]]()
-    for name, file in shards.find_shards(folder) if options.shards is not False else ():
+    pairs = () if options.shards is False else shards.find_shards(folder, bool(options.shards))
+    for name, file in pairs:
         if (suffix := _split_name(file)[1]) in _TABLES and not _ignored(options, name, file.name):
             sharded.setdefault((name, suffix), []).append(file)
     for (name, suffix), files in sharded.items():
@@ -127,6 +129,11 @@ def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
                 found = Contents([], [f"which no option names, cannot be read: {error}"])
             contents.add_named(stem if suffix in _READERS else file.name, found, f"{file.name}, ")
         else:
+            doubt = options.shards is None and _is_needed(stem, file.name, options)
+            inner = file.iterdir() if doubt and file.is_dir() and file.name[0] != "_" else ()
+            if any(_split_name(one)[1] in _TABLES for one in inner):
+                settle = advice("shards", "to true if they are one table, or set ignore")
+                warn(f"Left unused: the tables in the folder {file.name}. {settle}")
             contents.unused.append(f"{file.name}: is not a known kind of data file")
     return contents
 

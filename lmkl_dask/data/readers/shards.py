@@ -19,15 +19,15 @@ SourceReader = Callable[[UPath, ReadOptions], Source]
 
 _SHARD = re.compile(
     r"(^|[-_. ])((part|shard|chunk)[-_.]?\d|\d+-of-(?P<count>\d+)|[0-9a-f]{32}-\d).*"
-    r"|^0\d{3,}\..*|^\d+\.part.*"
+    r"|^0\d{3,}\..*|^\d+\.part.*|^(data_)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.*"
 )
 
 
-def in_order(folder: UPath) -> list[UPath]:
+def in_order(folder: UPath, folder_is_table: bool = False) -> list[UPath]:
     """The entries of a folder, with shards by their numbers, and without hidden files."""
 
     def key(file: UPath) -> str:
-        numbered = _SHARD.search(file.name) or "=" in file.name
+        numbered = _SHARD.search(file.name) or "=" in file.name or folder_is_table
         return _natural(file.name) if numbered else file.name
 
     hidden = (".", "~$", "_SUCCESS", "_metadata", "_common_metadata", "_started", "_committed")
@@ -38,16 +38,23 @@ def _natural(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
-def find_shards(folder: UPath, name: str = LONE_VIEW, inside: bool = False) -> Iterator[tuple]:
-    """Pairs of a table's name and a file that its name or a `key=value` folder marks a shard."""
-    for entry in in_order(folder):
+def find_shards(
+    folder: UPath, any_name: bool, name: str = LONE_VIEW, inside: bool = False
+) -> Iterator[tuple[str, UPath]]:
+    """Pairs of a table's name and a file that its name or its folder marks as a shard.
+
+    With `any_name`, all that lies in a subfolder is one table.
+    """
+    for entry in in_order(folder, inside):
         if not entry.is_dir():
             if (mark := _SHARD.search(entry.name)) or inside:
                 yield (name if inside or not mark else entry.name[: mark.start()] or name), entry
-        elif "=" in entry.name:
-            yield from find_shards(entry, name, inside=True)
+        elif "=" in entry.name or (inside and any_name):
+            yield from find_shards(entry, any_name, name, inside=True)
         elif not (entry.name.startswith("_") or (entry / "zarr.json").exists()):
-            yield from find_shards(entry, entry.name.removesuffix(".parquet"))
+            by_duckdb = any(file.name.startswith("data_0.") for file in entry.iterdir())
+            own = entry.name.removesuffix(".parquet")
+            yield from find_shards(entry, any_name, own, inside=any_name or by_duckdb)
 
 
 def read_shards(
