@@ -1,0 +1,174 @@
+"""Preconditioned conjugate gradients on blocks that are cut into panels and stay on the workers.
+
+Up to `SHARED_COLUMNS` columns share their search directions; more go each by itself. Every step
+minimizes the error along its direction outright, so a rounded preconditioner costs only time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from upath import UPath
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.solvers.iterative.passes import Passes
+from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner
+from lmkl_dask.storage.checkpoints import Checkpoint
+from lmkl_dask.tiles.layout import add_up
+
+SHARED_COLUMNS = 64
+_DEPENDENT = {"f": 1e-5, "d": 1e-12}
+"""By dtype, the eigenvalue below which a direction only repeats the others."""
+
+
+class _Blocks(NamedTuple):
+    """The solution, its residual, the last direction, and K times that: one ref for each panel."""
+
+    solution: Sequence[Ref]
+    residual: Sequence[Ref]
+    direction: Sequence[Ref] = ()
+    product: Sequence[Ref] = ()
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """`sizes` are the squared norms of the columns of Y, and `errors` those of the residual's."""
+
+    blocks: _Blocks
+    sizes: Array
+    errors: Array
+    passes: int = 0
+
+    @property
+    def residual(self) -> float:
+        """|Y - K a| / |Y|"""
+        return float(np.sqrt(self.errors.sum() / max(self.sizes.sum(), 1e-300)))
+
+
+@dataclass(frozen=True)
+class ConjugateGradients:
+    session: Session
+    passes: Passes
+    preconditioner: Preconditioner
+    panel_bytes: int
+
+    def start(self, y: Sequence[Ref]) -> Iterate:
+        graph = Graph()
+        zeros = self.session.keep(graph, [graph.add(np.zeros_like, part) for part in y])
+        sizes = self._squares(y)
+        return Iterate(_Blocks(zeros, y), sizes, sizes)
+
+    def step(self, now: Iterate, guess: Sequence[Ref] = ()) -> Iterate:
+        """One pass. A `guess` of the solution is taken as the direction, so it can only help."""
+        direction = guess or self._direction(now.blocks)
+        product, graph = self.passes.multiply(direction, self.panel_bytes), Graph()
+        solution, residual = now.blocks[:2]
+        length = _ratio(graph, direction, residual, direction, product)
+        moved = _moved(graph, solution, direction, length, 1)
+        moved = self.session.keep(graph, moved + _moved(graph, residual, product, length, -1))
+        solution, residual = moved[: len(product)], moved[len(product) :]
+        blocks = _Blocks(solution, residual, *(() if guess else (direction, product)))
+        return Iterate(blocks, now.sizes, self._squares(residual), now.passes + 1)
+
+    def _direction(self, blocks: _Blocks) -> list[Ref]:
+        graph = Graph()
+        direction = self.preconditioner.apply(graph, blocks.residual)
+        if blocks.direction:
+            overlap = _ratio(graph, blocks.product, direction, blocks.direction, blocks.product)
+            direction = _moved(graph, direction, blocks.direction, overlap, -1)
+        return self.session.keep(graph, direction)
+
+    def _squares(self, block: Sequence[Ref]) -> Array:
+        graph = Graph()
+        total = add_up(graph, [graph.add(_column_products, part, part) for part in block])
+        return self.session.compute(graph, [total])[0]
+
+
+@dataclass(frozen=True)
+class SavedIterate:
+    """The state after a pass, which the workers write. Passes take turns at two sets of files."""
+
+    session: Session
+    folder: UPath
+    fingerprint: str
+
+    def save(self, now: Iterate) -> None:
+        graph, panels = Graph(), zip(*filter(None, now.blocks), strict=True)
+        files = self._files(now.passes, len(now.blocks.solution))
+        tasks = [graph.add(Checkpoint.save, f, list(p)) for f, p in zip(files, panels, strict=True)]
+        self.session.compute(graph, tasks)
+        self._head.save([now.passes, now.errors, len(list(filter(None, now.blocks)))])
+
+    def restore(self, start: Iterate) -> Iterate:
+        """`start`, unless a whole later state is there."""
+        if not (head := self._head.load()):
+            return start
+        (passes, errors, count), graph = head, Graph()
+        files = self._files(passes, len(start.blocks.solution))
+        read, graph = self.session.keep(graph, [graph.add(Checkpoint.load, f) for f in files]), Graph()
+        if set(self.session.compute(graph, [graph.add(len, one) for one in read])) != {count}:
+            return start
+        blocks = []
+        for at in range(count):
+            graph = Graph()
+            blocks.append(self.session.keep(graph, [graph.add(_item, one, at) for one in read]))
+        self.session.progress.say(f"{passes} passes are already made")
+        return replace(start, blocks=_Blocks(*blocks), errors=errors, passes=passes)
+
+    @property
+    def _head(self) -> Checkpoint:
+        return Checkpoint(self.folder / "passes.zip", self.fingerprint)
+
+    def _files(self, passes: int, count: int) -> list[Checkpoint]:
+        paths = [self.folder / f"pass{passes % 2}-{at}.zip" for at in range(count)]
+        return [Checkpoint(path, f"{self.fingerprint} {passes}") for path in paths]
+
+
+def _ratio(graph: Graph, *blocks: Sequence[Ref]) -> Ref:
+    """(cᵀ d)⁻¹ aᵀ b, for the blocks a, b, c and d."""
+    above, below = (
+        add_up(graph, [graph.add(_inner, *pair) for pair in zip(left, right, strict=True)])
+        for left, right in (blocks[:2], blocks[2:])
+    )
+    return graph.add(_divide, above, below, graph.add(_kind, blocks[0][0]))
+
+
+def _moved(graph: Graph, block: Sequence[Ref], along: Sequence[Ref], by: Ref, sign: int) -> list[Ref]:
+    return [graph.add(_move, *pair, by, sign) for pair in zip(block, along, strict=True)]
+
+
+def _column_products(left: Array, right: Array) -> Array:
+    return np.einsum("ic,ic->c", left, right, dtype=np.float64)
+
+
+def _inner(left: Array, right: Array) -> Array:
+    if left.shape[1] > SHARED_COLUMNS:
+        return _column_products(left, right)
+    return left.T.astype(np.float64) @ right
+
+
+def _divide(above: Array, below: Array, kind: str) -> Array:
+    squares = below if below.ndim == 1 else np.diagonal(below)
+    inverse = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
+    if below.ndim == 1:
+        return above * inverse
+    scale = np.sqrt(inverse)[:, None]
+    scaled = scale * (below + below.T) / 2 * scale.T
+    return scale * (np.linalg.pinv(scaled, _DEPENDENT[kind], hermitian=True) @ (scale * above))
+
+
+def _move(block: Array, along: Array, by: Array, sign: int) -> Array:
+    if by.ndim == 1:
+        return block + along * (sign * by).astype(block.dtype)
+    return (block + along @ (sign * by)).astype(block.dtype, copy=False)
+
+
+def _kind(block: Array) -> str:
+    return block.dtype.char
+
+
+def _item(values: list[Array], at: int) -> Array:
+    return values[at]

@@ -1,0 +1,45 @@
+"""The posterior of the iterative solver. Its variances come from the preconditioner."""
+
+from typing import Annotated
+
+import numpy as np
+
+from lmkl_dask.arrays import Array, spans
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.devices import Device
+from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner, make_preconditioner
+from lmkl_dask.gp.solvers.iterative.regions import gather
+from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO, LeftOut, Posterior
+from lmkl_dask.gp.solvers.variances import VarianceSource
+
+
+class IterativePosterior(Posterior, kind="iterative_posterior"):
+    """The basis is in the order of the regions, and `landmarks` are rows of it.
+
+    `residual` is |Y - K a| / |Y| after the last of the `passes`.
+    """
+
+    region_size: Annotated[int, "region_size"]
+    landmarks: Annotated[Array, "landmarks(landmark)"]
+    passes: Annotated[int, "passes"]
+
+    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
+        if len(self.gates) <= EXACT_UP_TO:
+            return super().variances(session, kernel)
+        return self.preconditioner(session, kernel)
+
+    def leave_one_out(self, covariance: Covariance, y: Array) -> LeftOut:
+        """The residual is a / diag K⁻¹, with the preconditioner's diagonal for that of K⁻¹."""
+        session, graph = covariance.session, Graph()
+        tasks = self.preconditioner(session, covariance.shared_kernel).inverse_diagonal(graph)
+        variance, back = 1 / np.concatenate(session.compute(graph, tasks)), np.argsort(self.order)
+        return LeftOut(y - (self.coefficients[:] * variance[:, None])[back], variance[back, None])
+
+    def preconditioner(self, session: Session, kernel: Ref) -> Preconditioner:
+        """It is made again, since it is several times as large as the model."""
+        cuts, graph = spans(len(self.gates), self.region_size), Graph()
+        panels = [session.share([self.basis.take(cut)])[0] for cut in cuts]
+        (landmarks,) = session.keep(graph, [gather(graph, panels, cuts, self.landmarks)])
+        return make_preconditioner(session, kernel, Device(), panels, landmarks, self.region_size)

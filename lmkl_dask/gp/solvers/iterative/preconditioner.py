@@ -1,0 +1,232 @@
+"""M = F Fᵀ + D, which is close to K + noise and cheap to invert.
+
+With L Lᵀ the kernel among the landmarks, F = K_nr L⁻ᵀ. D holds each region's block of K - F Fᵀ, with
+the noise, as C Cᵀ. With G = C⁻¹ F and I + GᵀG = S Sᵀ, Woodbury's identity gives
+
+    M⁻¹ = C⁻ᵀ (I - G S⁻ᵀ S⁻¹ Gᵀ) C⁻¹
+
+M also stands in for K where its inverse is needed, in variances and in leave-one-out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lmkl_dask.arrays import Array, spans, squared_norms
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.covariance import PointKernel, Points
+from lmkl_dask.gp.devices import Device, Tensor
+from lmkl_dask.gp.solvers.projection import LEAST_JITTER
+from lmkl_dask.tiles.jitter import with_jitter
+from lmkl_dask.tiles.layout import add_up
+
+_STRIP = 1024
+
+
+class _Landmarks(NamedTuple):
+    points: Points
+    inverse: Array
+    """L⁻¹"""
+
+
+class _Region(NamedTuple):
+    rows: slice
+    inverse: Array
+    """C⁻¹"""
+    whitened: Array
+    """G"""
+    centre: Array
+    """The mean row of F."""
+
+
+@dataclass(frozen=True)
+class Preconditioner:
+    """`factors` has the regions of each of the `panels` of points, and `inner` is S⁻¹."""
+
+    kernel: Ref
+    device: Device
+    panels: Sequence[Ref]
+    landmarks: Ref
+    factors: Sequence[Ref]
+    inner: Ref
+
+    source = "regions"
+
+    def apply(self, graph: Graph, vectors: Sequence[Ref]) -> list[Ref]:
+        """M⁻¹ times a block that is cut into panels."""
+        pairs = list(zip(self.factors, vectors, strict=True))
+        projected = add_up(graph, [graph.add(_project, self.device, *pair) for pair in pairs])
+        solved = graph.add(_solve_inner, self.device, self.inner, projected)
+        return [graph.add(_correct, self.device, *pair, solved) for pair in pairs]
+
+    def inverse_diagonal(self, graph: Graph) -> list[Ref]:
+        """Of M⁻¹, for each panel."""
+        return [graph.add(_inverse_diagonal, factor, self.inner) for factor in self.factors]
+
+    def of_function(self, graph: Graph, points: Ref) -> Ref:
+        """The latent variances, as (sample, 1), with each sample put into its nearest region."""
+        features = graph.add(_features_of, self.kernel, points, self.landmarks)
+        nearest = [graph.add(_nearest, features, factor) for factor in self.factors]
+        choice = graph.add(_choose, nearest)
+        parts = [
+            graph.add(_variances, self.kernel, points, features, choice, at, *pair, self.inner)
+            for at, pair in enumerate(zip(self.panels, self.factors, strict=True))
+        ]
+        return add_up(graph, parts)
+
+
+def make_preconditioner(
+    session: Session,
+    kernel: Ref,
+    device: Device,
+    panels: Sequence[Ref],
+    landmarks: Ref,
+    region_size: int,
+) -> Preconditioner:
+    graph = Graph()
+    (rooted,) = session.keep(graph, [graph.add(_root_landmarks, kernel, device, landmarks)])
+    graph = Graph()
+    tasks = [graph.add(_factorize, kernel, device, one, rooted, region_size) for one in panels]
+    factors, total = session.keep(graph, tasks, "precondition"), []
+    # Each panel's sum is as large as S, so only a few are made at a time.
+    for wave in spans(len(factors), 2 * session.resources().cores):
+        graph = Graph()
+        parts = [graph.add(_squares, device, factor) for factor in factors[wave]]
+        total = session.keep(graph, [add_up(graph, total + parts)])
+    graph = Graph()
+    (inner,) = session.keep(graph, [graph.add(_invert_inner, device, *total)])
+    return Preconditioner(kernel, device, panels, rooted, factors, inner)
+
+
+def _tile(kernel: PointKernel, device: Device, rows: Points, cols: Points, lower: bool) -> Tensor:
+    """A large tile in small ones, which bounds the layers' memory. `lower` skips half of it."""
+    out = device.put(np.zeros((len(rows.noise), len(cols.noise)), dtype_of(cols)))
+    rows, cols = device.put_points(rows), device.put_points(cols)
+    for strip in spans(len(out), _STRIP):
+        for span in spans(strip.stop if lower else out.shape[1], _STRIP):
+            out[strip, span] = device.tile(kernel, rows.take(strip), cols.take(span))
+    return out
+
+
+def dtype_of(points: Points) -> np.dtype:
+    return points.features[0].dtype
+
+
+def _root_landmarks(kernel: PointKernel, device: Device, points: Points) -> _Landmarks:
+    wide, dtype = points.astype(np.float64), dtype_of(points)
+    matrix, diagonal = _tile(kernel, device, wide, wide, True), kernel.diagonal(wide)
+    inverse, _ = with_jitter(
+        lambda jitter: device.inverse_root(matrix, jitter * diagonal), LEAST_JITTER[str(dtype)]
+    )
+    return _Landmarks(points, device.get(inverse).astype(dtype))
+
+
+def _features(kernel: PointKernel, device: Device, points: Points, landmarks: _Landmarks) -> Tensor:
+    across = _tile(kernel, device, points, landmarks.points, False)
+    return device.times_lower(device.put(landmarks.inverse), across, left=False)
+
+
+def _factorize(
+    kernel: PointKernel, device: Device, panel: Points, landmarks: _Landmarks, size: int
+) -> list[_Region]:
+    def region(rows: slice) -> _Region:
+        points = panel.take(rows)
+        features, diagonal = _features(kernel, device, points, landmarks), kernel.diagonal(points)
+        rest, centre = _tile(kernel, device, points, points, True), device.get(features.mean(0))
+        rest -= features @ features.T
+        inverse, _ = with_jitter(
+            lambda jitter: device.inverse_root(rest, points.noise + 10 * jitter * diagonal)
+        )
+        whitened = device.times_lower(inverse, features, left=True)
+        return _Region(rows, device.get(inverse), device.get(whitened), centre)
+
+    return [region(rows) for rows in spans(len(panel.noise), size)]
+
+
+def _squares(device: Device, regions: list[_Region]) -> Array:
+    total = 0
+    for region in regions:
+        whitened = device.put(region.whitened)
+        total += whitened.T @ whitened
+    return device.get(total)
+
+
+def _invert_inner(device: Device, squares: Array) -> Array:
+    matrix, diagonal = device.put(squares.astype(np.float64)), np.diagonal(squares)
+    inverse, _ = with_jitter(lambda jitter: device.inverse_root(matrix, 1 + jitter * diagonal))
+    return device.get(inverse).astype(squares.dtype)
+
+
+def _project(device: Device, regions: list[_Region], vector: Array) -> Array:
+    there, total = device.put(vector), 0
+    for one in regions:
+        total += device.put(one.whitened).T @ (device.put(one.inverse) @ there[one.rows])
+    return device.get(total)
+
+
+def _solve_inner(device: Device, inner: Array, projected: Array) -> Array:
+    inverse = device.put(inner)
+    return device.get(inverse.T @ (inverse @ device.put(projected)))
+
+
+def _correct(device: Device, regions: list[_Region], vector: Array, solved: Array) -> Array:
+    there, solved, out = device.put(vector), device.put(solved), np.empty_like(vector)
+    for one in regions:
+        inverse = device.put(one.inverse)
+        rest = inverse @ there[one.rows] - device.put(one.whitened) @ solved
+        out[one.rows] = device.get(inverse.T @ rest)
+    return out
+
+
+def _inverse_diagonal(regions: list[_Region], inner: Array) -> Array:
+    parts = [
+        squared_norms(one.inverse.T) - squared_norms(one.inverse.T @ one.whitened @ inner.T)
+        for one in regions
+    ]
+    return np.concatenate(parts).astype(np.float64)
+
+
+def _features_of(kernel: PointKernel, points: Points, landmarks: _Landmarks) -> Array:
+    return _features(kernel, Device(), points.astype(landmarks.inverse.dtype), landmarks)
+
+
+def _nearest(features: Array, regions: list[_Region]) -> Array:
+    """(sample, 2): how close the panel's nearest region is, and its number."""
+    centres = np.array([region.centre for region in regions])
+    closeness = features @ centres.T - squared_norms(centres) / 2
+    return np.column_stack([closeness.max(axis=1), closeness.argmax(axis=1)])
+
+
+def _choose(nearest: list[Array]) -> Array:
+    """(sample, 2): the panel, and the region in it."""
+    each = np.stack(nearest, axis=1)
+    panel = each[..., 0].argmax(axis=1)
+    return np.column_stack([panel, each[np.arange(len(each)), panel, 1].astype(int)])
+
+
+def _variances(
+    kernel: PointKernel,
+    points: Points,
+    features: Array,
+    choice: Array,
+    number: int,
+    panel: Points,
+    regions: list[_Region],
+    inner: Array,
+) -> Array:
+    """Of the samples that chose this panel: k** - |f|² - |w|² + |S⁻¹ (f - Gᵀ w)|².
+
+    Here f is a sample's row of F, and w = C⁻¹ (k* - F f) within its region.
+    """
+    out = np.zeros((len(choice), 1))
+    for at, region in enumerate(regions):
+        if len(rows := np.flatnonzero((choice == (number, at)).all(axis=1))):
+            own, f = points.take(rows).astype(inner.dtype), features[rows]
+            w = kernel.tile(own, panel.take(region.rows)) @ region.inverse.T - f @ region.whitened.T
+            explained = squared_norms(f) + squared_norms(w)
+            uncertain = squared_norms((f - w @ region.whitened) @ inner.T)
+            out[rows, 0] = np.maximum(kernel.diagonal(own) - explained, 0) + uncertain
+    return out

@@ -1,0 +1,179 @@
+"""Plans and runs the iterative solve."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lmkl_dask.arrays import Array, spans
+from lmkl_dask.errors import NumericalWarning
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
+from lmkl_dask.gp.plan import PASS_TILE, Cost, Plan, Shape
+from lmkl_dask.gp.settings import Settings
+from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
+from lmkl_dask.gp.solvers.iterative.conjugate_gradients import (
+    ConjugateGradients,
+    Iterate,
+    SavedIterate,
+)
+from lmkl_dask.gp.solvers.iterative.passes import TASKS_PER_CORE, WAVE_BYTES, Passes
+from lmkl_dask.gp.solvers.iterative.posterior import IterativePosterior
+from lmkl_dask.gp.solvers.iterative.preconditioner import make_preconditioner
+from lmkl_dask.gp.solvers.iterative.regions import deal, gather, neighbour_order
+from lmkl_dask.gp.solvers.posterior import collect
+from lmkl_dask.storage.schema import digest
+
+_LARGEST_REGION, _SMALLEST_REGION = 8192, 256
+_PANEL_BYTES = 2**26
+"""Of a panel's features and one block's columns."""
+_KEPT_CELL_FLOPS = 110
+"""Reading one kept entry twice costs as much as this many operations of a product."""
+_CHECKED_ROWS = 128
+
+
+class IterativeSolver(Solver):
+    """The state after each pass is the checkpoint. A guess at the coefficients is a warm start."""
+
+    name, preference, on_devices = "iterative", 2, True
+    remedy = 'use solver="nystrom"'
+
+    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+        """Fewer tiles are kept, and only then do the regions shrink."""
+        wanted = min(8 * math.sqrt(shape.samples), _LARGEST_REGION)
+        # A GPU makes a tile faster than it could be sent there.
+        shares = [0.0] if settings.device == "cuda" else np.linspace(1, 0, 21).round(2).tolist()
+        while True:
+            regions = math.ceil(shape.samples / wanted)
+            size = math.ceil(shape.samples / regions)
+            fitting = _PANEL_BYTES / plan.itemsize / (shape.features + shape.columns) / size
+            panel = size * max(int(min(regions / math.sqrt(2 * TASKS_PER_CORE * cores), fitting)), 1)
+            for share in shares:
+                yield replace(plan, region_size=size, panel_size=panel, kept_tiles=share)
+            if wanted <= _SMALLEST_REGION:
+                return
+            wanted, shares = 0.75 * wanted, [0.0]
+
+    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+        count, size, columns = shape.samples, plan.region_size, shape.columns
+        tile = min(plan.tile_size, PASS_TILE)
+        cells, kept = count * (count + tile) / 2, plan.kept_tiles
+        held = count * (shape.features + 2 * size + 7 * columns) + 2 * size**2 + kept * cells
+        partial = 2 * max(TASKS_PER_CORE * cores * plan.panel_size * columns, WAVE_BYTES / 4)
+        setting_up = (2 * cores + 4) * size**2 - kept * cells - 5 * count * columns
+        tasks = cores * tile * (tile * (shape.layers + 2) + 2 * shape.features)
+        memory = held + tasks + max(min(partial, count**2 / plan.panel_size * columns), setting_up)
+        flops = count * size * (1.75 * shape.cell_flops + 5.5 * size) + 3 * size**3
+        each = cells * ((1 - kept) * shape.cell_flops + kept * _KEPT_CELL_FLOPS + 4 * columns)
+        each += count * size * (10 * columns + 2.5 * _KEPT_CELL_FLOPS)
+        passes = round(2 + 2.6 * math.log(1 / plan.tolerance))
+        flops += kept * cells * shape.cell_flops
+        return Cost(plan.itemsize * memory, flops, pass_flops=each, passes=passes)
+
+    def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> IterativePosterior:
+        for precision in options.precisions:
+            posterior, rounded = _Attempt(covariance, y, options, precision).solve()
+            if not rounded:
+                break
+            covariance.session.progress.say(f"{precision} is too coarse for this matrix")
+        if posterior.residual > 2 * options.tolerance:
+            remedy = "Raise noise, or use float64." if rounded else "Raise time_budget or noise."
+            text = f"The solve has a relative residual of {posterior.residual:.1e} after"
+            text = f"{text} {posterior.passes} passes, not {options.tolerance:.0e}. {remedy}"
+            warnings.warn(text, NumericalWarning, stacklevel=2)
+        return posterior
+
+
+class _Attempt:
+    """A solve in one precision."""
+
+    def __init__(
+        self, covariance: Covariance, y: Targets, options: SolveOptions, precision: str
+    ) -> None:
+        self._covariance, self._y, self._options = covariance, y, options
+        self._session, self._precision, count = covariance.session, precision, len(covariance)
+        self._region = min(options.region_size or count, count)
+        self._cuts = spans(count, options.panel_size or count)
+        blocks = covariance.points(precision)
+        self._order = neighbour_order(covariance, blocks, math.ceil(count / self._region))
+        covariance.forget_points()
+        size = self._cuts[0].stop
+        self._panels = deal(self._session, blocks, covariance.tile_size, self._order, size)
+        self._landmarks = np.argsort(self._order)[covariance.data.draw(self._region)]
+
+    def solve(self) -> tuple[IterativePosterior, bool]:
+        """Also whether rounding kept the residual above the tolerance."""
+        session, last = self._session, self._iterate()
+        solution, residual, passes = last.blocks.solution, last.residual, last.passes
+        drift = self._drift(last) if self._precision == "float32" else 0.0
+        del last
+        posterior = IterativePosterior(
+            *collect(session, self._panels, solution, len(self._order)), self._covariance.tile_size
+        )
+        posterior.order, posterior.landmarks = self._order, self._landmarks
+        posterior.region_size, posterior.passes = self._region, passes
+        posterior.residual = math.hypot(residual, drift)
+        return posterior, drift > self._options.tolerance
+
+    def _iterate(self) -> Iterate:
+        session, options, graph = self._session, self._options, Graph()
+        how = (session, self._covariance.shared_kernel, options.device, self._panels)
+        (landmarks,) = session.keep(graph, [gather(graph, self._panels, self._cuts, self._landmarks)])
+        preconditioner = make_preconditioner(*how, landmarks, self._region)
+        passes = Passes(*how, min(self._covariance.tile_size, PASS_TILE))
+        if options.kept_tiles:
+            passes.keep(options.kept_tiles)
+        panel_bytes = self._cuts[0].stop * self._y[:1].astype(self._precision).nbytes
+        method = ConjugateGradients(session, passes, preconditioner, panel_bytes)
+        now, saved = method.start(self._dealt(self._y)), None
+        if options.checkpoints:
+            options.checkpoints.mkdir(parents=True, exist_ok=True)
+            depends = [self._covariance.fingerprints(self._precision)[-1], self._order, self._cuts]
+            saved = SavedIterate(session, options.checkpoints, digest(depends))
+            now = saved.restore(now)
+        with session.progress.stage("passes") as advance:
+            while now.residual > options.tolerance and now.passes < options.most_passes:
+                warm = options.guess is not None and not now.passes
+                now = method.step(now, self._dealt(options.guess) if warm else ())  # type: ignore[arg-type]
+                if saved:
+                    saved.save(now)
+                advance(note=f"residual {now.residual:.2g}")
+        return now
+
+    def _dealt(self, values: Targets) -> list[Ref]:
+        """In panels on the workers. The driver makes one region's rows at a time."""
+        session, panels = self._session, []
+        for cut in self._cuts:
+            rows, graph = self._order[cut], Graph()
+            parts = [
+                session.share([values[rows[at]].astype(self._precision)])[0]
+                for at in spans(len(rows), self._region)
+            ]
+            panels += session.keep(graph, [graph.add(np.concatenate, parts)])
+        return panels
+
+    def _drift(self, last: Iterate) -> float:
+        """How far the running residual is from the true one, on some rows of K in float64."""
+        count, graph = len(self._order), Graph()
+        rows = np.unique(np.linspace(0, count - 1, _CHECKED_ROWS).astype(int))
+        chosen, kernel = gather(graph, self._panels, self._cuts, rows), self._covariance.shared_kernel
+        parts = [
+            graph.add(_share_of_y, kernel, chosen, rows - cut.start, *own)
+            for cut, *own in zip(self._cuts, self._panels, *last.blocks[:2], strict=True)
+        ]
+        error = self._y[self._order[rows]] - sum(self._session.compute(graph, parts))
+        return float(np.sqrt((error**2).sum() * count / len(rows) / max(last.sizes.sum(), 1e-300)))
+
+
+def _share_of_y(
+    kernel: PointKernel, chosen: Points, rows: Array, panel: Points, solution: Array, rest: Array
+) -> Array:
+    """One panel's part of K a + residual, at these `rows`, which count from the panel's first."""
+    wide, own = chosen.astype(np.float64), (rows >= 0) & (rows < len(solution))
+    out = np.zeros((len(rows), solution.shape[1]))
+    for span in spans(len(solution), PASS_TILE):
+        out += kernel.tile(wide, panel.take(span).astype(np.float64)) @ solution[span]
+    out[own] += panel.noise[rows[own], None] * solution[rows[own]] + rest[rows[own]]
+    return out
