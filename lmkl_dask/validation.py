@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from dask.utils import parse_bytes
 
 from lmkl_dask.errors import InputError, unknown_name
@@ -45,3 +46,14 @@ def parse_size(name: str, value: Any) -> int:
         if (size := parse_bytes(value)) > 0:
             return size
     raise InputError(f'{name} must be bytes or a size such as "8 GiB", not {value!r}.')
+
+
+def parse_duration(name: str, value: Any) -> float:
+    """The seconds in a number, or in text such as "10 min"."""
+    if isinstance(value, Real) and not isinstance(value, bool) and value > 0:
+        return float(value)
+    with suppress(ValueError, OverflowError):
+        # Text without a unit is read as nanoseconds, and so refused.
+        if isinstance(value, str) and (seconds := pd.Timedelta(value).total_seconds()) >= 0.1:
+            return seconds
+    raise InputError(f'{name} must be seconds or a time such as "10 min", not {value!r}.')

@@ -9,6 +9,7 @@ from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_com
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.data.reading import reading_lines
+from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
@@ -104,12 +105,17 @@ def _evaluate(args: argparse.Namespace) -> Output:
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="RUN", help="a run, a retraining folder or a saved model")
     parser.add_argument("path", metavar="DATA", help="read as the training data was")
+    parser.add_argument("--device", choices=("cpu", "cuda", "torch:cpu"), help="where to predict")
     add_read_flags(parser)
 
 
 def model_and_data(args: argparse.Namespace, allow_absent_views: bool) -> tuple[Any, xr.Dataset]:
     model = load(args.model)
     model.verbose = "auto"
+    if args.device:
+        if not hasattr(model, "device"):
+            raise InputError("--device is for the localized Gaussian process.")
+        model.device = args.device
     if allow_absent_views:
         model.allow_absent_views = True
     recorded = getattr(model, "read_options_", {})

@@ -14,6 +14,8 @@ from lmkl_dask.data.dataset import has_own_ids, per_sample
 from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.errors import DataWarning, InputError
 
+_MOST_CLASSES = 100_000
+
 
 def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     """The samples that have a label, and all of their targets. A warning names the others."""
@@ -69,6 +71,12 @@ def encode_classes(labels: Array) -> tuple[Array, Array]:
     classes, codes, sizes = np.unique(class_labels(labels), return_inverse=True, return_counts=True)
     if len(classes) < 2:
         raise InputError(f"There is only one class, {classes.tolist()[0]!r}; training needs two.")
+    if len(classes) > _MOST_CLASSES or (len(classes) > 1000 and len(classes) > 0.9 * len(codes)):
+        raise InputError(
+            f"There are {len(classes):,} different labels among {len(codes):,} samples, too many "
+            'for classes. For numbers, use a regressor (task = "regression"). If these are ids, '
+            "name another column as the label."
+        )
     if (sizes == 1).any():
         warnings.warn(
             f"Only one sample of class {_some(classes[sizes == 1])}; no split can score it.",

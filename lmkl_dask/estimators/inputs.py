@@ -74,9 +74,11 @@ def _sample_index(X: Any) -> pd.Index | None:
     return joint_index(X) if _holds_views(X) and not isinstance(X, xr.Dataset) else index_of(X)
 
 
-def training_dataset(estimator: Any, X: Any, given: Mapping[str, Any]) -> xr.Dataset:
+def training_dataset(
+    estimator: Any, X: Any, given: Mapping[str, Any], reset: bool = True
+) -> xr.Dataset:
     """X with the `given` coordinates, such as `label` and `group`, matched to its samples."""
-    dataset = to_dataset(estimator, X, reset=True)
+    dataset = to_dataset(estimator, X, reset)
     if "sample" not in dataset.dims:
         raise InputError(f"The Dataset has no dimension 'sample', only {list(dataset.dims)}.")
     for key, values in given.items():

@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import Tags
 
-from lmkl_dask.arrays import Array
-from lmkl_dask.data.labels import encode_classes, regression_targets
+from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.data.labels import class_labels, encode_classes, regression_targets
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression
+from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.predict import Wanted
 
 
@@ -29,12 +31,12 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each sample."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        batches = self._batches(X, Wanted())[1]
+        return self.classes_[np.concatenate([one.probability.argmax(axis=1) for one in batches])]
 
     def predict_proba(self, X: Any) -> Array:
         """(sample, class), calibrated on leave-one-out predictions."""
-        return self._predict(X)[1].probability
+        return np.concatenate([one.probability for one in self._batches(X, Wanted())[1]])
 
     def decision_function(self, X: Any) -> Array:
         """(sample, class) scores; for two classes, one score that is positive for the second."""
@@ -42,13 +44,29 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
         scores = self.model_.likelihood.decision(result.mean, result.probability)
         return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
 
-    def _values(self, labels: Array, weights: Array) -> tuple[Array, Array]:
+    def _values(self, labels: Array, weights: Array) -> tuple[Rows, Array]:
         self.classes_, codes = encode_classes(labels)
-        totals = np.bincount(codes, weights, len(self.classes_))
-        if np.count_nonzero(totals) < 2:
+        if np.count_nonzero(np.bincount(codes, weights)) < 2:
             raise InputError("Only one class has samples with a weight above zero.")
+        return self._one_hot(codes, weights)
+
+    def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
+        if self.class_weight == "balanced":
+            raise InputError('partial_fit cannot keep class_weight="balanced". Give the factors.')
+        known, labels = self.classes_, class_labels(labels)
+        if (known.dtype.kind in "OUT") != (labels.dtype.kind in "OUT"):
+            raise InputError(
+                f"The labels, such as {labels.tolist()[0]!r}, are not of the kind of the classes, "
+                f"such as {known.tolist()[0]!r}."
+            )
+        self.classes_ = known if np.isin(labels, known).all() else np.union1d(known, labels)
+        model = self.model_.with_classes(np.searchsorted(self.classes_, known), len(self.classes_))
+        return model, *self._one_hot(np.searchsorted(self.classes_, labels), weights)
+
+    def _one_hot(self, codes: Array, weights: Array) -> tuple[Rows, Array]:
+        totals = np.bincount(codes, weights, len(self.classes_))
         weights = weights * class_factors(self.class_weight, self.classes_, totals)[codes]
-        return np.eye(len(self.classes_), dtype=np.uint8)[codes], weights
+        return sparse.eye_array(len(self.classes_), format="csr")[codes], weights
 
     def _likelihood(self) -> type[Likelihood]:
         return Probit if self.likelihood == "probit" else Classes
@@ -77,6 +95,15 @@ class LocalizedGPRegressor(MultiViewRegressor, LocalizedGP, kind="localized_gp_r
     def _values(self, labels: Array, weights: Array) -> tuple[Array, Array]:
         self.target_shape_ = labels.shape[1:]
         return regression_targets(labels).reshape(len(labels), -1), weights
+
+    def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
+        values, count = (
+            regression_targets(labels).reshape(len(labels), -1),
+            len(self._column_names()),
+        )
+        if values.shape[1] != count:
+            raise InputError(f"The model has {count} targets, and the data {values.shape[1]}.")
+        return self.model_, values, weights
 
     def _likelihood(self) -> type[Likelihood]:
         return Regression

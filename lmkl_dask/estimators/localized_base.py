@@ -11,14 +11,16 @@ import xarray as xr
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.dataset import JOINT, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
+from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.localized_method import LocalizedMethod
 from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.extending import extend
 from lmkl_dask.gp.fit import fit_model, shape_of
 from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.likelihoods import Likelihood
@@ -64,6 +66,8 @@ class LocalizedGP(MultiViewEstimator):
     learn_samples: int | str = "auto"
     precision: str = "auto"
     memory_budget: int | str | None = None
+    time_budget: float | str | None = None
+    device: str = "cpu"
     store: Any = None
     keep_factor: bool | None = None
     allow_absent_views: bool = False
@@ -98,6 +102,53 @@ class LocalizedGP(MultiViewEstimator):
             self._fit(inputs, make_plan(shape_of(inputs), self._settings(), current_session()))
         return self
 
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+    ) -> Any:
+        """Add samples, also of new classes, and solve again with the weights held.
+
+        The first call is a `fit`. `classes` is not needed, and is taken as scikit-learn gives it.
+        """
+        if not hasattr(self, "model_"):
+            return self.fit(X, y, sample_weight, groups=groups)
+        if self.layout_.precomputed:
+            raise InputError("partial_fit needs features: precomputed kernels cannot grow.")
+        weights = None if np.isscalar(sample_weight) else sample_weight
+        given = {"label": y, "group": groups, "sample_weight": weights}
+        dataset = training_dataset(self, X, given, reset=False)
+        samples = Samples.from_dataset(dataset)
+        samples = self.layout_.matching(dataset, samples, self.allow_absent_views, False)
+        if samples.labels is None:
+            raise InputError("partial_fit needs y, or a Dataset with labels.")
+        weights = sample_weight if weights is None else samples.coordinates["sample_weight"]
+        with self._all_or_nothing():
+            model, values, weights = self._more_values(
+                samples.labels, sample_weights(weights, len(samples))
+            )
+            names, layers = list(samples.views), model.kernel.layers
+            kernels = {layer.name: (names[layer.position], layer.kernel) for layer in layers}
+            clusters, seed = self._clusters(dataset, len(samples)), self._seed()
+            inputs = FitInputs(
+                samples, kernels, values, self._likelihood(), weights, clusters, None, seed
+            )
+            session = current_session(self.verbose)
+            self.model_ = extend(session, self._settings(), model, inputs)
+            self.stage_seconds_ = dict(session.progress.seconds)
+        return self
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
+        """As `_values` for further samples, after the model with room for their columns."""
+        raise NotImplementedError
+
     def _settings(self) -> Settings:
         settings = resolve_settings(self.get_params(deep=False), self._likelihood().has_classes)
         solvers_for(settings.solver, settings.likelihood)
@@ -106,7 +157,7 @@ class LocalizedGP(MultiViewEstimator):
     def _likelihood(self) -> type[Likelihood]:
         raise NotImplementedError
 
-    def _values(self, labels: Array, weights: Array) -> tuple[Array, Array]:
+    def _values(self, labels: Array, weights: Array) -> tuple[Rows, Array]:
         """The labels as columns of numbers, and the final sample weights."""
         raise NotImplementedError
 
@@ -134,7 +185,7 @@ class LocalizedGP(MultiViewEstimator):
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
             self.cluster_names_ = np.asarray(names)
         others = None if unlabelled is None else self._matching_samples(unlabelled)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        seed = self._seed()
         return FitInputs(samples, kernels, values, self._likelihood(), weights, codes, others, seed)
 
     def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:
@@ -160,6 +211,11 @@ class LocalizedGP(MultiViewEstimator):
     def jitter_(self) -> float:
         """The share of the diagonal that was added to factorize K."""
         return self.model_.posterior.jitter
+
+    @property
+    def residual_(self) -> float | None:
+        """|Y - K a| / |Y| after the iterative solver's last pass; None with other solvers."""
+        return self.model_.posterior.residual
 
     @property
     def history_(self) -> xr.DataArray:
@@ -231,7 +287,8 @@ class LocalizedGP(MultiViewEstimator):
     def posterior(self, X: Any) -> xr.Dataset:
         """`latent_mean`, `latent_variance` and `cluster` of each sample.
 
-        The attribute `variance` says whether variances are "exact" or come from "landmarks".
+        The attribute `variance` says whether variances are "exact", or approximate ones from
+        "landmarks" or from the iterative solver's "regions".
         """
         samples, result, source = self._predict(X, Wanted(variances=True))
         dims, variance = ("sample", self._column), result.variance
@@ -253,7 +310,7 @@ class LocalizedGP(MultiViewEstimator):
         diagonal = wanted.means and (wanted.variances or self.model_.likelihood.needs_variance)
         samples = self._test_samples(X, self.allow_absent_views, diagonal)
         session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
-        return samples, *predict(session, self.model_, samples.views, clusters, wanted)
+        return samples, *predict(session, self.model_, samples.views, clusters, wanted, self.device)
 
     def _predict(
         self, X: Any, wanted: Wanted | None = None

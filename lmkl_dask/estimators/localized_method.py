@@ -41,7 +41,7 @@ class LocalizedMethod(Method):
             return extendable_plan(plan, settings, None), ["settings"]
         changed = {
             "views": digest(now.layout_) != digest(earlier.layout_),
-            "classes": _columns(now) != _columns(earlier),
+            "classes": not _has_all_columns(now, earlier),
             "clusters": now.cluster_names_ is not None and earlier.cluster_names_ is None,
         }
         return extendable_plan(plan, settings, earlier.plan_), [k for k in changed if changed[k]]
@@ -62,6 +62,9 @@ class LocalizedMethod(Method):
                 estimator.cluster_names_ = warm_start.estimator.cluster_names_
                 codes = warm_start.estimator._clusters(dataset, len(inputs.samples))
                 inputs = replace(inputs, clusters=codes)
+            if hold and is_classifier(estimator):
+                places = np.searchsorted(estimator.classes_, warm_start.estimator.classes_)
+                earlier = earlier.with_classes(places, len(estimator.classes_))
         estimator._fit(inputs, plan, checkpoints=checkpoints, earlier=earlier, hold=hold)
 
     def _is_like(self, other: Any) -> bool:
@@ -108,10 +111,13 @@ class LocalizedMethod(Method):
             ),
             "scalings": model.scalings_,
             "jitter": model.jitter_,
+            "residual": model.residual_,
             "plan": model.plan_.to_dict(),
             "stage_seconds": model.stage_seconds_,
         }
 
 
-def _columns(model: Any) -> list[Any]:
-    return model.classes_.tolist() if is_classifier(model) else list(model.target_shape_)
+def _has_all_columns(now: Any, earlier: Any) -> bool:
+    if is_classifier(now):
+        return set(earlier.classes_.tolist()) <= set(now.classes_.tolist())
+    return now.target_shape_ == earlier.target_shape_

@@ -48,7 +48,12 @@ GAUSSIAN_PROCESS = COMMON | {
     "failed. Otherwise their gates are only set to 0.",
     "failure_rate": 'The chance that a new sample has a failed view. "auto" is 0.3, and 0 under '
     'recipe="paper". With 0, every view that is there is taken as sound.',
-    "solver": '"exact", "nystrom" (landmarks), or "auto": exact wherever that fits in memory.',
+    "solver": '"exact" (Cholesky), "iterative" (conjugate gradients), "nystrom" (landmarks), or '
+    '"auto": the fastest way to the exact answer that fits the memory and the time.',
+    "time_budget": 'How long the fit should take at most, in seconds or such as "10 min". Without '
+    'one, solver="auto" takes landmarks where the exact solve would need over an hour.',
+    "device": '"cpu", or through PyTorch "cuda" or "torch:cpu", for the iterative solver and for '
+    'prediction. A loaded model starts on "cpu".',
     "n_landmarks": 'How many landmarks "nystrom" takes. "auto" fits them to the memory.',
     "learn_samples": 'On how many samples the weights are learned: "auto", "all" or a number. '
     "The final solve uses all samples.",

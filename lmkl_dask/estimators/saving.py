@@ -6,8 +6,12 @@ manifest exchanges them, on a disk and on object storage alike.
 
 import itertools
 import os
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from importlib import metadata
 from pathlib import PurePosixPath
 from typing import Any
@@ -17,8 +21,10 @@ import zarr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.errors import DamageError
+from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.format1 import read_estimator
+from lmkl_dask.execution.base import active_client
+from lmkl_dask.storage import stored_rows
 from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import (
     children,
@@ -39,6 +45,7 @@ from lmkl_dask.storage.formats import (
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
 from lmkl_dask.storage.schema import Encoder, decode
+from lmkl_dask.storage.stored_rows import StoredRows
 
 
 def is_saved(path: UPath) -> bool:
@@ -73,6 +80,12 @@ def save_model(estimator: Any, where: Location) -> None:
         version = metadata.version("lmkl-dask")
         manifest = {"lmkl_version": version, "arrays": contents, "estimator": fields}
         write_manifest(path, "model", manifest)
+        for group, arrays in groups.items():
+            for name, _, rows in arrays:
+                if isinstance(rows, StoredRows) and rows.read:  # its store may be the one replaced
+                    at = f"{group}/{name}"
+                    rows.array = zarr.open_array(zarr_store(path / at, True), mode="r")
+                    rows.read = partial(_read_later, path, at, attributes_of(path, "model"))
         for name in taken:
             remove(path / name)
     _find_factor(estimator, path / factor)
@@ -97,23 +110,51 @@ def _without_handles(estimator: Any) -> Any:
     return plain
 
 
+@contextmanager
+def _naming_damage(path: UPath, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, OSError) as error:
+        require_no_fault(error, path)
+        raise DamageError(f"The model {path} is damaged in {name}: {error}") from None
+
+
+def _read(path: UPath, name: str, array: zarr.Array, rows: Any) -> Array:
+    with _naming_damage(path, name):
+        values = np.asarray(array[rows])
+        # Afterwards, since the model may be deleted while it is read.
+        if array.size and array.nchunks_initialized < array.nchunks:
+            raise ValueError("a chunk is lost")
+        return values
+
+
+def _read_later(path: UPath, name: str, manifest: Any, array: zarr.Array, rows: Any) -> Array:
+    if attributes_of(path, "model") != manifest:
+        raise InputError(
+            f"The model {path} was replaced or removed since it was loaded. Load it again."
+        )
+    return _read(path, name, array, rows)
+
+
 def load_model(where: Location) -> Any:
     path = resolve_path(where)
     group = open_store(path, "model")
     if "estimator" not in group.attrs:
         raise DamageError(f"The model {path} was never finished. Save it again.")
 
-    def get(name: str) -> Array:
-        try:
+    def get(name: str) -> Any:
+        with _naming_damage(path, name):
             array = zarr.open_array(zarr_store(path / name, True), mode="r", zarr_format=3)
-            values = np.asarray(array[...])
-            # Afterwards, since the model may be deleted while it is read.
-            if array.size and array.nchunks_initialized < array.nchunks:
-                raise ValueError("a chunk is lost")
-            return values
-        except (ValueError, TypeError, KeyError, OSError) as error:
-            require_no_fault(error, path)
-            raise DamageError(f"The model {path} is damaged in {name}: {error}") from None
+        # With threads, the driver is the worker and needs all rows anyway.
+        by_sample = array.ndim == 2 and re.search("/posterior/(features|coefficients)", name)
+        if (
+            by_sample
+            and group.attrs["lmkl_format"] > 1
+            and active_client()
+            and array.nbytes >= stored_rows.LARGE
+        ):
+            return StoredRows(array, partial(_read_later, path, name, attributes_of(path, "model")))
+        return _read(path, name, array, ...)
 
     if group.attrs["lmkl_format"] == 1:
         estimator, factor = read_estimator(group.attrs["estimator"], get), group.attrs["parts"]
@@ -122,4 +163,6 @@ def load_model(where: Location) -> Any:
     _find_factor(estimator, path / str(factor))
     if estimator.verbose is True:  # that was meant for training
         estimator.verbose = False
+    if hasattr(estimator, "device"):  # this machine may have no GPU
+        estimator.device = "cpu"
     return estimator

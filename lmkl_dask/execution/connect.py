@@ -41,7 +41,6 @@ def check_cluster(options: Mapping[str, Any]) -> None:
         if isinstance(value, int | float) and not value > 0:
             raise InputError(f"{name} must be above 0, not {value}.")
     places = [name for name in PLACES if name in options]
-    places += ["workers"] * ("workers" in options and "scheduler" in options)
     if len(places) > 1:
         raise InputError(f"Give either {places[0]} or {places[1]}, not both.")
     if (given := options.keys() & TLS_KEYS) and len(given) < len(TLS_KEYS):
@@ -80,15 +79,17 @@ def _enter(stack: ExitStack, options: dict[str, Any]) -> None:
 
     count, minutes = options.get("workers", 1), options.get("wait_minutes", _WAIT_MINUTES)
     if "scheduler" in options:
-        stack.enter_context(_joined(options["scheduler"], _security(options)))
-        return
-    if "slurm" in options:
-        cluster = slurm_cluster(options["slurm"], count, _security(options))
-    elif "kubernetes" in options:
-        cluster = kubernetes_cluster(options["kubernetes"], count, 60 * minutes)
+        client = stack.enter_context(_joined(options["scheduler"], _security(options)))
+        if "workers" not in options:
+            return
     else:
-        cluster = _local_cluster(count)
-    client = stack.enter_context(Client(stack.enter_context(cluster)))
+        if "slurm" in options:
+            cluster = slurm_cluster(options["slurm"], count, _security(options))
+        elif "kubernetes" in options:
+            cluster = kubernetes_cluster(options["kubernetes"], count, 60 * minutes)
+        else:
+            cluster = _local_cluster(count)
+        client = stack.enter_context(Client(stack.enter_context(cluster)))
 
     def all_came(seconds: float) -> bool:
         with suppress(TimeoutError):

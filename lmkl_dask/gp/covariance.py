@@ -77,9 +77,15 @@ class Covariance:
 
         def embed(graph: Graph, number: int) -> Ref:
             samples, own = blocks.samples(graph, number), weights[blocks.spans[number]]
-            return graph.add(_embed, self.shared_kernel, *samples, own, precision)
+            return graph.add(
+                _weighed, graph.add(self.embed, self.shared_kernel, *samples, precision), own
+            )
 
         return embed
+
+    @staticmethod
+    def embed(kernel: PointKernel, views: Sequence[Rows], origin: Origin, dtype: Any) -> Points:
+        return kernel.embed(views, origin, dtype)
 
     def points(self, precision: str = "float64") -> list[Ref]:
         """The points of all samples, one block for each span, kept on the workers."""
@@ -93,6 +99,10 @@ class Covariance:
                     advance(len(numbers[wave]))
             self._kept[precision] = kept
         return self._kept[precision]
+
+    def forget_points(self) -> None:
+        """Let the workers free them."""
+        self._kept = {}
 
     def basis(self, precision: str = "float64") -> Points:
         """The points of all samples, on the driver."""
@@ -158,10 +168,7 @@ def _diagonal_tile(kernel: PointKernel, points: Points, noisy: bool, jitter: flo
     return add_to_diagonal(kernel.tile(points, points), points.noise * noisy, jitter)
 
 
-def _embed(
-    kernel: PointKernel, views: list[Rows], origin: Origin, weights: Array, precision: str
-) -> Points:
-    points = kernel.embed(views, origin, precision)
+def _weighed(points: Points, weights: Array) -> Points:
     return points._replace(noise=points.noise / weights)
 
 

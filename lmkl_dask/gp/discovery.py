@@ -15,6 +15,8 @@ def implementations(interface: type, package: ModuleType) -> list[Any]:
 
 def _subclasses(interface: type, module: ModuleType) -> Iterator[type]:
     for cls in vars(module).values():
-        defined_here = isinstance(cls, type) and cls.__module__ == module.__name__
+        defined_here = isinstance(cls, type) and f"{cls.__module__}.".startswith(
+            f"{module.__name__}."
+        )
         if defined_here and issubclass(cls, interface) and cls is not interface:
             yield cls

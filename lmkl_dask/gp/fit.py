@@ -1,16 +1,19 @@
 """The stages of a fit, in order: check the data, choose layers, learn the weights, solve, fuse."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 from upath import UPath
 
-from lmkl_dask.arrays import Array, spans
+from lmkl_dask.arrays import Array, Rows, dense, spans
 from lmkl_dask.data.blocks import block_size, stored_width
 from lmkl_dask.data.checks import require_finite, scan
 from lmkl_dask.data.labels import group_codes
+from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
@@ -23,14 +26,15 @@ from lmkl_dask.gp.learning.layers import choose_layers
 from lmkl_dask.gp.learning.learn import learn, learning_gram
 from lmkl_dask.gp.learning.reference import fit_reference, reference_rows
 from lmkl_dask.gp.learning.summary import Summary
-from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.model import Labels, Model
 from lmkl_dask.gp.plan import Plan, Shape
 from lmkl_dask.gp.planner import solvers_for
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions
 from lmkl_dask.gp.solvers.posterior import Posterior
-from lmkl_dask.gp.training_set import training_set
+from lmkl_dask.gp.torch_device import device_named
+from lmkl_dask.gp.training_set import TrainingSet, training_set
 from lmkl_dask.kernels import Precomputed
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.storage.paths import resolve_path
@@ -47,7 +51,8 @@ def shape_of(inputs: FitInputs) -> Shape:
         for view in views.values()
         if not isinstance(view, da.Array)
     )
-    return Shape(len(inputs.samples), features, len(kernels), inputs.values.shape[1], held)
+    columns, classes = inputs.values.shape[1], inputs.likelihood.has_classes
+    return Shape(len(inputs.samples), features, len(kernels), columns, held, classes)
 
 
 def fit_model(
@@ -67,23 +72,54 @@ def fit_model(
     def attempt() -> Model:
         problem = pose(session, settings, inputs, plan, checkpoints)
         if earlier and hold:
-            problem = replace(problem, likelihood=earlier.likelihood)
-            kernel, summary = earlier.kernel, earlier.summary
-        else:
-            # The folder belongs to one job on one state of the data, but the plan may change.
-            path = checkpoints and checkpoints / "learned.zip"
-            saved = Checkpoint(path, str(problem.plan.learn_samples))
-            kernel, summary = saved.load_or_make(lambda: _learn(problem, earlier))
-        unit, size = problem.likelihood.unit, problem.plan.tile_size
-        covariance = Covariance(session, kernel, problem.data, size, unit)
-        posterior = _solve(problem, covariance, kernel, summary, earlier if hold else None)
-        fusion = _fuse(problem, covariance, kernel, posterior)
-        done = replace(problem.plan, precision=posterior.precision)
-        return Model(kernel, problem.likelihood, posterior, summary, done, fusion)
+            return held_model(problem, earlier)
+        # The folder belongs to one job on one state of the data, but the plan may change.
+        path = checkpoints and checkpoints / "learned.zip"
+        saved = Checkpoint(path, str(problem.plan.learn_samples))
+        kernel, summary = saved.load_or_make(lambda: _learn(problem, earlier))
+        covariance = _covariance(problem, kernel)
+        posterior = _solve(problem, covariance, kernel, summary, None)
+        fusion = _fuse(problem, covariance, kernel, posterior, reference_rows(problem)[1])
+        return _model(problem, kernel, posterior, summary, fusion)
 
     # BLAS threads that the driver woke would spin on the tasks' cores.
     with one_blas_thread():
         return retrying(session, attempt)
+
+
+def held_model(
+    problem: Problem, held: Model, kind: type[Covariance] = Covariance, has_raw_rows: bool = True
+) -> Model:
+    """Solve with the weights of the `held` model. Its fusion stays, unless it can be bettered."""
+    problem = replace(problem, likelihood=problem.likelihood.held_from(held.likelihood))
+    covariance, fusion = _covariance(problem, held.kernel, kind), held.fusion
+    posterior = _solve(problem, covariance, held.kernel, held.summary, held)
+    if has_raw_rows:
+        fusion = _fuse(problem, covariance, held.kernel, posterior, reference_rows(problem)[1])
+    elif fusion and not (
+        problem.likelihood is held.likelihood
+        and problem.plan.expert_samples == held.plan.expert_samples
+    ):
+        moments, fusion = (
+            fusion.baseline.moments,
+            _fuse(problem, covariance, held.kernel, posterior, []),
+        )
+        fusion = fusion and replace(fusion, baseline=replace(fusion.baseline, moments=moments))
+    return _model(problem, held.kernel, posterior, held.summary, fusion)
+
+
+def announce(session: Session, plan: Plan, count: int) -> Plan:
+    """Tell the plan for the `count` samples that are left once copies are merged."""
+    plan = replace(plan, learn_samples=min(plan.learn_samples, count))
+    plan = replace(plan, n_landmarks=min(plan.n_landmarks, count))
+    session.progress.say(f"plan: {plan}")
+    session.progress.expect(plan.seconds)
+    if plan.limit and plan.n_landmarks:
+        remedy = "Raise time_budget" if plan.limit == "time" else "Add memory or workers"
+        text = f"For lack of {plan.limit}, {plan.n_landmarks:,} landmarks stand in for the exact"
+        text = f'{text} solve. {remedy}, or accept that with solver="nystrom".'
+        warnings.warn(text, NumericalWarning, stacklevel=2)
+    return plan
 
 
 def pose(
@@ -107,17 +143,13 @@ def pose(
         samples.views,
         cells,
         inputs.values,
-        strata=inputs.values.argmax(axis=1) if inputs.likelihood.has_classes else None,
         weights=inputs.weights,
         groups=None if samples.groups is None else group_codes(samples.groups),
         clusters=inputs.clusters,
         seed=inputs.seed,
     )
-    # Copies have been merged, and samples without a view or a weight left out.
-    plan = replace(plan, learn_samples=min(plan.learn_samples, len(data)))
-    plan = replace(plan, n_landmarks=min(plan.n_landmarks, len(data)))
-    session.progress.say(f"plan: {plan}")
-    session.progress.expect(plan.seconds)
+    plan = announce(session, plan, len(data))
+    _check_device(session, settings, None)
     likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
     return Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
 
@@ -127,8 +159,36 @@ def store_gram(problem: Problem, everything: bool) -> None:
     count = len(problem.data) if everything else problem.plan.learn_samples
     problem = replace(problem, plan=replace(problem.plan, keep_gram=False))
     layers = choose_layers(problem, *reference_rows(problem))
-    with learning_gram(problem, layers, problem.data.draw_groups(count), stored=True):
+    with learning_gram(problem, layers, problem.data.draw_to_learn(count), stored=True):
         pass
+
+
+def _covariance(
+    problem: Problem, kernel: LocalizedKernel, kind: type[Covariance] = Covariance
+) -> Covariance:
+    _check_device(problem.session, problem.settings, kernel)
+    size, unit = problem.plan.tile_size, problem.likelihood.unit
+    return kind(problem.session, kernel, problem.data, size, unit)
+
+
+def _check_device(session: Session, settings: Settings, kernel: LocalizedKernel | None) -> None:
+    if settings.device != "cpu":
+        graph, shared = Graph(), session.share([kernel])[0] if kernel else None
+        session.compute(graph, [graph.add(device_named(settings.device).check, shared)])
+
+
+def _model(
+    problem: Problem,
+    kernel: LocalizedKernel,
+    posterior: Posterior,
+    summary: Summary,
+    fusion: Fusion | None,
+) -> Model:
+    data, plan = problem.data, replace(problem.plan, precision=posterior.precision)
+    labels = (
+        None if plan.n_landmarks else Labels(data.targets, data.weights, data.groups, data.hashes)
+    )
+    return Model(kernel, problem.likelihood, posterior, summary, plan, fusion, labels)
 
 
 def _learn(problem: Problem, earlier: Model | None) -> tuple[LocalizedKernel, Summary]:
@@ -142,11 +202,30 @@ def _learn(problem: Problem, earlier: Model | None) -> tuple[LocalizedKernel, Su
 class _Encoded:
     """Targets that are encoded a block at a time."""
 
-    values: Array
+    values: Rows
     encode: Callable[[Array], Array]
 
     def __getitem__(self, rows: Array | slice) -> Array:
-        return self.encode(self.values[rows])
+        return self.encode(dense(self.values[rows]))
+
+
+@dataclass(frozen=True)
+class _Guess:
+    """Earlier coefficients at `places`, and 0 for new samples, where that is -1."""
+
+    coefficients: Array
+    places: Array
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.coefficients[self.places[rows]] * (self.places[rows, None] >= 0)
+
+
+def _guess(held: Model | None, data: TrainingSet) -> _Guess | None:
+    if not (held and held.labels and isinstance(held.posterior.coefficients, np.ndarray)):
+        return None
+    hashes, order = held.labels.hashes, held.posterior.order
+    known = pd.Index(hashes if order is None else hashes[order])
+    return _Guess(held.posterior.coefficients, known.get_indexer(data.hashes))
 
 
 def _solve(
@@ -176,13 +255,25 @@ def _solve(
         settings.keep_factor,
         factor_store=gram and gram.with_name(f"{gram.stem}.factor.zarr"),
         warm_start=held.posterior if held else None,
+        guess=_guess(held, data),
+        device=device_named(settings.device),
+        region_size=plan.region_size,
+        panel_size=plan.panel_size,
+        kept_tiles=plan.kept_tiles,
+        planned_precision=plan.precision,
+        tolerance=plan.tolerance,
+        most_passes=plan.most_passes,
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
     return solver.solve(covariance, _Encoded(data.targets, likelihood.solver_targets), options)
 
 
 def _fuse(
-    problem: Problem, covariance: Covariance, kernel: LocalizedKernel, posterior: Posterior
+    problem: Problem,
+    covariance: Covariance,
+    kernel: LocalizedKernel,
+    posterior: Posterior,
+    raw: list[Rows],
 ) -> Fusion | None:
     settings, data, session, graph = problem.settings, problem.data, problem.session, Graph()
     if not (settings.failure_rate or settings.adapt_to_missing):
@@ -196,8 +287,7 @@ def _fuse(
     points = graph.add(_in_order, blocks, entries.argsort().argsort())
     choices = (settings.failure_rate, settings.adapt_to_missing, problem.inputs.seed)
     inputs = FusionInputs(problem.likelihood, problem.observed(entries), len(data), *choices)
-    raw = session.share(reference_rows(problem)[1])
-    return fit_fusion(session, graph, kernel, posterior, points, raw, inputs)
+    return fit_fusion(session, graph, kernel, posterior, points, session.share(raw), inputs)
 
 
 def _in_order(blocks: list[Points], order: Array) -> Points:

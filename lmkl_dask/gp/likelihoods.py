@@ -1,12 +1,13 @@
 """How labels become the process's targets Y, their loss, and how scores become predictions."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_ndtr, log_softmax, ndtri, softmax
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, dense
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.parameters import Context, Gradient, ParameterGroup, Prior
 from lmkl_dask.gp.training_set import TrainingSet
@@ -72,9 +73,12 @@ class Likelihood(Stored):
     def __init__(self, data: TrainingSet, centred: bool, relative_weights: bool) -> None:
         # Where the noise is learned, only the weights' ratios can matter.
         self.unit = float(data.weights.sum() / data.replicates.sum()) if relative_weights else 1.0
-        self.prior = np.average(data.targets, axis=0, weights=data.weights)
-        squares = data.weights @ (data.targets - self.prior) ** 2 + data.scatter.sum(axis=0)
-        self.prior_variance = squares / data.weights.sum()
+        self.prior = data.weights @ data.targets / data.weights.sum()
+        if self.has_classes:
+            self.prior_variance = (self.prior * (1 - self.prior)).clip(0)
+        else:
+            squares = data.weights @ (data.targets - self.prior) ** 2 + data.scatter.sum(axis=0)
+            self.prior_variance = squares / data.weights.sum()
         centre, deviation = self._encoding(centred)
         self.centre = np.zeros_like(self.prior) + centre
         self.scale = np.where(deviation > 1e-12 * np.abs(self.centre), deviation, 1.0)
@@ -82,6 +86,14 @@ class Likelihood(Stored):
     def _encoding(self, centred: bool) -> tuple[Array | float, Array | float]:
         """The centre and the scale."""
         raise NotImplementedError
+
+    def held_from(self, earlier: Self) -> Self:
+        """The likelihood for weights learned under `earlier`, which may have fewer classes."""
+        if len(self.prior) == len(earlier.prior):
+            return earlier
+        held = copy(self)
+        held.scale, held.unit = np.full_like(self.scale, earlier.scale[0]), earlier.unit
+        return held
 
     def encode(self, values: Array) -> Array:
         return (values - self.centre) / self.scale
@@ -91,8 +103,8 @@ class Likelihood(Stored):
         return self.encode(values)
 
     def observed(self, data: TrainingSet, entries: Array | slice) -> Observed:
-        values, weights = data.targets[entries], data.weights[entries] / self.unit
-        scatter = (data.scatter[entries] / self.scale**2).sum(axis=1) / self.unit
+        values, weights = dense(data.targets[entries]), data.weights[entries] / self.unit
+        scatter = data.scatter[entries] @ self.scale**-2 / self.unit
         replicates, groups = data.replicates[entries], data.groups[entries]
         return Observed(self.encode(values), values, weights, replicates, scatter, groups)
 

@@ -1,5 +1,6 @@
 """A plan: the size of a problem, what it costs, and the choices made for it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -11,6 +12,14 @@ from lmkl_dask.storage.schema import Stored
 REFERENCE_SAMPLES = 800
 EXPERT_SAMPLES = 3000
 """The most samples that the models of single views are fitted on."""
+
+PASS_TILE = 1024
+"""The largest tile of a pass, which then stays in the cache."""
+MOST_PASSES = 200
+TIGHTEST = 1e-10
+"""The relative residual of an iterative solve in float64."""
+FEWEST_AUTO = 256
+"""The planner shrinks the learning set and the landmarks to fit, but not below this."""
 
 CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
@@ -28,6 +37,7 @@ class Shape(NamedTuple):
     layers: int
     columns: int
     held: float
+    classes: bool = True
 
     @property
     def cell_flops(self) -> float:
@@ -36,16 +46,22 @@ class Shape(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """Of a solve: bytes on all workers together, operations, and bytes of factor in the model."""
+    """Of a solve: bytes on all workers, operations, bytes of factor, and bytes on the driver.
+
+    An iterative solver adds the operations of one pass, and how many it expects.
+    """
 
     memory: float
     flops: float
     stored: float = 0.0
+    driver: float = 0.0
+    pass_flops: float = 0.0
+    passes: int = 0
 
 
 @dataclass(frozen=True)
 class Plan(Stored, kind="plan"):
-    """How a fit runs: the choices, then the estimates. Memory is in bytes, over all workers."""
+    """How a fit runs: the choices, then the estimates. Memory is in bytes."""
 
     solver: Annotated[str, "solver"]
     precision: Annotated[str, "precision"]
@@ -60,6 +76,18 @@ class Plan(Stored, kind="plan"):
     peak_memory: Annotated[int, "peak_memory"] = 0
     model_size: Annotated[int, "model_size"] = 0
     expert_samples: Annotated[int, "expert_samples"] = EXPERT_SAMPLES
+    region_size: Annotated[int, "region_size"] = 0
+    """Also the number of the iterative solver's landmarks."""
+    panel_size: Annotated[int, "panel_size"] = 0
+    kept_tiles: Annotated[float, "kept_tiles"] = 0.0
+    """The share of K that stays in memory between passes."""
+    tolerance: Annotated[float, "tolerance"] = TIGHTEST
+    most_passes: Annotated[int, "most_passes"] = MOST_PASSES
+    limit: Annotated[str, "limit"] = ""
+    """What keeps solver="auto" from the exact answer: "memory", "time", or nothing."""
+    driver_memory: Annotated[int, "driver_memory"] = 0
+    worker_memory: Annotated[int, "worker_memory"] = 0
+    """Of all workers together. Threads share the driver's process."""
 
     @property
     def itemsize(self) -> int:
@@ -71,13 +99,23 @@ class Plan(Stored, kind="plan"):
 
     def __str__(self) -> str:
         solver = f"{self.n_landmarks:,} landmarks" if self.n_landmarks else self.solver
+        kept = f" ({self.kept_tiles:.0%} kept)" * bool(self.region_size)
+        kept += f", in at most {self.most_passes} passes" * bool(self.region_size and self.limit)
+        short = f", short of the exact answer for lack of {self.limit}" * bool(self.limit)
         return (
             f"learn on {self.learn_samples:,} samples (Gram tiles "
             f"{'kept' if self.keep_gram else 'remade'}); solve {solver} in {self.precision}, tiles "
-            f"of {self.tile_size:,}{', spilling to disk' * self.spills}; about "
-            f"{format_time(self.seconds)}, {format_bytes(self.peak_memory)} of memory, and a "
-            f"model of {format_bytes(self.model_size)}"
+            f"of {self.tile_size:,}{kept}{', spilling to disk' * self.spills}{short}; about "
+            f"{format_time(self.seconds)}, {format_bytes(self.peak_memory)} of memory (driver "
+            f"{format_bytes(self.driver_memory)}, workers {format_bytes(self.worker_memory)}), "
+            f"and a model of {format_bytes(self.model_size)}"
         )
+
+
+def shrinking(count: int, allowed: bool) -> Iterator[int]:
+    yield count
+    while allowed and count > FEWEST_AUTO:
+        yield (count := max(count * 3 // 4, FEWEST_AUTO))
 
 
 def triangle(count: int, size: int) -> float:

@@ -1,11 +1,11 @@
 """Plans a fit of some shape on some resources, or says why it cannot run.
 
-Choices depend on shape and memory, never on measured speed, so a fit is repeatable.
+Choices depend on shape, cores and memory, so a fit is repeatable. Only a `time_budget` brings in the
+measured speed.
 """
 
 import math
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,26 +21,47 @@ from lmkl_dask.gp.discovery import implementations
 from lmkl_dask.gp.plan import (
     CELL_FLOPS,
     EXPERT_SAMPLES,
+    FEWEST_AUTO,
+    MOST_PASSES,
     REFERENCE_SAMPLES,
+    TIGHTEST,
     Cost,
     Plan,
     Shape,
+    shrinking,
     triangle,
 )
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import Solver
-from lmkl_dask.validation import parse_size, require_choice
+from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO
+from lmkl_dask.gp.training_set import PER_CLASS
+from lmkl_dask.validation import parse_duration, parse_size, require_choice
 
 SOLVERS: list[Solver] = [cls() for cls in implementations(Solver, solvers)]
 
 FLOAT64_UP_TO = 4096
-_FEWEST_AUTO = 256
-"""The planner shrinks the learning set and the landmarks to fit the memory, but not below this."""
+USUAL_SECONDS = 3600
+"""The time that solver="auto" allows itself without a `time_budget`."""
+_USUAL_RATE = 6e10
+"""The operations per second of a core that it then counts on, so that the choice is repeatable."""
+_GPU_RATE = 1e13
+_TOLERANCES = {True: 0.02, False: 0.002}
+"""Of an iterative solve in float32, by whether it is for classes."""
+_FEWEST_PASSES = 4
+"""With fewer, landmarks are as good."""
+_LEARNING_SHARE = 0.4
+"""Of a time budget."""
 _EXTENDABLE_TILE = 1280
-_EXPERT_COEFFICIENTS = 3e7
+_EXPERT_COEFFICIENTS = 8e6
 _TILES_PER_TASK = 10
 _PROCESS_BYTES = 340e6
 """Python with this package's libraries."""
+_SAMPLE_BYTES = 250
+"""What the driver holds for each sample."""
+_LEARNING_BLOCKS = 10
+"""The (sample, column) arrays that the driver holds while it learns."""
+_COLUMN_FLOPS = 4000
+"""The driver's work on one of their cells, in one evaluation."""
 _FEATURE_FLOPS = 2500
 """Reading, checking and scaling one feature of one sample costs as much as this many operations."""
 _SCALING_SECONDS = 0.3
@@ -76,7 +97,9 @@ def continued_plan(shape: Shape, settings: Settings, session: Session, plan: Pla
     with suppress(InputError):
         largest = max(plan.tile_size, plan.learn_tile_size)
         now = make_plan(shape, replace(settings, tile_size=largest), session)
-        return replace(plan, keep_gram=plan.keep_gram and now.keep_gram, spills=now.spills)
+        if now.region_size >= plan.region_size:
+            keep = plan.keep_gram and now.keep_gram
+            return replace(plan, keep_gram=keep, spills=now.spills, kept_tiles=now.kept_tiles)
     try:
         return make_plan(shape, settings, session)
     except InputError as error:
@@ -105,91 +128,217 @@ class _Planner:
     session: Session
     resources: Resources
 
-    @property
-    def room(self) -> float:
-        """What tiles and features may take. Workers start to spill at 60% of their limit."""
-        room = self.resources.memory * (0.6 if self.resources.remote else 0.85)
-        budget = self.settings.memory_budget
-        return room if budget is None else min(room, parse_size("memory_budget", budget))
-
     def learning(self) -> Plan:
         """A few thousand samples fix the weights; more, where the final solve dwarfs their cost."""
         shape, given = self.shape, self.settings.learn_samples
-        usual = max(2000, 10 * shape.columns, min(shape.samples // 15, 4000))
+        usual = max(
+            2000, min(max(PER_CLASS * shape.columns * shape.classes, shape.samples // 15), 4000)
+        )
         wanted = min({"auto": usual, "all": shape.samples}.get(given, given), shape.samples)
-        for count in _shrinking(wanted, given == "auto"):
+        found = None
+        for count in shrinking(wanted, given == "auto"):
             size = self._tile_size(count, 8)
             for keep in (True, False):
                 plan = Plan("", "float64", size, 0, count, size, keep)
-                if (need := self._learning_memory(plan)) <= self.room:
-                    return plan
-        raise self._refusal(f"Learning on {count:,} samples", need, "lower learn_samples")
+                if (need := self._learning_memory(plan)) <= self._room(self._learning_driver(plan)):
+                    found = plan
+                    if self._learning_seconds(plan) <= _LEARNING_SHARE * self._given_seconds:
+                        return plan
+                    break
+        if found:
+            return found
+        what = f"Learning on {count:,} samples"
+        raise self._refusal(what, need, "lower learn_samples", self._learning_driver(plan))
 
     def solving(self, plan: Plan) -> tuple[Plan, Cost]:
-        """Take the most preferred solver that fits. The last one may shrink, or spill to disk."""
+        """Take the fastest of the most preferred solvers that fit the memory and the time."""
         shape, settings, precision = self.shape, self.settings, self.settings.precision
         if precision == "auto":
             precision = "float32" if shape.samples > FLOAT64_UP_TO else "float64"
-        plan, cores = replace(plan, precision=precision), self.resources.cores
-        for solver in solvers_for(settings.solver, settings.likelihood):
-            wanted = solver.landmarks(shape, settings)
-            for count in _shrinking(wanted, settings.n_landmarks == "auto"):
-                size = self._tile_size(count or shape.samples, plan.itemsize)
-                plan = replace(plan, solver=solver.name, tile_size=size, n_landmarks=count)
-                wide = solver.cost(shape, replace(plan, precision="float64"), cores)
-                plan = replace(plan, float64_fits=wide.memory <= self.room)
-                if (cost := solver.cost(shape, plan, cores)).memory <= self.room:
-                    return plan, cost
-        disk = self.session.spill_space() * (solver.spills and settings.memory_budget is None)
-        if cost.memory <= 0.8 * disk:
-            return replace(plan, spills=True), cost
-        what = f"with {count:,} landmarks" if count else f"of {shape.samples:,} samples"
-        raise self._refusal(f"The {solver.name} solve {what}", cost.memory, solver.remedy)
+        tolerance = _TOLERANCES[shape.classes] if precision == "float32" else TIGHTEST
+        plan = replace(plan, precision=precision, tolerance=tolerance)
+        plan = replace(plan, expert_samples=self._expert_samples())
+        solvers = solvers_for(settings.solver, settings.likelihood)
+        options = [(solver, *self._best_of(solver, plan)) for solver in solvers]
+        fitting = [one for one in options if self._fits(one[2])]
+        if not fitting:
+            solver, plan, cost = options[-1]
+            disk = self.session.spill_space() * (solver.spills and settings.memory_budget is None)
+            if cost.memory <= 0.8 * disk:
+                return replace(plan, spills=True), cost
+            count = plan.n_landmarks
+            what = f"with {count:,} landmarks" if count else f"of {shape.samples:,} samples"
+            raise self._refusal(
+                f"The {solver.name} solve {what}", cost.memory, solver.remedy, cost.driver
+            )
+
+        def rank(option: tuple[Solver, Plan, Cost]) -> tuple:
+            solver, plan, cost = option
+            seconds = self._solving_seconds(solver, plan, cost, self._rate)
+            late = seconds > self._seconds_left(plan)
+            # A factor gives exact variances, which a small model makes again in seconds.
+            factor = settings.keep_factor or (
+                shape.samples <= EXACT_UP_TO and settings.device == "cpu"
+            )
+            wanted = solver.has_factor if factor else settings.device != "cpu" and solver.on_devices
+            short = plan.most_passes < cost.passes
+            return late * seconds, -solver.preference, short, not wanted, seconds
+
+        solver, plan, cost = min(fitting, key=rank)
+        best = solvers[0].preference
+        if solver.preference < best or plan.most_passes < cost.passes:
+            limit = "time" if any(one.preference == best for one, *_ in fitting) else "memory"
+            plan = replace(plan, limit=limit)
+        return plan, cost
 
     def with_estimates(self, plan: Plan, cost: Cost) -> Plan:
-        shape, resources = self.shape, self.resources
-        processes = (resources.workers + resources.remote) * _PROCESS_BYTES
-        driver = shape.held + shape.samples * (40 * shape.columns + 150)
-        peak = processes + driver + max(self._learning_memory(plan), cost.memory)
-        basis = plan.itemsize * shape.features + 8 * shape.columns
+        shape, resources, rate = self.shape, self.resources, float32_rate()
+        driver = _PROCESS_BYTES + self._driver(max(self._learning_driver(plan), cost.driver))
+        workers = self._worker_processes + max(self._learning_memory(plan), cost.memory)
+        workers = min(workers, resources.memory) if plan.spills else workers
+        peak = max(
+            _PROCESS_BYTES + self._worker_processes + self._driver(own) + work
+            for own, work in (
+                (self._learning_driver(plan), self._learning_memory(plan)),
+                (cost.driver, min(cost.memory, workers)),
+            )
+        )
+        basis = (
+            plan.itemsize * shape.features + (plan.itemsize if cost.passes else 8) * shape.columns
+        )
         size = basis * (plan.n_landmarks or shape.samples)
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
+        size += 8 * plan.learn_samples * shape.columns
         size += cost.stored * bool(plan.n_landmarks or self.settings.keep_factor)
-        experts = self._expert_samples()
-        size += experts * (plan.itemsize * shape.features + 12 * shape.layers * shape.columns)
-        plan = replace(plan, expert_samples=experts)
-        seconds, peak = round(self._seconds(plan, cost), 2), min(peak, resources.memory)
-        return replace(plan, seconds=seconds, peak_memory=int(peak), model_size=int(size))
+        size += plan.expert_samples * (
+            plan.itemsize * shape.features + 12 * shape.layers * shape.columns
+        )
+        (solver,) = solvers_for(plan.solver, self.settings.likelihood)
+        seconds = self._learning_seconds(plan, rate) + self._other_seconds(plan, rate)
+        seconds += self._solving_seconds(solver, plan, cost, rate)
+        plan = replace(plan, driver_memory=int(driver), worker_memory=int(workers))
+        return replace(plan, seconds=round(seconds, 2), peak_memory=int(peak), model_size=int(size))
+
+    def _best_of(self, solver: Solver, start: Plan) -> tuple[Plan, Cost]:
+        """The solver's first plan that fits the memory and the time, or else its smallest."""
+        shape, cores, left = self.shape, self.resources.cores, self._seconds_left(start)
+        for plan in solver.plans(shape, self.settings, start, cores):
+            size = self._tile_size(plan.n_landmarks or shape.samples, plan.itemsize)
+            plan = replace(plan, solver=solver.name, tile_size=size)
+            # A second try in float64 keeps no tiles.
+            wide = solver.cost(shape, replace(plan, precision="float64", kept_tiles=0), cores)
+            plan, cost = (
+                replace(plan, float64_fits=self._fits(wide)),
+                solver.cost(shape, plan, cores),
+            )
+            if not self._fits(cost):
+                continue
+            if cost.passes:
+                spare = min(left * self._speed(solver, self._rate) - cost.flops, 1e30)
+                passes = int(np.clip(spare / cost.pass_flops, _FEWEST_PASSES, MOST_PASSES))
+                return replace(plan, most_passes=passes), cost
+            if self._solving_seconds(solver, plan, cost, self._rate) <= left:
+                break
+        return plan, cost
 
     def _expert_samples(self) -> int:
         """All of a small set. Of a large one fewer, since the joint model then outweighs them."""
         shape = self.shape
-        wanted = shape.samples if shape.samples <= EXPERT_SAMPLES else max(1200, 5 * shape.columns)
-        fitting = math.sqrt(self.room / 2 / 32 / min(self.resources.cores, shape.layers + 1))
+        wanted = max(1200, 5 * shape.columns * shape.classes)
+        wanted = shape.samples if shape.samples <= EXPERT_SAMPLES else wanted
+        fitting = math.sqrt(max(self._room(), 0) / 64 / min(self.resources.cores, shape.layers + 1))
         small = _EXPERT_COEFFICIENTS / shape.layers / shape.columns
-        return int(min(max(min(fitting, small), _FEWEST_AUTO), wanted, EXPERT_SAMPLES))
+        return int(min(max(min(fitting, small), FEWEST_AUTO), wanted, EXPERT_SAMPLES))
+
+    # Memory
+
+    @property
+    def _worker_processes(self) -> float:
+        return self.resources.workers * self.resources.remote * _PROCESS_BYTES
+
+    def _driver(self, stage: float) -> float:
+        """The driver's arrays, of which the running stage has some."""
+        shape = self.shape
+        targets = 0 if shape.classes else 16 * shape.columns
+        return shape.held + shape.samples * (_SAMPLE_BYTES + targets) + stage
+
+    def _room(self, stage: float = 0.0) -> float:
+        """What the workers' arrays may take. Workers start to spill at 60% of their limit."""
+        resources, budget, driver = self.resources, self.settings.memory_budget, self._driver(stage)
+        room = 0.6 * resources.memory if resources.remote else 0.85 * resources.memory - driver
+        if budget is None:
+            return room
+        budget, processes = (
+            parse_size("memory_budget", budget),
+            _PROCESS_BYTES + self._worker_processes,
+        )
+        # A budget below what Python itself takes can only be meant for the arrays.
+        return min(room, budget - processes - driver if budget > processes else budget)
+
+    def _fits(self, cost: Cost) -> bool:
+        return cost.memory <= self._room(cost.driver)
 
     def _learning_memory(self, plan: Plan) -> float:
         shape, count = self.shape, plan.learn_samples
         size, matrices = min(plan.learn_tile_size, count), shape.layers * plan.keep_gram + 2
         tasks = self.resources.cores * size**2 * (4 + shape.layers * (not plan.keep_gram))
-        return 8 * (matrices * triangle(count, size) + tasks + count * shape.features)
+        thin = count * (shape.features + 5 * shape.columns)
+        return 8 * (matrices * triangle(count, size) + tasks + thin)
 
-    def _seconds(self, plan: Plan, cost: Cost) -> float:
-        """From operation counts and this core's speed, which all cores are taken to have."""
+    def _learning_driver(self, plan: Plan) -> float:
+        return 8 * _LEARNING_BLOCKS * plan.learn_samples * self.shape.columns
+
+    # Time, from counts of operations and the `rate` of one core in float32
+
+    @property
+    def _given_seconds(self) -> float:
+        given = self.settings.time_budget
+        return math.inf if given is None else parse_duration("time_budget", given)
+
+    @property
+    def _rate(self) -> float:
+        return _USUAL_RATE if self.settings.time_budget is None else float32_rate()
+
+    def _seconds_left(self, plan: Plan) -> float:
+        if self.settings.time_budget is None:
+            return USUAL_SECONDS if self.settings.solver == "auto" else math.inf
+        return (
+            self._given_seconds
+            - self._learning_seconds(plan)
+            - self._other_seconds(plan, self._rate)
+        )
+
+    def _speed(self, solver: Solver, rate: float) -> float:
+        on_gpu = solver.on_devices and self.settings.device == "cuda"
+        return _GPU_RATE * self.resources.workers if on_gpu else rate * self.resources.cores
+
+    def _solving_seconds(self, solver: Solver, plan: Plan, cost: Cost, rate: float) -> float:
+        flops = cost.flops + min(cost.passes, plan.most_passes) * cost.pass_flops
+        return flops * plan.itemsize / 4 / self._speed(solver, rate)
+
+    def _learning_seconds(self, plan: Plan, rate: float | None = None) -> float:
         shape, count, cell = self.shape, plan.learn_samples, self.shape.cell_flops
         evaluations = min(self.settings.max_iter, 20) + 1
         each = (2.4 if self.settings.objective == "loo" else 1.3) * count**3
-        learning = count**2 * cell / 2 * (1 if plan.keep_gram else 2 * evaluations)
-        learning += evaluations * (each + count**2 * shape.layers * CELL_FLOPS)
-        reading = shape.samples * (_FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell)
-        experts = plan.expert_samples * (self.settings.failure_rate > 0)
-        fusing = experts**2 * (2 * cell + experts * (shape.layers + 2))
-        flops = 2 * (learning + fusing) + (reading + cost.flops) * plan.itemsize / 4
-        choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
+        each += count**2 * (shape.layers * CELL_FLOPS + 10 * shape.columns)
+        flops = (
+            count**2 * cell / 2 * (1 if plan.keep_gram else 2 * evaluations) + evaluations * each
+        )
+        on_driver = evaluations * count * shape.columns * _COLUMN_FLOPS
         tasks = evaluations * (count / plan.learn_tile_size + 2) ** 3 / 2
-        waiting = tasks * _TASK_SECONDS[self.resources.remote]
-        return 0.2 + choosing + waiting + flops / (float32_rate() * self.resources.cores)
+        working = (2 * flops / self.resources.cores + on_driver) / (rate or self._rate)
+        return tasks * _TASK_SECONDS[self.resources.remote] + working
+
+    def _other_seconds(self, plan: Plan, rate: float) -> float:
+        """Choosing scalings, reading the samples, and fitting the fusion."""
+        shape, cell = self.shape, self.shape.cell_flops
+        reading = _FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell
+        reading = shape.samples * (reading + _COLUMN_FLOPS / 4 * shape.columns)
+        experts = plan.expert_samples * (self.settings.failure_rate > 0)
+        fusing = experts**2 * (2 * cell + (experts + 4 * shape.columns) * (shape.layers + 2))
+        flops = 2 * fusing + reading * plan.itemsize / 4
+        choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
+        return 0.2 + choosing * (1 + shape.columns / 400) + flops / (rate * self.resources.cores)
 
     def _tile_size(self, count: int, itemsize: int) -> int:
         """Large enough to hide a task's overhead, small enough to keep every core busy and fit."""
@@ -197,24 +346,19 @@ class _Planner:
         per_cell = itemsize * (self.shape.layers + _TILES_PER_TASK)
         if isinstance(given, str | None):
             ideal = max(12 * math.sqrt(count) * (2 / max(cores, 2)) ** 0.25, 256)
-            fitting = math.sqrt(self.room / 3 / cores / per_cell)
+            fitting = math.sqrt(max(self._room(), 0) / 3 / cores / per_cell)
             most = max(min(max(ideal, 672 * self.resources.remote), 2048, fitting), 64)
             return 16 * math.ceil(count / math.ceil(count / most) / 16)
-        if (need := min(given, count) ** 2 * per_cell * cores) > self.room:
+        if (need := min(given, count) ** 2 * per_cell * cores) > self._room():
             raise self._refusal(f"Work on tiles of {given:,}", need, "lower tile_size")
         return int(given)
 
-    def _refusal(self, what: str, need: float, way_out: str) -> InputError:
+    def _refusal(self, what: str, need: float, way_out: str, stage: float = 0) -> InputError:
+        room = max(self._room(stage), 0)
         return InputError(
-            f"{what} needs {format_bytes(int(need))} of memory, and {format_bytes(int(self.room))} "
-            f"may be used. Add memory or raise memory_budget, or {way_out}."
+            f"{what} needs {format_bytes(int(need))} of memory, and {format_bytes(int(room))} "
+            f"is left beside the driver. Add memory or raise memory_budget, or {way_out}."
         )
-
-
-def _shrinking(count: int, allowed: bool) -> Iterator[int]:
-    yield count
-    while allowed and count > _FEWEST_AUTO:
-        yield (count := max(count * 3 // 4, _FEWEST_AUTO))
 
 
 @cache

@@ -16,13 +16,15 @@ from lmkl_dask.execution.recovery import resuming, retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Points
+from lmkl_dask.gp.devices import KernelOnDevice
 from lmkl_dask.gp.fusion.evidence import Evidence
 from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.likelihoods import Likelihood, Outputs
 from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.torch_device import device_named
 
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS = 2**21
 """Of a block's scores, (sample, layer, column)."""
 
 
@@ -56,14 +58,19 @@ class Prediction(NamedTuple):
 
 
 def predict(
-    session: Session, model: Model, views: dict[str, Any], clusters: Array, wanted: Wanted
+    session: Session,
+    model: Model,
+    views: dict[str, Any],
+    clusters: Array,
+    wanted: Wanted,
+    device: str = "cpu",
 ) -> tuple[Iterator[Prediction], str | None]:
     """Batches that go on when a worker is lost, and the source of their variances."""
-    ready, done = [retrying(session, lambda: _Predictor(session, model, wanted))], 0
+    ready, done = [retrying(session, lambda: _Predictor(session, model, wanted, device))], 0
 
     def remaining() -> Iterator[Prediction]:
         nonlocal done
-        predictor = ready.pop() if ready else _Predictor(session, model, wanted)
+        predictor = ready.pop() if ready else _Predictor(session, model, wanted, device)
         for batch in predictor.batches(views, clusters, done):
             done += len(batch.trust)
             yield batch
@@ -82,11 +89,16 @@ class _Parts(NamedTuple):
 class _Predictor:
     """Sends a model to the workers once."""
 
-    def __init__(self, session: Session, model: Model, wanted: Wanted) -> None:
+    def __init__(self, session: Session, model: Model, wanted: Wanted, device: str) -> None:
         self._session, self._model, self._wanted = session, model, wanted
         parts = _Parts(model.kernel, model.likelihood, model.fusion)
         kernel, self._parts = session.share([model.kernel, parts])
-        self._means = model.posterior.means(session, kernel) if wanted.means else None
+        there, self._on_device = kernel, device != "cpu"
+        if self._on_device:
+            graph, chosen = Graph(), device_named(device)
+            session.compute(graph, [graph.add(chosen.check, kernel)])
+            (there,) = session.share([KernelOnDevice(model.kernel, chosen)])
+        self._means = model.posterior.means(session, there) if wanted.means else None
         needed = wanted.means and (wanted.variances or model.likelihood.needs_variance)
         self.variances = model.posterior.variances(session, kernel) if needed else None
 
@@ -100,7 +112,7 @@ class _Predictor:
         size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
         blocks, empty = SampleBlocks(session, views, size, origin), 0
         with session.progress.stage("predict", len(blocks)) as advance:
-            for wave in blocks.waves(1 if self.variances else 4):
+            for wave in blocks.waves(1 if self.variances or size * cells > _BLOCK_CELLS / 4 else 4):
                 graph = Graph()
                 tasks = [self._task(graph, *blocks.samples(graph, at), tuple(views)) for at in wave]
                 parts = zip(*session.compute(graph, tasks), strict=True)
@@ -116,7 +128,9 @@ class _Predictor:
         precision = self._model.posterior.precision
         block = graph.add(_describe, self._parts, views, origin, names, precision)
         points = graph.add(_points, block)
-        mean = self._means(graph, points, graph.add(_is_fused, block)) if self._means else None
+        # A device hands back terms, which are far smaller than its tiles.
+        apart = self._on_device or graph.add(_is_fused, block)
+        mean = self._means(graph, points, apart) if self._means else None
         variance = self.variances.of_function(graph, points) if self.variances else None
         return graph.add(_finish, self._parts, block, mean, variance, self._wanted)
 
@@ -156,7 +170,7 @@ def _finish(
     outputs = Outputs(nothing, nothing, points.noise[:, None], nothing)
     found = (nothing, nothing, nothing)
     if mean is not None:
-        whole = mean.sum(axis=1) if fused.any() else mean
+        whole = mean.sum(axis=1) if mean.ndim == 3 else mean
         outputs = outputs._replace(mean=whole, variance=nothing if variance is None else variance)
         outputs = likelihood.outputs(outputs, blind, kernel.weights.calibration)
     if fusion and (wanted.health or (wanted.means and fused.any())):

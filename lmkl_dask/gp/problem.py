@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
@@ -17,7 +17,7 @@ from lmkl_dask.kernels import Kernel
 
 @dataclass(frozen=True)
 class FitInputs:
-    """The user's data, with a row for every sample. For classes, `values` is one-hot.
+    """The user's data, with a row for every sample. For classes, `values` is one-hot, sparse.
 
     `kernels` maps each layer's name to its view and kernel. `clusters` is -1 where none is given.
     `cells` spares a pass over the data to a caller who has already made it.
@@ -25,7 +25,7 @@ class FitInputs:
 
     samples: Samples
     kernels: dict[str, tuple[str, Kernel]]
-    values: Array
+    values: Rows
     likelihood: type[Likelihood]
     weights: Array
     clusters: Array

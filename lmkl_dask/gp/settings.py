@@ -7,7 +7,7 @@ from typing import Any
 
 from lmkl_dask.data.scaling import split_steps
 from lmkl_dask.errors import InputError, unknown_name
-from lmkl_dask.validation import require_choice, require_flag, require_number
+from lmkl_dask.validation import parse_duration, require_choice, require_flag, require_number
 
 USUAL_FAILURE_RATE = 0.3
 
@@ -50,6 +50,7 @@ _CHOICES = {
     "objective": ("loo", "likelihood"),
     "likelihood": ("gaussian", "probit"),
     "precision": ("auto", "float32", "float64"),
+    "device": ("cpu", "cuda", "torch:cpu"),
 }
 _NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {
     "n_clusters": (Integral, 1, ()),
@@ -93,6 +94,8 @@ class Settings:
     learn_samples: Any
     precision: str
     memory_budget: Any
+    time_budget: Any
+    device: str
     store: Any
     keep_factor: bool | None
     max_iter: int
@@ -120,6 +123,8 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
         values["failure_rate"] = defaults["failure_rate"]
     if values["failure_rate"] >= 1:
         raise InputError(f"failure_rate must be below 1, not {values['failure_rate']!r}.")
+    if values["time_budget"] is not None:
+        parse_duration("time_budget", values["time_budget"])
     scaling = values["scaling"]
     for name in scaling.values() if isinstance(scaling, Mapping) else [scaling]:
         if name not in ("auto", "none"):

@@ -13,14 +13,14 @@ from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.devices import Device, Tensor
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 
-DEVICES = {"cpu": None, "cuda": "cuda", "torch:cpu": "cpu"}
+_PLACES = {"cpu": None, "cuda": "cuda", "torch:cpu": "cpu"}
 """The values of the parameter `device`, and PyTorch's names for them."""
 _CELLS = 2**24
 """Of a (row, column, feature) array, for the kernels that no matrix product gives."""
 
 
 def device_named(name: str) -> Device:
-    return TorchDevice(place) if (place := DEVICES[name]) else Device()
+    return TorchDevice(place) if (place := _PLACES[name]) else Device()
 
 
 def _torch() -> Any:
@@ -45,7 +45,7 @@ class TorchDevice(Device):
         for layer in kernel.layers if kernel else []:
             if layer.sparse or type(layer.kernel) not in _TILES:
                 raise InputError(
-                    f"Kernel {layer.name!r} runs only with device=\"cpu\". Other devices take dense "
+                    f'Kernel {layer.name!r} runs only with device="cpu". Other devices take dense '
                     f"views, and the kernels {', '.join(cls.__name__ for cls in _TILES)}."
                 )
 

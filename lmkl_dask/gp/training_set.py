@@ -1,13 +1,14 @@
 """The samples that a fit really uses: copies merged, and in a random order for drawing subsets."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import Session
@@ -15,7 +16,10 @@ from lmkl_dask.gp.blocks import Origin, SampleBlocks
 
 LARGEST_GROUP = 1000
 """Members of one group that the weights are learned on; leaving it out costs their square."""
+PER_CLASS = 10
+"""Samples of a class that learning wants."""
 _FEWEST_GROUPS = 50
+_FEWEST_CLASSES = 100
 _FEWEST_OF_A_VIEW = 30
 
 
@@ -24,15 +28,16 @@ class TrainingSet:
     """The samples of a fit: one entry for each distinct row of `views`, first seen at `rows`.
 
     `replicates` counts the different targets seen at a row, and `scatter` is their weighted
-    squared deviation from `targets`, their mean. `groups` and `clusters` are -1 where not given.
+    squared deviation from `targets`, their mean. For classes, `targets` is sparse. `groups` and
+    `clusters` are -1 where not given.
     """
 
     views: dict[str, Any]
     rows: Array
-    targets: Array
+    targets: Rows
     weights: Array
     replicates: Array
-    scatter: Array
+    scatter: Rows
     groups: Array
     clusters: Array
     hashes: Array
@@ -62,7 +67,16 @@ class TrainingSet:
             wanted[np.flatnonzero(observed)[:_FEWEST_OF_A_VIEW]] = True
         return order[wanted]
 
-    def draw_groups(self, count: int) -> Array:
+    def draw_to_learn(self, count: int) -> Array:
+        """As `_draw_groups`. All classes share the weights, so of very many some will do."""
+        if not sparse.issparse(self.targets) or count >= PER_CLASS * self.targets.shape[1]:
+            return self._draw_groups(count)
+        classes = self.targets.indices[self.targets.indptr[:-1]]
+        firsts = pd.Series(self.shuffle_keys).groupby(classes).transform("min")
+        later = firsts.rank(method="dense").to_numpy() > max(count // PER_CLASS, _FEWEST_CLASSES)
+        return replace(self, shuffle_keys=self.shuffle_keys + 2 * later)._draw_groups(count)
+
+    def _draw_groups(self, count: int) -> Array:
         """Up to `count` entries, in whole groups where those are small, with groups together."""
         if self.groups.max() < 0:
             return np.sort(self.draw(count))
@@ -82,16 +96,15 @@ class TrainingSet:
 def training_set(
     views: dict[str, Any],
     scan: Scan,
-    targets: Array,
-    strata: Array | None = None,
+    targets: Rows,
     weights: Array | None = None,
     groups: Array | None = None,
     clusters: Array | None = None,
     seed: int = 0,
 ) -> TrainingSet:
     """Merge copies, which would defeat leave-one-out, into one row with their summed weight."""
-    none = np.full(len(targets), -1)
-    strata, weights = -none if strata is None else strata, -none if weights is None else weights
+    none, classes = np.full(targets.shape[0], -1), sparse.issparse(targets)
+    weights = -none if weights is None else weights
     groups, clusters = none if groups is None else groups, none if clusters is None else clusters
     empty = ~scan.present.any(axis=1)
     if empty.any():
@@ -100,30 +113,35 @@ def training_set(
     used = np.flatnonzero((weights > 0) & ~empty)
     if not len(used):
         raise InputError("No sample has both a view and a weight above zero.")
-    targets, weights = targets[used], weights[used]
+    if len(used) < len(weights):
+        targets, weights = targets[used], weights[used]
     hashes, first, copy_of = np.unique(scan.hashes[used], return_index=True, return_inverse=True)
     totals = np.bincount(copy_of, weights)
-    means = np.column_stack([np.bincount(copy_of, weights * y) / totals for y in targets.T])
-    scatter = np.column_stack(
-        [
-            np.bincount(copy_of, weights * (y - mean[copy_of]) ** 2)
-            for y, mean in zip(targets.T, means.T, strict=True)
-        ]
-    )
-    target_codes = pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy()
+    order = np.argsort(first)
+    if len(first) == len(used):
+        means, scatter = targets, sparse.csr_array(targets.shape)
+    else:
+        entries = np.argsort(order)[copy_of]
+        summing = sparse.csr_array((weights, (entries, np.arange(len(used)))))
+        means = (sparse.diags_array(1 / totals[order]) @ summing).tocsr() @ targets
+        scatter = summing @ (targets - means[entries]) ** 2
+    if classes:
+        target_codes = strata = targets.indices[targets.indptr[:-1]]
+    else:
+        target_codes = pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy()
+        strata = np.ones(len(used), int)
     replicates = pd.Series(target_codes).groupby(copy_of).nunique().to_numpy()
-    lowest_stratum = pd.Series(strata[used]).groupby(copy_of).min().to_numpy()
+    lowest_stratum = pd.Series(strata).groupby(copy_of).min().to_numpy()
     # Keys are dealt in the order of the hashes, so the order of the rows does not matter.
     keys = _stratified_keys(lowest_stratum, np.random.default_rng(seed))
-    order = np.argsort(first)
     rows = used[first[order]]
     return TrainingSet(
         views,
         rows,
-        means[order],
+        means,
         totals[order],
         replicates[order],
-        scatter[order],
+        scatter,
         _usable_groups(groups[rows]),
         clusters[rows],
         hashes[order],

@@ -16,7 +16,7 @@ from lmkl_dask.runs.job import Job
 from lmkl_dask.storage.schema import digest
 
 _WITHOUT_EFFECT = ("verbose", "store")
-_RESOURCES = ("tile_size", "memory_budget")
+_RESOURCES = ("tile_size", "memory_budget", "time_budget", "device")
 """A run may be continued with others."""
 
 

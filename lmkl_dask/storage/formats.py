@@ -14,7 +14,7 @@ from upath import UPath
 from zarr.codecs import Crc32cCodec
 from zarr.storage import FsspecStore, LocalStore
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, spans
 from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import children, is_vacant, read_json, remove, write_json
@@ -141,4 +141,5 @@ def write_array(group: zarr.Group, name: str, dims: tuple[str, ...], values: Arr
     chunks = tuple(max(n, 1) for n in (min(rows, len(values)), *values.shape[1:]))
     dtype = str if text else values.dtype
     array = create_array(group, name, dims, shape=values.shape, chunks=chunks, dtype=dtype)
-    array[...] = values.astype(np.dtypes.StringDType()) if text else values
+    for span in spans(len(values), rows):
+        array[span] = values[span].astype(np.dtypes.StringDType()) if text else values[span]

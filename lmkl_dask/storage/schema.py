@@ -22,6 +22,7 @@ from scipy import sparse
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.storage.stored_rows import StoredRows
 
 Put = Callable[[Array, str, tuple[str, ...]], str]
 """Takes an array, its path and its dimensions, and returns the name to find it by."""
@@ -115,6 +116,8 @@ class Encoder:
             if value.dtype.kind in "OUT":
                 return {"items": self.encode(value.tolist(), path), "dtype": value.dtype.kind}
             return self._array(value, path, dims) if value.ndim else self.encode(value[()])
+        if isinstance(value, StoredRows):
+            return self._array(value, path, dims)
         if sparse.issparse(value):
             rows, parts = value.tocsr(), {"data": "entry", "indices": "entry", "indptr": "row"}
             names = [self.put(getattr(rows, n), f"{path}/{n}", (parts[n],)) for n in parts]
@@ -150,9 +153,9 @@ class Encoder:
 
     def _item(self, item: Any, path: str, dims: tuple[str, ...]) -> Any:
         """Arrays in one list may differ in size, so each gets a group of its own."""
-        return self.encode(item, path + "/values" * isinstance(item, np.ndarray), dims)
+        return self.encode(item, path + "/values" * isinstance(item, np.ndarray | StoredRows), dims)
 
-    def _array(self, value: Array, path: str, dims: tuple[str, ...]) -> dict[str, str]:
+    def _array(self, value: Any, path: str, dims: tuple[str, ...]) -> dict[str, str]:
         if len(dims) != value.ndim:
             dims = tuple(f"{path.rpartition('/')[2]}_{axis}" for axis in range(value.ndim))
         return {"array": self.put(value, path, dims)}

@@ -32,7 +32,7 @@ from lmkl_dask.tiles.jitter import with_jitter
 
 _FIRST_STAGE = 4000
 """A learning set more than twice this large starts from the answer on half this many samples."""
-_RESOURCES = ("store", "tile_size", "memory_budget")
+_RESOURCES = ("store", "tile_size", "memory_budget", "time_budget", "device")
 """Settings whose change leaves the logged steps valid."""
 _CV_POWERS = (1.0, 0.25, 0.5, 2.0, 4.0, 8.0)
 
@@ -81,7 +81,7 @@ def learn(
 
 
 def _draw(problem: Problem, count: int) -> Array:
-    entries = problem.data.draw_groups(count)
+    entries = problem.data.draw_to_learn(count)
     if len(entries) < count and problem.settings.learn_samples != "auto":
         text = (
             f"The weights are learned on {len(entries):,} samples, not {count:,}: at most "

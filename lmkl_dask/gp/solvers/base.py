@@ -1,13 +1,15 @@
 """What a solver is: its cost for a shape, and a posterior from a covariance and targets."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.gp.covariance import Covariance
-from lmkl_dask.gp.plan import Cost, Plan, Shape
+from lmkl_dask.gp.devices import Device
+from lmkl_dask.gp.plan import MOST_PASSES, TIGHTEST, Cost, Plan, Shape
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.posterior import Posterior
 
@@ -33,6 +35,16 @@ class SolveOptions:
     """Where a kept factor goes; by default into a temporary folder."""
     warm_start: Posterior | None = None
     """The answer for the same kernel on earlier data."""
+    guess: Targets | None = None
+    """Its coefficients, for each of today's samples."""
+    device: Device = field(default_factory=Device)
+    region_size: int = 0
+    """This and the rest are as in `Plan`. A size of 0 takes all samples."""
+    panel_size: int = 0
+    kept_tiles: float = 1.0
+    planned_precision: str = "float64"
+    tolerance: float = TIGHTEST
+    most_passes: int = MOST_PASSES
 
 
 class Solver:
@@ -41,15 +53,18 @@ class Solver:
     name: ClassVar[str]
     likelihood: ClassVar[str] = "gaussian"
     preference: ClassVar[int] = 0
-    """solver="auto" takes the highest that fits in memory, and never one at 0."""
+    """solver="auto" takes the fastest of the highest that fit, and never one at 0."""
+    has_factor: ClassVar[bool] = False
+    """Whether it makes a Cholesky factor, which gives exact variances."""
+    on_devices: ClassVar[bool] = False
     spills: ClassVar[bool] = False
     """Whether it still works when the workers must move tiles to disk."""
     remedy: ClassVar[str] = "use another solver"
     """What a user can do when it does not fit."""
 
-    def landmarks(self, shape: Shape, settings: Settings) -> int:
-        """How many landmarks it wants, if any. It may refuse the problem here."""
-        return 0
+    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+        """`plan` with the solver's own choices, from the best to the smallest. It may refuse."""
+        yield plan
 
     def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
         raise NotImplementedError

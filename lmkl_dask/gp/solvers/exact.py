@@ -18,7 +18,12 @@ from lmkl_dask.gp.plan import Cost, Plan, Shape, task_memory, triangle
 from lmkl_dask.gp.solvers import variances
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.posterior import Posterior
-from lmkl_dask.gp.solvers.variances import Variances, landmark_variances, share_points
+from lmkl_dask.gp.solvers.variances import (
+    Variances,
+    VarianceSource,
+    landmark_variances,
+    share_points,
+)
 from lmkl_dask.storage.paths import resolve_path
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 from lmkl_dask.tiles.cholesky import cholesky
@@ -45,7 +50,7 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
     fingerprints: Annotated[list[str], "fingerprints"]
     remake_factor: Annotated[bool, "remake_factor"] = True
 
-    def variances(self, session: Session, kernel: Ref) -> Variances:
+    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
         places = set(lower_pairs(len(self.fingerprints)))
         path = resolve_path(self.factor_path) if self.factor_path else None
         if path and usable_tiles(path, self.fingerprints) == places:
@@ -60,13 +65,16 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
 class CholeskySolver(Solver):
     """Finished tiles are the checkpoint. A warm start's factor is used where it is the same."""
 
-    name, preference, spills = "exact", 2, True
-    remedy = 'use solver="nystrom", or run on workers, which can spill to disk'
+    name, preference, spills, has_factor = "exact", 2, True, True
+    remedy = 'use solver="iterative" or "nystrom", or run on workers, which can spill to disk'
 
     def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
         count, factor = shape.samples, plan.itemsize * triangle(shape.samples, plan.tile_size)
         memory = task_memory(shape, plan, cores) + 2 * plan.itemsize * count * shape.features
-        return Cost(memory + factor, 1.15 * count**3 / 3 + count**2 * shape.cell_flops / 2, factor)
+        memory += 16 * count * shape.columns
+        flops = 1.15 * count**3 / 3 + count**2 * (shape.cell_flops / 2 + 4 * shape.columns)
+        driver = count * (plan.itemsize * shape.features + 24 * shape.columns)
+        return Cost(memory + factor, flops, factor, driver)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
         store, scratch = options.checkpoints and options.checkpoints / "factor.zarr", None
@@ -118,7 +126,9 @@ class _Attempt:
                 damaged.add(error.args[1])
         graph, basis = Graph(), covariance.basis(precision)
         solved = self._session.compute(graph, solve(graph, factor, covariance.share(self._y)))
-        posterior = CholeskyPosterior(basis, np.concatenate(solved), covariance.tile_size, jitter)
+        posterior = CholeskyPosterior(
+            basis, np.concatenate(solved, dtype=float), covariance.tile_size, jitter
+        )
         posterior.fingerprints = marks
         return posterior
 

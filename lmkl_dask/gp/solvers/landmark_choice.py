@@ -27,16 +27,18 @@ def choose_landmarks(covariance: Covariance, y: Targets, count: int, seed: int) 
     embed = covariance.embedder(size, "float64", pilot)
     parts = [embed(graph, at) for at in range(len(spans(len(pilot), size)))]
     task = graph.add(_fit_pilot, kernel, parts, *session.share([y[pilot]]))
-    (fitted,), means = session.keep(graph, [task]), []
+    (fitted,), squares = session.keep(graph, [task]), []
     embed, numbers = covariance.embedder(size, "float64", candidates), spans(len(candidates), size)
     with session.progress.stage("pilot", len(numbers)) as advance:
         for wave in spans(len(numbers), 4 * session.resources().cores):
             graph = Graph()
             blocks = [embed(graph, at) for at in range(wave.start, wave.stop)]
-            tasks = [graph.add(_pilot_means, kernel, block, fitted) for block in blocks]
-            means += session.compute(graph, tasks)
+            targets = [session.share([y[candidates[at]]])[0] for at in numbers[wave]]
+            pairs = zip(blocks, targets, strict=True)
+            tasks = [graph.add(_pilot_errors, kernel, *pair, fitted) for pair in pairs]
+            squares += session.compute(graph, tasks)
             advance(len(tasks))
-    errors = ((y[candidates] - np.concatenate(means)) ** 2).sum(axis=1)
+    errors = np.concatenate(squares)
     # A draw without replacement, in proportion to the errors, that ignores the order of the rows.
     waits = np.random.default_rng(seed).exponential(size=len(candidates))
     waits = waits[data.hashes[candidates].argsort().argsort()]
@@ -50,5 +52,5 @@ def _fit_pilot(kernel: PointKernel, parts: list[Points], y: Array) -> tuple[Poin
     return points, np.linalg.solve(matrix, y)
 
 
-def _pilot_means(kernel: PointKernel, points: Points, pilot: tuple[Points, Array]) -> Array:
-    return kernel.tile(points, pilot[0]) @ pilot[1]
+def _pilot_errors(kernel: PointKernel, points: Points, y: Array, pilot: tuple) -> Array:
+    return ((y - kernel.tile(points, pilot[0]) @ pilot[1]) ** 2).sum(axis=1)

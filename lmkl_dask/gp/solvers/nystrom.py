@@ -1,6 +1,7 @@
 """The Nyström solve on landmarks: one pass over the samples, in memory that does not grow."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -9,7 +10,7 @@ from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.covariance import Covariance, join_points
-from lmkl_dask.gp.plan import REFERENCE_SAMPLES, Cost, Plan, Shape, task_memory, triangle
+from lmkl_dask.gp.plan import REFERENCE_SAMPLES, Cost, Plan, Shape, shrinking, task_memory, triangle
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.landmark_choice import CANDIDATES_PER_LANDMARK, choose_landmarks
@@ -40,9 +41,10 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
 class NystromSolver(Solver):
     name, preference, remedy = "nystrom", 1, "lower n_landmarks"
 
-    def landmarks(self, shape: Shape, settings: Settings) -> int:
-        wanted = _LANDMARKS if settings.n_landmarks == "auto" else settings.n_landmarks
-        return min(wanted, shape.samples)
+    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+        free = settings.n_landmarks == "auto"
+        wanted = min(_LANDMARKS if free else settings.n_landmarks, shape.samples)
+        return (replace(plan, n_landmarks=count) for count in shrinking(wanted, free))
 
     def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
         count, cell, size = plan.n_landmarks, shape.cell_flops, min(plan.tile_size, shape.samples)
@@ -51,7 +53,14 @@ class NystromSolver(Solver):
         memory += plan.itemsize * (rows * (count + shape.features) + 2 * count * shape.features)
         flops = shape.samples * count * (2.8 * count + 1.5 * cell) + 1.5 * count**3
         flops += 2 * CANDIDATES_PER_LANDMARK * count * (2 * REFERENCE_SAMPLES + count / 6) * cell
-        return Cost(memory, flops, plan.itemsize * cells)
+        memory += 8 * shape.columns * (rows + 4 * count)
+        flops += (
+            2 * shape.columns * count * (shape.samples + CANDIDATES_PER_LANDMARK * 2048 + 2 * count)
+        )
+        driver = plan.itemsize * (cells + count * shape.features) + 16 * shape.columns * (
+            count + size
+        )
+        return Cost(memory, flops, plan.itemsize * cells, driver)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
         session, kernel, size = covariance.session, covariance.shared_kernel, covariance.tile_size
@@ -70,7 +79,7 @@ class NystromSolver(Solver):
         factor, sums = summarize(session, kernel, landmarks, root, waves, checkpoint)
         graph, basis = Graph(), join_points(session.fetch(landmarks))
         solved = session.compute(graph, solve_upper(graph, root, solve(graph, factor, sums)))
-        posterior = LandmarkPosterior(basis, np.concatenate(solved), size, jitter)
+        posterior = LandmarkPosterior(basis, np.concatenate(solved, dtype=float), size, jitter)
         posterior.factor = {at: session.fetch([factor[at]])[0].astype(precision) for at in factor}
         return posterior
 

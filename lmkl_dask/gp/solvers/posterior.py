@@ -1,17 +1,24 @@
 """What a solve leaves: the mean k(x, basis) · coefficients, its variance, and leave-one-out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans
+from lmkl_dask.arrays import Array, Rows, spans, stack_rows
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
-from lmkl_dask.gp.solvers.variances import Variances, exact_variances, landmark_variances
+from lmkl_dask.gp.solvers.variances import (
+    Variances,
+    VarianceSource,
+    exact_variances,
+    landmark_variances,
+)
+from lmkl_dask.storage import stored_rows
 from lmkl_dask.storage.schema import Stored
+from lmkl_dask.storage.stored_rows import StoredRows
 from lmkl_dask.tiles.layout import PANEL, add_up
 
 EXACT_UP_TO = 8192
@@ -28,6 +35,10 @@ class Posterior(Stored, kind="posterior"):
     coefficients: Annotated[Array, "coefficients(basis, output)"]
     tile_size: Annotated[int, "tile_size"]
     jitter: Annotated[float, "jitter"]
+    order: Annotated[Array | None, "order(basis)"] = None
+    """Each basis sample's place among the training samples, where the solver has moved them."""
+    residual: Annotated[float | None, "residual"] = None
+    """|Y - K a| / |Y|, where the solver stops short of rounding."""
     factor_path: str | None = None
     """A Zarr store that belongs to this posterior. Saving copies it into the model."""
 
@@ -35,7 +46,7 @@ class Posterior(Stored, kind="posterior"):
         self, basis: Points, coefficients: Array, tile_size: int, jitter: float = 0.0
     ) -> None:
         self.features, self.gates, self.noise = basis
-        self.coefficients = coefficients.astype(np.float64)
+        self.coefficients = coefficients
         self.tile_size, self.jitter = tile_size, jitter
 
     @property
@@ -46,21 +57,30 @@ class Posterior(Stored, kind="posterior"):
     def precision(self) -> str:
         return str(self.features[0].dtype)
 
+    def in_training_order(self) -> Points:
+        """The basis, in memory."""
+        basis = self.basis.take(slice(None))
+        return basis if self.order is None else basis.take(np.argsort(self.order))
+
     def means(self, session: Session, kernel: Ref) -> Callable[..., Ref]:
         """Send the basis to the workers. The result adds the means of some points to a graph.
 
         Given a third argument that is true, it keeps the kernel's terms of each mean apart.
         """
-        cuts = spans(len(self.gates), self.tile_size)
-        points = session.share([self.basis.take(cut) for cut in cuts])
-        coefficients = session.share([self.coefficients[cut] for cut in cuts])
-        pairs = list(map(list, zip(points, coefficients, strict=True)))
+        cuts, pairs = spans(len(self.gates), self.tile_size), []
+        # A few tiles at a time, since the arrays may be on disk.
+        for panel in spans(len(cuts), PANEL):
+            parts = [
+                part for at in cuts[panel] for part in (self.basis.take(at), self.coefficients[at])
+            ]
+            shared = session.share(parts)
+            pairs += [shared[pair] for pair in spans(len(shared), 2)]
         return lambda graph, rows, apart=False: add_up(
             graph,
             [graph.add(_mean, kernel, rows, pairs[at], apart) for at in spans(len(pairs), PANEL)],
         )
 
-    def variances(self, session: Session, kernel: Ref) -> Variances:
+    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
         """Get the factors ready once, for the latent variances of any number of blocks."""
         if len(self.gates) > EXACT_UP_TO:
             return landmark_variances(session, kernel, self.basis, self.tile_size)
@@ -74,6 +94,7 @@ class Posterior(Stored, kind="posterior"):
         """
         session, kernel, graph = covariance.session, covariance.shared_kernel, Graph()
         means, variances = self.means(session, kernel), self.variances(session, kernel)
+        assert isinstance(variances, Variances)
         points, noise = covariance.points(self.precision), covariance.noise(self.precision)[:, None]
         tasks = [[means(graph, one), variances.of_mean(graph, one)] for one in points]
         parts = session.compute(graph, [graph.add(tuple, pair) for pair in tasks])
@@ -88,6 +109,32 @@ class LeftOut:
 
     mean: Array
     variance: Array
+
+
+def collect(
+    session: Session, points: Sequence[Ref], coefficients: Sequence[Ref], count: int
+) -> tuple[Points, Array]:
+    """Join the workers' blocks, one at a time. On a cluster, large arrays go to the driver's disk."""
+    remote, columns, start = session.resources().remote, list[Any](), 0
+    for pair in zip(points, coefficients, strict=True):
+        block, solved = session.fetch(pair)
+        parts = [*block.features, block.gates, block.noise, solved]
+        columns = columns or [_room_for(part, count, remote) for part in parts]
+        for column, part in zip(columns, parts, strict=True):
+            if isinstance(column, list):
+                column.append(part)
+            else:
+                column[start : start + len(solved)] = part
+        start += len(solved)
+    *features, gates, noise, solved = (stack_rows(c) if isinstance(c, list) else c for c in columns)
+    return Points(features, gates, noise), solved
+
+
+def _room_for(part: Rows, count: int, remote: bool) -> Any:
+    if not isinstance(part, np.ndarray):
+        return []
+    large = remote and part.ndim == 2 and part[0].nbytes * count >= stored_rows.LARGE
+    return (StoredRows.temporary if large else np.empty)((count, *part.shape[1:]), part.dtype)
 
 
 def _mean(kernel: PointKernel, points: Points, panel: list[list], apart: bool) -> Array:

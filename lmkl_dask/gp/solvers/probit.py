@@ -5,6 +5,7 @@ gives all cavities. The kernel and σ are those that the Gaussian objective lear
 """
 
 import warnings
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -62,13 +63,13 @@ class ProbitSolver(Solver):
     name, likelihood, preference, spills = "exact", "probit", 1, True
     remedy = 'use likelihood="gaussian"'
 
-    def landmarks(self, shape: Shape, settings: Settings) -> int:
+    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
         if shape.samples > MOST_SAMPLES:
             raise InputError(
                 f"The probit likelihood takes at most {MOST_SAMPLES:,} samples; there are "
                 f'{shape.samples:,}. Use likelihood="gaussian".'
             )
-        return 0
+        yield plan
 
     def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
         return exact.CholeskySolver().cost(shape, plan, cores)

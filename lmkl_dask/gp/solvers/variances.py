@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from lmkl_dask.tiles.layout import Tiles, add_up, keep_tiles
 from lmkl_dask.tiles.solve import solve_rows
 
 LANDMARKS = 2048
+
+
+class VarianceSource(Protocol):
+    """What prediction asks of a posterior's variances. `source` is told to the user."""
+
+    @property
+    def source(self) -> str: ...
+
+    def of_function(self, graph: Graph, points: Ref) -> Ref: ...
 
 
 @dataclass(frozen=True)
@@ -62,14 +72,14 @@ class Variances:
 
 
 def share_points(session: Session, points: Points, size: int) -> list[Ref]:
-    return session.share([points.take(cut) for cut in spans(len(points.gates), size)])
+    return [session.share([points.take(cut)])[0] for cut in spans(len(points.gates), size)]
 
 
 def exact_variances(
     session: Session, kernel: Ref, basis: Points, noises: Sequence[Array], size: int, jitter: float
 ) -> Variances:
     """Factorize K again in float64, once for each of `noises`."""
-    wide, roots = basis.astype(np.float64), []
+    wide, roots = basis.take(slice(None)).astype(np.float64), []
     for noise in noises:
         blocks = share_points(session, wide._replace(noise=noise), size)
 

@@ -108,7 +108,10 @@ class SavedIterate:
             return start
         (passes, errors, count), graph = head, Graph()
         files = self._files(passes, len(start.blocks.solution))
-        read, graph = self.session.keep(graph, [graph.add(Checkpoint.load, f) for f in files]), Graph()
+        read, graph = (
+            self.session.keep(graph, [graph.add(Checkpoint.load, f) for f in files]),
+            Graph(),
+        )
         if set(self.session.compute(graph, [graph.add(len, one) for one in read])) != {count}:
             return start
         blocks = []
@@ -136,7 +139,9 @@ def _ratio(graph: Graph, *blocks: Sequence[Ref]) -> Ref:
     return graph.add(_divide, above, below, graph.add(_kind, blocks[0][0]))
 
 
-def _moved(graph: Graph, block: Sequence[Ref], along: Sequence[Ref], by: Ref, sign: int) -> list[Ref]:
+def _moved(
+    graph: Graph, block: Sequence[Ref], along: Sequence[Ref], by: Ref, sign: int
+) -> list[Ref]:
     return [graph.add(_move, *pair, by, sign) for pair in zip(block, along, strict=True)]
 
 

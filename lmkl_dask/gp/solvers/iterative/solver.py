@@ -49,7 +49,9 @@ class IterativeSolver(Solver):
             regions = math.ceil(shape.samples / wanted)
             size = math.ceil(shape.samples / regions)
             fitting = _PANEL_BYTES / plan.itemsize / (shape.features + shape.columns) / size
-            panel = size * max(int(min(regions / math.sqrt(2 * TASKS_PER_CORE * cores), fitting)), 1)
+            panel = size * max(
+                int(min(regions / math.sqrt(2 * TASKS_PER_CORE * cores), fitting)), 1
+            )
             for share in shares:
                 yield replace(plan, region_size=size, panel_size=panel, kept_tiles=share)
             if wanted <= _SMALLEST_REGION:
@@ -72,7 +74,9 @@ class IterativeSolver(Solver):
         flops += kept * cells * shape.cell_flops
         return Cost(plan.itemsize * memory, flops, pass_flops=each, passes=passes)
 
-    def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> IterativePosterior:
+    def solve(
+        self, covariance: Covariance, y: Targets, options: SolveOptions
+    ) -> IterativePosterior:
         for precision in options.precisions:
             posterior, rounded = _Attempt(covariance, y, options, precision).solve()
             if not rounded:
@@ -120,16 +124,18 @@ class _Attempt:
     def _iterate(self) -> Iterate:
         session, options, graph = self._session, self._options, Graph()
         how = (session, self._covariance.shared_kernel, options.device, self._panels)
-        (landmarks,) = session.keep(graph, [gather(graph, self._panels, self._cuts, self._landmarks)])
+        (landmarks,) = session.keep(
+            graph, [gather(graph, self._panels, self._cuts, self._landmarks)]
+        )
         preconditioner = make_preconditioner(*how, landmarks, self._region)
         passes = Passes(*how, min(self._covariance.tile_size, PASS_TILE))
-        if options.kept_tiles:
+        # In float64 where float32 was planned, the tiles have no room.
+        if options.kept_tiles and self._precision == options.planned_precision:
             passes.keep(options.kept_tiles)
         panel_bytes = self._cuts[0].stop * self._y[:1].astype(self._precision).nbytes
         method = ConjugateGradients(session, passes, preconditioner, panel_bytes)
         now, saved = method.start(self._dealt(self._y)), None
         if options.checkpoints:
-            options.checkpoints.mkdir(parents=True, exist_ok=True)
             depends = [self._covariance.fingerprints(self._precision)[-1], self._order, self._cuts]
             saved = SavedIterate(session, options.checkpoints, digest(depends))
             now = saved.restore(now)
@@ -158,7 +164,10 @@ class _Attempt:
         """How far the running residual is from the true one, on some rows of K in float64."""
         count, graph = len(self._order), Graph()
         rows = np.unique(np.linspace(0, count - 1, _CHECKED_ROWS).astype(int))
-        chosen, kernel = gather(graph, self._panels, self._cuts, rows), self._covariance.shared_kernel
+        chosen, kernel = (
+            gather(graph, self._panels, self._cuts, rows),
+            self._covariance.shared_kernel,
+        )
         parts = [
             graph.add(_share_of_y, kernel, chosen, rows - cut.start, *own)
             for cut, *own in zip(self._cuts, self._panels, *last.blocks[:2], strict=True)
