@@ -50,7 +50,7 @@ def parse_size(name: str, value: Any) -> int:
 
 def parse_duration(name: str, value: Any) -> float:
     """The seconds in a number, or in text such as "10 min"."""
-    if isinstance(value, Real) and not isinstance(value, bool) and value > 0:
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value) > 0:
         return float(value)
     with suppress(ValueError, OverflowError):
         # Text without a unit is read as nanoseconds, and so refused.

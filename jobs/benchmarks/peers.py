@@ -4,7 +4,10 @@ import numpy as np
 import xarray as xr
 from measuring import timed
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 
@@ -16,6 +19,19 @@ def scaled(data: xr.Dataset, like: xr.Dataset) -> list[np.ndarray]:
 def svc(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
     machine = SVC(C=10).fit(np.hstack(scaled(train, train)), train["label"])
     return machine.predict(np.hstack(scaled(test, train)))
+
+
+def linear_probe(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
+    probe = LogisticRegressionCV(Cs=[1, 10, 100, 1000], cv=3, max_iter=300)
+    probe.fit(np.hstack(scaled(train, train)), train["label"])
+    return probe.predict(np.hstack(scaled(test, train)))
+
+
+def nearest_neighbours(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
+    voter = KNeighborsClassifier(weights="distance")
+    search = GridSearchCV(voter, {"n_neighbors": [5, 10, 20]}, cv=3)
+    search.fit(np.hstack(scaled(train, train)), train["label"])
+    return search.predict(np.hstack(scaled(test, train)))
 
 
 def himalaya(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:

@@ -17,7 +17,7 @@ import peers
 import xarray as xr
 from distributed import Client
 from fashion import store
-from measuring import Measured, dask_cluster, lmkl, product_rate, timed
+from measuring import Measured, dask_cluster, lmkl, timed
 from protocol import Baselines, in_memory
 from scipy.linalg import lapack
 from sklearn.datasets import make_classification
@@ -106,36 +106,29 @@ def small(work: Path) -> None:
     _race(data.isel(sample=slice(500)), data.isel(sample=slice(500, None)), ridge, repeats=5)
 
 
-def _train(work: Path, count: int, *flags: str) -> Measured:
+def trained(work: Path, count: int, *flags: str) -> Measured:
     """`lmkl train` and `lmkl evaluate`, beside what the planner expected."""
     run, data, test = work / "run", store(work, count), store(work, None)
     shutil.rmtree(run, ignore_errors=True)
-    trained = lmkl("train", data, "--out", run, *flags)
-    plan, accuracy = trained.result["plan"], lmkl("evaluate", run, test).result["accuracy"]
+    done = lmkl("train", data, "--out", run, *flags)
+    plan, accuracy = done.result["plan"], lmkl("evaluate", run, test).result["accuracy"]
     print(
-        f"N = {count} {' '.join(flags)}: {trained.seconds:.1f} s, {trained.peak_gib:.2f} GiB, "
+        f"N = {count} {' '.join(flags)}: {done.seconds:.1f} s, {done.peak_gib:.2f} GiB, "
         f"{accuracy:.2%}; planned {plan['seconds']:.1f} s, {plan['peak_memory'] / 2**30:.2f} GiB",
-        {stage: round(seconds, 1) for stage, seconds in trained.result["stage_seconds"].items()},
+        {stage: round(seconds, 1) for stage, seconds in done.result["stage_seconds"].items()},
         flush=True,
     )
-    return trained
+    return done
 
 
 def planner(work: Path) -> None:
     for count in (3000, 12_000):
-        _train(work, count)
-
-
-def exact(work: Path) -> None:
-    limit = 60_000**3 / 3 / product_rate()
-    whole = _train(work, 60_000, "--set=solver=exact").seconds
-    part = _train(work, 60_000, "--set=solver=nystrom").seconds
-    print(f"The limit is {limit:.0f} s: exact {whole / limit:.2f} x; landmarks {part / whole:.2f}")
+        trained(work, count)
 
 
 def million(work: Path) -> None:
     flags = "--set=solver=nystrom", "--set=n_landmarks=4096"
-    tenth, whole = (_train(work, count, *flags).seconds for count in (100_000, 1_000_000))
+    tenth, whole = (trained(work, count, *flags).seconds for count in (100_000, 1_000_000))
     print(f"Ten times the samples take {whole / tenth:.1f} x the time")
 
 
@@ -153,7 +146,7 @@ def workers(work: Path) -> None:
 
 def learn_on_all(work: Path) -> None:
     with dask_cluster(2) as address:
-        _train(
+        trained(
             work, 12_000, f"--scheduler={address}", "--set=recipe=paper", "--set=learn_samples=all"
         )
 
@@ -162,7 +155,7 @@ def spill(work: Path) -> None:
     """A float64 factor of 32,000 samples is 4.2 GB, on workers with 2 GB between them."""
     with dask_cluster(2, "1GB") as address:
         flags = "--set=solver=exact", "--set=precision=float64"
-        _train(work, 32_000, f"--scheduler={address}", *flags)
+        trained(work, 32_000, f"--scheduler={address}", *flags)
 
 
 _ALL = (
@@ -172,7 +165,6 @@ _ALL = (
     svc,
     small,
     planner,
-    exact,
     million,
     workers,
     learn_on_all,

@@ -48,9 +48,9 @@ def add_training_command(
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where to run")
-    where = group.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=int, metavar="N", help="start N local worker processes")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
+    meaning = "start N local worker processes; with --scheduler, wait for N of its workers"
+    group.add_argument("--workers", type=int, metavar="N", help=meaning)
+    group.add_argument("--scheduler", metavar="ADDRESS", help="use a running Dask cluster")
     meanings = ("the authority's certificate", "this client's certificate", "its private key")
     for name, meaning in zip(TLS_KEYS, meanings, strict=True):
         flag = "--" + name.replace("_", "-")

@@ -149,7 +149,7 @@ def load_model(where: Location) -> Any:
         by_sample = array.ndim == 2 and re.search("/posterior/(features|coefficients)", name)
         if (
             by_sample
-            and group.attrs["lmkl_format"] > 1
+            and group.attrs["lmkl_format"] != 1
             and active_client()
             and array.nbytes >= stored_rows.LARGE
         ):

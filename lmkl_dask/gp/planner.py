@@ -1,7 +1,7 @@
 """Plans a fit of some shape on some resources, or says why it cannot run.
 
-Choices depend on shape, cores and memory, so a fit is repeatable. Only a `time_budget` brings in the
-measured speed.
+Choices depend on shape, cores and memory, so a fit is repeatable. Only a `time_budget` brings in
+the measured speed.
 """
 
 import math

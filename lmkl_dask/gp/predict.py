@@ -166,7 +166,7 @@ def _finish(
 ) -> tuple[Array, ...]:
     """Whether each sample has no view, and then the fields of its `Prediction`."""
     (kernel, likelihood, fusion), (points, present, cluster, fused) = model, block
-    blind, nothing = ~present.any(axis=1), np.zeros((len(present), 0))
+    blind, nothing = present.sum(axis=1) == 0, np.zeros((len(present), 0))
     outputs = Outputs(nothing, nothing, points.noise[:, None], nothing)
     found = (nothing, nothing, nothing)
     if mean is not None:

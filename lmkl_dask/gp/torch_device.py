@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from lmkl_dask import kernels
-from lmkl_dask.arrays import Array, spans
+from lmkl_dask.arrays import Array, dense, spans
 from lmkl_dask.errors import InputError
 from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.devices import Device, Tensor
@@ -50,8 +49,7 @@ class TorchDevice(Device):
                 )
 
     def put(self, array: Array) -> Tensor:
-        rows = array.toarray() if sparse.issparse(array) else array
-        return _torch().from_numpy(np.require(rows, None, ["C", "A", "W"])).to(self.place)
+        return _torch().from_numpy(np.require(dense(array), None, ["C", "A", "W"])).to(self.place)
 
     def get(self, tensor: Tensor) -> Array:
         return tensor.cpu().numpy()

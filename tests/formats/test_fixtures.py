@@ -39,7 +39,9 @@ def test_models_predict_as_they_did(data):
             )
             assert now >= then
         else:
-            assert (np.abs(found - expected)[:, 0] < expected[:, 1]).all()
+            truth = np.arange(len(labels)) % 3 + data["a"].to_numpy()[:, 0]
+            now, then = (np.std(one[:, 0] - truth) for one in (found, expected))
+            assert now <= 1.05 * then, name
     model = load("photos.run")
     assert_allclose(model.predict_proba(extract("photos", like=model)), np.load("photos.npy"), 1e-4)
 

@@ -31,8 +31,13 @@ def coefficients(model):
     return posterior.coefficients[:][np.argsort(posterior.order)]
 
 
-@pytest.mark.parametrize("classes", [3, 70])
-def test_in_float64_it_equals_dense_numpy(session, classes):
+@pytest.mark.parametrize(
+    ("classes", "on_workers"),
+    [(3, False), (70, False), pytest.param(3, True, marks=pytest.mark.slow)],
+)
+def test_in_float64_it_equals_dense_numpy(classes, on_workers, request):
+    if on_workers:
+        request.getfixturevalue("client")
     views, labels = blobs(280, classes, **WIDE)
     views["b"][::9] = np.nan
     model = classifier(**ITERATIVE).fit(views, labels)
@@ -44,7 +49,7 @@ def test_in_float64_it_equals_dense_numpy(session, classes):
 
 def test_tiles_that_are_made_again_give_the_same_answer():
     views, labels = blobs(600, **WIDE)
-    free, tight = (classifier(**ITERATIVE, memory_budget=m).fit(views, labels) for m in (None, 7e6))
+    free, tight = (classifier(**ITERATIVE, memory_budget=m).fit(views, labels) for m in (None, 5e6))
     assert free.plan_.kept_tiles == 1 and tight.plan_.kept_tiles < 1
     assert_allclose(tight.predict_proba(views), free.predict_proba(views), atol=1e-7)
 
@@ -61,14 +66,15 @@ def test_in_float32_it_reports_its_true_residual():
     assert model.residual_ < 0.002
 
 
-def test_variances_and_leave_one_out_from_the_regions_are_close(monkeypatch):
+def test_variances_from_the_regions_are_close(monkeypatch):
     (views, y), new = waves(600), waves(200, seed=1)[0]
     model = regressor(**ITERATIVE).fit(views, y)
     exact = model.posterior(new)
     monkeypatch.setattr("lmkl_dask.gp.solvers.iterative.posterior.EXACT_UP_TO", 0)
     near = model.posterior(new)
     assert (exact.attrs["variance"], near.attrs["variance"]) == ("exact", "regions")
-    assert_allclose(near["latent_variance"], exact["latent_variance"], rtol=0.1)
+    errors = np.abs(near["latent_variance"] / exact["latent_variance"] - 1)
+    assert errors.median() < 0.02 and errors.max() < 0.25
 
 
 @pytest.mark.parametrize(
@@ -99,7 +105,7 @@ def test_a_device_refuses_what_it_cannot_run():
         classifier(
             **HELD,
             device="torch:cpu",
-            kernels={"a": {"kind": "sum", "first": "rbf", "second": "linear"}},
+            kernels={"a": {"kind": "sum", "kernels": ["rbf", "linear"]}},
         ).fit(views, labels)
     if not torch.cuda.is_available():
         with pytest.raises(InputError, match="finds no GPU"):

@@ -19,7 +19,11 @@ def planned(samples, layers=4, **settings):
 
 @pytest.mark.parametrize(
     ("samples", "solver", "precision"),
-    [(500, "exact", "float64"), (60_000, "exact", "float32"), (1_000_000, "nystrom", "float32")],
+    [
+        (500, "exact", "float64"),
+        (60_000, "iterative", "float32"),
+        (1_000_000, "nystrom", "float32"),
+    ],
 )
 def test_the_solver_suits_the_size(samples, solver, precision):
     plan = planned(samples)
@@ -38,7 +42,7 @@ def test_a_budget_shrinks_the_work():
         ({"solver": "exact"}, "nystrom"),
         ({"learn_samples": "all"}, "learn_samples"),
         ({"tile_size": 100_000}, "tile_size"),
-        ({"n_landmarks": 200_000}, "n_landmarks"),
+        ({"solver": "nystrom", "n_landmarks": 200_000}, "n_landmarks"),
     ],
 )
 def test_what_cannot_fit_is_refused_with_figures_and_a_way_out(settings, way_out):

@@ -176,7 +176,8 @@ def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
     y = (np.eye(3)[both["label"].values[seen]] - targets.centre) / targets.scale
     assert_allclose(fitted.posterior.coefficients, np.linalg.solve(matrix, y), atol=1e-8)
     more = xr.concat([both, blob_dataset(40, 400, classes=4)], "sample")
-    assert retrain(more, folder, **settings)["weights"] == "learned"
+    assert retrain(more, folder, **settings)["weights"] == "held"
+    assert load(folder).classes_.tolist() == [0, 1, 2, 3]
 
 
 def test_the_holdout_is_stable_and_keeps_groups_whole():

@@ -48,7 +48,7 @@ class Expert(Stored, kind="expert"):
 
     def _tile(self, kernel: LocalizedKernel, rows: Sequence[Rows]) -> tuple[Array, Array]:
         """The kernel with the basis, and the squared distances to it under the first layer."""
-        tiles, distances = [], []
+        tiles, distances = list[Array](), list[Array]()
         for at, left, basis in zip(self.layers, rows, self.features, strict=True):
             layer, right = kernel.layers[at], basis.astype(left.dtype, copy=False)
             own = layer.tile(left, right, log=True)

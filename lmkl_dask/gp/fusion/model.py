@@ -67,7 +67,7 @@ class Fusion(Stored, kind="fusion"):
         """(sample,): whether it has a say in the prediction."""
         present = self.present(layers_present)
         lacking = ~present.all(axis=1) & self.adapt_to_missing
-        return present.any(axis=1) & (lacking | (self.failure_rate > 0))
+        return np.asarray(present.any(axis=1) & (lacking | (self.failure_rate > 0)))
 
     def evidence(self, kernel: LocalizedKernel, points: Points, layers_present: Array) -> Evidence:
         opinions = [expert.ask(kernel, points) for expert in self.experts]
@@ -86,4 +86,4 @@ class Fusion(Stored, kind="fusion"):
 
 
 def is_familiar(present: Array, often_missing: Array) -> Array:
-    return ~present.all(axis=1) & (present | often_missing).all(axis=1)
+    return np.asarray(~present.all(axis=1) & (present | often_missing).all(axis=1))

@@ -114,7 +114,7 @@ class LeftOut:
 def collect(
     session: Session, points: Sequence[Ref], coefficients: Sequence[Ref], count: int
 ) -> tuple[Points, Array]:
-    """Join the workers' blocks, one at a time. On a cluster, large arrays go to the driver's disk."""
+    """Join the workers' blocks one by one. On a cluster, large arrays go to the driver's disk."""
     remote, columns, start = session.resources().remote, list[Any](), 0
     for pair in zip(points, coefficients, strict=True):
         block, solved = session.fetch(pair)

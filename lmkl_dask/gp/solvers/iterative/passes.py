@@ -1,4 +1,4 @@
-"""A pass over the kernel: (K + noise) times a block, with each lower tile used for both triangles."""
+"""A pass over the kernel: (K + noise) times a block. Each lower tile serves both triangles."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -20,7 +20,7 @@ Pair = tuple[int, int]
 
 
 class Passes:
-    """One task takes a pair of panels. It keeps a `share` of its tiles, and makes the rest again."""
+    """One task takes a pair of panels. It keeps a `share` of its tiles, and remakes the rest."""
 
     def __init__(
         self, session: Session, kernel: Ref, device: Device, panels: Sequence[Ref], tile_size: int
@@ -84,7 +84,7 @@ def _multiply(
     of_rows: Array,
     of_cols: Array,
 ) -> tuple[Array, Array]:
-    """What a block of K adds to the product's rows, and its mirror image. No `cols` is the diagonal."""
+    """What a block of K and its mirror image add to the product. No `cols` means the diagonal."""
     left, u = device.put_points(rows), device.put(of_rows)
     right, v = (device.put_points(cols), device.put(of_cols)) if cols else (left, u)
     to_rows = device.put(of_rows * (rows.noise[:, None] * (not cols)).astype(of_rows.dtype))

@@ -34,6 +34,7 @@ class IterativePosterior(Posterior, kind="iterative_posterior"):
         """The residual is a / diag K⁻¹, with the preconditioner's diagonal for that of K⁻¹."""
         session, graph = covariance.session, Graph()
         tasks = self.preconditioner(session, covariance.shared_kernel).inverse_diagonal(graph)
+        assert self.order is not None
         variance, back = 1 / np.concatenate(session.compute(graph, tasks)), np.argsort(self.order)
         return LeftOut(y - (self.coefficients[:] * variance[:, None])[back], variance[back, None])
 

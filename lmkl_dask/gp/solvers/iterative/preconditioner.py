@@ -1,7 +1,7 @@
 """M = F Fᵀ + D, which is close to K + noise and cheap to invert.
 
-With L Lᵀ the kernel among the landmarks, F = K_nr L⁻ᵀ. D holds each region's block of K - F Fᵀ, with
-the noise, as C Cᵀ. With G = C⁻¹ F and I + GᵀG = S Sᵀ, Woodbury's identity gives
+With L Lᵀ the kernel among the landmarks, F = K_nr L⁻ᵀ. D holds each region's block of K - F Fᵀ,
+with the noise, as C Cᵀ. With G = C⁻¹ F and I + GᵀG = S Sᵀ, Woodbury's identity gives
 
     M⁻¹ = C⁻ᵀ (I - G S⁻ᵀ S⁻¹ Gᵀ) C⁻¹
 
@@ -90,7 +90,7 @@ def make_preconditioner(
     (rooted,) = session.keep(graph, [graph.add(_root_landmarks, kernel, device, landmarks)])
     graph = Graph()
     tasks = [graph.add(_factorize, kernel, device, one, rooted, region_size) for one in panels]
-    factors, total = session.keep(graph, tasks, "precondition"), []
+    factors, total = session.keep(graph, tasks, "precondition"), list[Ref]()
     # Each panel's sum is as large as S, so only a few are made at a time.
     for wave in spans(len(factors), 2 * session.resources().cores):
         graph = Graph()

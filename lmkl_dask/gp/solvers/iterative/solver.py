@@ -82,7 +82,7 @@ class IterativeSolver(Solver):
             if not rounded:
                 break
             covariance.session.progress.say(f"{precision} is too coarse for this matrix")
-        if posterior.residual > 2 * options.tolerance:
+        if (posterior.residual or 0) > 2 * options.tolerance:
             remedy = "Raise noise, or use float64." if rounded else "Raise time_budget or noise."
             text = f"The solve has a relative residual of {posterior.residual:.1e} after"
             text = f"{text} {posterior.passes} passes, not {options.tolerance:.0e}. {remedy}"

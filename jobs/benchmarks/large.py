@@ -1,0 +1,185 @@
+"""The iterative solver and the thin driver, as docs/performance.md reports them.
+
+python jobs/benchmarks/large.py WORK [PART ...]
+
+All parts take about an hour on two cores. `embeddings` needs the extra of that name.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import peers
+import xarray as xr
+from distributed import Client
+from fashion import load as images_of
+from fashion import store
+from measuring import dask_cluster, lmkl, timed
+from PIL import Image
+from protocol import in_memory
+from speed import trained
+from traffic import one_pass
+
+from lmkl_dask import LocalizedGPClassifier, load, read
+from lmkl_dask.data.convert import convert
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.images import extract
+
+QUIET = {"random_state": 0, "verbose": False}
+NETWORKS = ("timm/resnet18.a1_in1k", "microsoft/resnet-50")
+
+
+def against_cholesky(work: Path) -> None:
+    test, runs = read(store(work, None)), []
+    for flags in (["--set=solver=exact"], [], ["--set=memory_budget=3GiB"]):
+        seconds, model = trained(work, 60_000, *flags).seconds, load(work / "run")
+        runs.append((seconds, model.predict(test)))
+        same = np.mean(runs[-1][1] == runs[0][1])
+        print(f"{model.plan_}\n{runs[0][0] / seconds:.2f} x as fast; {same:.2%} of its labels")
+
+
+def beyond_memory(work: Path) -> None:
+    trained(work, 120_000, "--set=memory_budget=6GiB")
+    trained(work, 120_000, "--set=solver=nystrom", "--set=n_landmarks=8192")
+
+
+def many_classes(work: Path, count: int, classes: int = 1000) -> Path:
+    """Two views of 64 features, each a noisy copy of its class's centre."""
+    if not (path := work / f"classes{count}.zarr").exists():
+        labels, views = np.arange(count) % classes, {}
+        for seed, name in enumerate("ab"):
+            centres = da.from_array(np.random.default_rng(seed).normal(size=(classes, 64)))
+            noise = da.random.default_rng([seed, count]).normal(0, 2, (count, 64))
+            views[name] = (centres[labels].rechunk((10_000, 64)) + noise).astype(np.float32)
+        convert(make_dataset(views, labels), path)
+    return path
+
+
+def _on_two_workers(work: Path, data: Path, *flags: str) -> float:
+    """Prints the plan beside what happened, and returns the driver's bytes."""
+    run = work / "run"
+    shutil.rmtree(run, ignore_errors=True)
+    with dask_cluster(2, "6GiB") as address, Client(address) as client:
+        there = f"--scheduler={address}"
+        done = lmkl("train", data, "--out", run, there, *flags)
+        workers = sum(client.run(_peak_bytes).values())
+        used = lmkl("evaluate", run, data, there)
+    plan = done.result["plan"]
+    print(
+        f"{data.stem} {' '.join(flags)}: {plan['solver']} {plan['n_landmarks'] or ''}; "
+        f"{done.seconds:.0f} s (planned {plan['seconds']:.0f}); driver {done.peak_gib:.2f} GiB "
+        f"({plan['driver_memory'] / 2**30:.2f}); workers {workers / 2**30:.2f} GiB "
+        f"({plan['worker_memory'] / 2**30:.2f}); evaluate {used.seconds:.0f} s, "
+        f"{used.peak_gib:.2f} GiB, accuracy {used.result.get('accuracy')}",
+        {stage: round(seconds) for stage, seconds in done.result["stage_seconds"].items()},
+        flush=True,
+    )
+    return done.peak_gib * 2**30
+
+
+def _peak_bytes() -> int:
+    import resource
+
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def thin_driver(work: Path) -> None:
+    small, large = (
+        _on_two_workers(work, many_classes(work, count), "--set=time_budget=3min")
+        for count in (20_000, 200_000)
+    )
+    print(f"The driver grows by {(large - small) / 180_000:.0f} bytes a sample")
+
+
+def many_targets(work: Path) -> None:
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 16))
+    y = X @ random.normal(size=(16, 10_000)) + random.normal(size=(300, 10_000))
+    np.savez(work / "targets.npz", a=X[:, :8], b=X[:, 8:], y=y)
+    _on_two_workers(work, work / "targets.npz", "--task=regression")
+
+
+def passes(work: Path) -> None:
+    """No tile is kept, as on data that is large for its cluster."""
+    model, times = LocalizedGPClassifier(max_iter=0, solver="iterative", **QUIET), []
+    fitted = model.fit(read(store(work, 12_000))).model_
+    for count in (1, 2):
+        with dask_cluster(count) as address, Client(address), current_session().working():
+            times.append(timed(one_pass(fitted, 2000), 3)[0])
+    print(f"A pass: {times[0]:.1f} s on one worker; {times[0] / times[1]:.2f} x as fast on two")
+
+
+def adding(work: Path) -> None:
+    data = in_memory(store(work, 21_000), dtype=np.float32)
+    old, new = data.isel(sample=slice(20_000)), data.isel(sample=slice(20_000, None))
+    test = read(store(work, None))
+    fresh, anew = timed(lambda: LocalizedGPClassifier(**QUIET).fit(data))
+    model = LocalizedGPClassifier(**QUIET).fit(old)
+    added = timed(lambda: model.partial_fit(new))[0]
+    print(f"Adding 5%: {added:.1f} s, {added / fresh:.2f} of a fresh fit;", end=" ")
+    print(f"{model.score(test):.2%} against {anew.score(test):.2%}", model.stage_seconds_)
+
+
+def approximations(work: Path) -> None:
+    """Variances and leave-one-out from the preconditioner, against dense NumPy."""
+    train = in_memory(store(work, 12_000), dtype=np.float32)
+    test = read(store(work, None)).isel(sample=slice(2000))
+    near = LocalizedGPClassifier(solver="iterative", **QUIET).fit(train)
+    exact = LocalizedGPClassifier(solver="exact", keep_factor=True, **QUIET).fit(train)
+    ratio = near.posterior(test)["latent_variance"] / exact.posterior(test)["latent_variance"]
+    print("Variances over the exact ones, 5, 50 and 95%:", np.quantile(ratio, [0.05, 0.5, 0.95]))
+
+    fitted, session, graph = near.model_, current_session(), Graph()
+    posterior, (kernel,) = fitted.posterior, session.share([fitted.kernel])
+    diagonal = posterior.preconditioner(session, kernel).inverse_diagonal(graph)
+    basis, y = posterior.basis, fitted.likelihood.encode(fitted.labels.targets.toarray())
+    matrix = fitted.kernel.tile(basis, basis).astype(float) + np.diag(basis.noise)
+    inverse, y = np.linalg.inv(matrix), y[posterior.order]
+    true = y - inverse @ y / np.diag(inverse)[:, None]
+    found = y - posterior.coefficients / np.concatenate(session.compute(graph, diagonal))[:, None]
+    accuracies = [f"{np.mean(one.argmax(1) == y.argmax(1)):.2%}" for one in (found, true)]
+    print(f"Leave-one-out: {np.mean(found.argmax(1) == true.argmax(1)):.2%} equal;", *accuracies)
+
+
+def _embedded(work: Path, part: str, count: int) -> xr.Dataset:
+    if not (path := work / f"embedded-{part}.zarr").exists():
+        pixels, labels = (values[:count] for values in images_of(part))
+        views = extract([Image.fromarray(one) for one in pixels], features=[*NETWORKS, "hog"])
+        convert(make_dataset({str(name): views[name].values for name in views}, labels), path)
+    return in_memory(path, dtype=np.float32)
+
+
+def embeddings(work: Path) -> None:
+    train, test = _embedded(work, "train", 10_000), _embedded(work, "t10k", 2000)
+
+    def ours(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
+        return LocalizedGPClassifier(**QUIET).fit(train).predict(test)
+
+    for method in (ours, peers.linear_probe, peers.nearest_neighbours):
+        seconds, predicted = timed(lambda method=method: method(train, test))
+        print(f"{method.__name__}: {seconds:.1f} s, {np.mean(predicted == test.label.values):.2%}")
+
+
+_ALL = (
+    against_cholesky,
+    beyond_memory,
+    thin_driver,
+    many_targets,
+    passes,
+    adding,
+    approximations,
+    embeddings,
+)
+PARTS = {part.__name__: part for part in _ALL}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    args = parser.parse_args()
+    for chosen in args.parts:
+        PARTS[chosen](args.work)
