@@ -2,6 +2,7 @@
 
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -82,6 +83,58 @@ def test_the_samples_are_the_same_or_a_message_leads_to_them(seed, tmp_path):
             warnings.simplefilter("ignore", DataWarning)
             data = read(tmp_path, **options)
     assert_is_study(data, count)
+
+
+def visits(key):
+    number = np.arange(36)
+    keys = {"time": 100.1 + number / 8, "subject": number // 3, "visit": number % 3}
+    keys = {name: keys[name] for name in key.split(",")}
+    rna = pd.DataFrame(keys | {"a": number + 0.25, "b": np.cos(number)})
+    meth = pd.DataFrame(keys | {"c": number + 0.5, "d": np.sin(number)})
+    meth = meth.sample(frac=1, random_state=0).iloc[:, ::-1]
+    return {"rna": rna.assign(label=np.resize(list("pqr"), 36)), "meth": meth}
+
+
+@pytest.mark.parametrize("write", [None, *WHOLE[:3], WHOLE[4]])
+@pytest.mark.parametrize("key", ["time", "subject,visit"])
+def test_a_key_of_fractions_or_of_two_columns_pairs_the_rows(key, write, tmp_path):
+    source = {name: table.reset_index(drop=True) for name, table in visits(key).items()}
+    for name, table in source.items() if write else ():
+        write(table, tmp_path / name)
+    source = tmp_path if write else source
+    with pytest.warns(DataWarning, match="Taken as ids: column"):
+        assert_is_study(read(source), 36)
+    with warnings.catch_warnings(action="error"):
+        assert_is_study(read(source, id=key), 36)
+
+
+def test_a_shared_column_in_another_order_that_is_no_key_is_refused():
+    tables = {name: table.reset_index(drop=True) for name, table in visits("subject").items()}
+    with pytest.raises(InputError, match="'subject' in different orders"):
+        read(tables)
+
+
+def test_dask_frames_that_were_shuffled_apart_are_joined_by_index():
+    tables = {name: table.drop(columns="time") for name, table in visits("time").items()}
+    lazy = {name: dd.from_pandas(table[::-1], 2, sort=False) for name, table in tables.items()}
+    assert_is_study(read(lazy), 36)
+    with pytest.raises(InputError, match="different indexes"):
+        read(lazy | {"rna": dd.from_pandas(tables["rna"], 2)})
+
+
+def test_arrays_that_are_named_like_shards_are_told(tmp_path):
+    for at in range(2):
+        np.save(tmp_path / f"part-{at}.npy", np.eye(5, 3) + at + 0.5)
+    with pytest.warns(DataWarning, match="named like shards"):
+        read(tmp_path)
+    with warnings.catch_warnings(action="error"):
+        assert len(read(tmp_path, shards=False)) == 2
+
+
+def test_measurements_named_group_are_a_feature():
+    data = read(pd.DataFrame({"group": np.sin(np.arange(12)), "x": 0.5, "label": [0, 1] * 6}))
+    assert "group" not in data.coords
+    assert data["features_feature"].values.tolist() == ["group", "x"]
 
 
 @pytest.mark.parametrize("name", ["rna/data_{}.csv", "data_0b6e7e2c-5c6f-4a4e-9d7e-{:012}.csv"])

@@ -150,6 +150,9 @@ class ColumnTable(Table):
         count, total = self._numeric[self._kept[column]], self._sums[self._kept[column]]
         return abs(2 * total - count**2) == count
 
+    def sums(self) -> dict[str, float]:
+        return dict(zip(self.header or [], self._sums[self._kept], strict=False))
+
     def numbers(self, columns: Array) -> Any:
         for column in columns:
             self._require_numbers(int(column))

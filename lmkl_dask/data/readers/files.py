@@ -21,7 +21,7 @@ from lmkl_dask.data.readers.matlab import read_matlab
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.parquet import parquet_source
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents, Matrix, matches
-from lmkl_dask.data.reading import advice, warn
+from lmkl_dask.data.reading import advice, some, warn
 from lmkl_dask.errors import InputError
 
 Reader = Callable[[UPath, ReadOptions], Contents | Source]
@@ -106,11 +106,16 @@ def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
 
 
 def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
-    contents, sharded = Contents(), dict[tuple[str, str], list[UPath]]()
+    contents, sharded, arrays = Contents(), dict[tuple[str, str], list[UPath]](), list[str]()
     pairs = () if options.shards is False else shards.find_shards(folder, bool(options.shards))
     for name, file in pairs:
         if (suffix := _split_name(file)[1]) in _TABLES and not _ignored(options, name, file.name):
             sharded.setdefault((name, suffix), []).append(file)
+        elif suffix in _READERS.keys() - _TABLES.keys() and _is_needed(name, file.name, options):
+            arrays += [file.name] * (file.parent == folder and not _ignored(options, file.name))
+    if len(arrays) > 1:
+        settle = advice("shards", "to false to confirm that, or join them with convert --append")
+        warn(f"{some(arrays)} are named like shards, but arrays are taken as views. {settle}")
     for (name, suffix), files in sharded.items():
         with _naming_damage(files[0].parent):
             if sources := shards.read_shards(folder, files, _TABLES[suffix], options):

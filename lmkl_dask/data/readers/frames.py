@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -10,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from lmkl_dask.data.indexes import counts_rows, holds_ids
+from lmkl_dask.data.indexes import counts_rows, holds_ids, index_of
 from lmkl_dask.data.readers.arrow import array_length, flat_names, flat_table, holds_arrays
 from lmkl_dask.data.readers.columns import ColumnTable, Source
 from lmkl_dask.data.readers.files import load
@@ -24,11 +25,13 @@ from lmkl_dask.storage.paths import existing, is_location
 def load_objects(data: Any, options: ReadOptions) -> Contents:
     """The keys of a dict stand where the names of files or variables would."""
     contents, named = Contents(), data if isinstance(data, dict) else {LONE_VIEW: data}
-    by_index = options.id is None and _indexes_differ(named)
+    if isinstance(data, list) and any(map(is_location, data[:1])):
+        raise InputError("Cannot read a list of paths. Give their folder, or a dict of views.")
+    by_index = _joined_by_index(named) if options.id is None else set()
     for key, value in named.items():
         name = str(key)
-        if isinstance(value, pd.DataFrame | pd.Series) or hasattr(value, "to_dask_array"):
-            contents.tables.append(_frame_table(name, value, by_index))
+        if _is_frame(value):
+            contents.tables.append(_frame_table(name, value, key in by_index))
         elif isinstance(value, np.ndarray | list) or sparse.issparse(value):
             contents.add_array(name, np.asarray(value) if isinstance(value, list) else value)
         elif is_location(value):
@@ -45,10 +48,11 @@ def load_objects(data: Any, options: ReadOptions) -> Contents:
     return contents
 
 
-def _indexes_differ(named: Mapping[Any, Any]) -> bool:
-    """Frames that were sorted or filtered apart no longer match row for row."""
-    frames = {key: one for key, one in named.items() if isinstance(one, pd.DataFrame | pd.Series)}
-    numbered = {key: one.index for key, one in frames.items() if not holds_ids(one.index)}
+def _joined_by_index(named: Mapping[Any, Any]) -> set[Any]:
+    """The frames that were sorted or filtered apart, and no longer match row for row."""
+    frames = {key: one for key, one in named.items() if _is_frame(one) and len(named) > 1}
+    indexes = {key: own for key, one in frames.items() if (own := index_of(one)) is not None}
+    numbered = {key: index for key, index in indexes.items() if not holds_ids(index)}
     for key, index in numbered.items():
         # An index of 0, 1, 2 may be the original, or may have been reset since.
         bare = not any(may_be_id(str(name)) for name in getattr(frames[key], "columns", []))
@@ -58,8 +62,12 @@ def _indexes_differ(named: Mapping[Any, Any]) -> bool:
                     f"{key} and {other} have different indexes. To join by them, name them with "
                     'rename_axis("id"); to join by row, set id to none.'
                 )
-    indexes = [frame.index for frame in frames.values()]
-    return not all(index.equals(indexes[0]) for index in indexes)
+    differ = not all(one.equals(other) for one, other in pairwise(indexes.values()))
+    return {key for key, index in indexes.items() if differ and not counts_rows(index)}
+
+
+def _is_frame(value: Any) -> bool:
+    return isinstance(value, pd.DataFrame | pd.Series) or hasattr(value, "to_dask_array")
 
 
 def _frame_table(name: str, frame: Any, by_index: bool) -> ColumnTable:
@@ -68,8 +76,7 @@ def _frame_table(name: str, frame: Any, by_index: bool) -> ColumnTable:
     index = frame.index if in_memory else frame._meta.index
     if index.nlevels > 1:
         raise InputError(f"{name} has an index of {index.nlevels} levels. Use reset_index.")
-    indexed = holds_ids(index) or (by_index and in_memory and not counts_rows(index))
-    indexed &= index.name not in frame.columns
+    indexed = (holds_ids(index) or by_index) and index.name not in frame.columns
     declared = {str(key): "category" for key, kind in frame.dtypes.items() if kind == "category"}
     declared |= {str(index.name or ""): "index"} if indexed else {}
     names = [str(index.name or "")] * indexed + [str(column) for column in frame.columns]

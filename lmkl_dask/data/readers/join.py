@@ -75,8 +75,8 @@ def _ids(sheet: Sheet) -> pd.Series | None:
     """Row numbers, indexed by the ids as text."""
     table, rows = sheet.table, _filled_rows(sheet)
     if len(sheet.roles.get("id", [])) > 1:
-        raise InputError(f"The option id names {len(sheet.roles['id'])} columns of {table.name}.")
-    if "id" in sheet.roles:
+        values = sheet.spelled(sheet.roles["id"]).to_numpy(object)[rows]
+    elif "id" in sheet.roles:
         values = table.values(sheet.roles["id"][0], verbatim=True)[rows]
     elif table.ids is not None:
         values = table.ids[: len(rows)]

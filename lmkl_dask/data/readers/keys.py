@@ -1,5 +1,6 @@
 """Chooses the column that names the samples of each table, and sets row numbers aside."""
 
+import math
 import re
 
 import numpy as np
@@ -9,7 +10,7 @@ from lmkl_dask.data import vocabulary
 from lmkl_dask.data.indexes import loose_id
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
-from lmkl_dask.data.reading import advice, warn
+from lmkl_dask.data.reading import advice, some, warn
 
 Key = dict[Sheet, int]
 """A column in each of several tables."""
@@ -32,10 +33,12 @@ def choose_ids(unclaimed: dict[Sheet, dict[int, str]], options: ReadOptions, new
         for key in shared[:1]:
             if chosen.keys() < key.keys() or (chosen.keys() == key.keys() and len(titles) > 1):
                 chosen = key
+        joint = {} if shared or len(chosen) == len(unclaimed) else _reordered(list(unclaimed))
         for sheet in (sheet for sheet in unclaimed if sheet.table.ids is None):
-            if (at := chosen.get(sheet, _last_resort(sheet, counters[sheet]))) is not None:
-                sheet.roles["id"], sheet.dropped = [at], [c for c in sheet.dropped if c != at]
-                _tell_id(sheet, at in named[sheet], len(unclaimed) > 1, new)
+            at = chosen.get(sheet, _last_resort(sheet, counters[sheet]))
+            if own := joint.get(sheet, [] if at is None else [at]):
+                sheet.roles["id"], sheet.dropped = own, [c for c in sheet.dropped if c not in own]
+                _tell_id(sheet, own[0] in named[sheet], len(unclaimed) > 1, new)
         for key in shared:
             _require_same_pairs(key, counters)
     for sheet, own in counters.items() if not new else ():
@@ -136,6 +139,30 @@ def _shared_keys(unclaimed: dict[Sheet, dict[int, str]], counters: dict[Sheet, l
         if meet and all(one.is_unique for one in each) and not (by_chance or by_row):
             found.append(key)
     return found
+
+
+def _reordered(sheets: list[Sheet]) -> dict[Sheet, list[int]]:
+    """Columns that hold the same rows in another order in each table: a subject and a visit."""
+    sums = {sheet: own for sheet in sheets if (own := sheet.table.sums())}
+    if len(sums) < 2:
+        return {}
+    sheet, own = next(iter(sums.items()))
+    names = [
+        name
+        for name in map(sheet.table.title, sheet.free())
+        if all(name in other and math.isclose(other[name], own[name]) for other in sums.values())
+        if not vocabulary.is_label_name(name)
+    ][:_MOST_SHARED]
+    key = {one: [one.find(name)[0] for name in names] for one in sums if names}
+    rows = [one.spelled(columns).dropna().reset_index(drop=True) for one, columns in key.items()]
+    same = rows and all(set(one) == set(rows[0]) for one in rows)
+    if not same or rows[0].nunique() < _FEWEST_ROWS or all(map(rows[0].equals, rows)):
+        return {}
+    if not rows[0].is_unique:
+        files = " and ".join(one.table.file for one in key)
+        question = f"{files} list the values of {some(names)} in different orders."
+        raise UnsettledError(question, "id", "to columns that all have, or to none to join by row")
+    return key
 
 
 def _require_same_pairs(key: Key, counters: dict[Sheet, list[int]]) -> None:

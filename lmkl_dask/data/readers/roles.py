@@ -53,7 +53,7 @@ def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | Non
         # The terms beside a matrix of word counts may include "id" and "label".
         if sheet.table.ids is not None and (role == "id" or is_feature):
             found |= role == "id"
-        elif columns := sheet.find(pattern):
+        elif columns := sheet.find(pattern) or _find_all(sheet, pattern) * (role == "id"):
             if role in KINDS and set(columns) & set(sheet.roles.get("label", [])):
                 raise InputError(f"The option {role} names {pattern!r}, which holds the labels.")
             sheet.roles[role], found = [*dict.fromkeys(sheet.roles.get(role, []) + columns)], True
@@ -63,6 +63,11 @@ def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | Non
         raise InputError(
             f"The data has no column {pattern!r}. Add it, or give --allow-absent-views."
         )
+
+
+def _find_all(sheet: Sheet, names: str) -> list[int]:
+    each = [sheet.find(name.strip()) for name in names.split(",")]
+    return [at for own in each for at in own if all(each)]
 
 
 def _unclaimed(sheet: Sheet, options: ReadOptions, expected: Expected | None) -> dict[int, str]:
@@ -82,7 +87,11 @@ def _find_by_name(
     names, asked = _unclaimed(sheet, options, expected), sheet.asked(options)
     groups = [at for at, name in names.items() if vocabulary.is_group_name(name)]
     if groups and options.group is None and groups[0] not in asked:
-        sheet.roles["group"] = groups[:1]
+        values = sheet.table.values(groups[0])
+        if not (
+            values.dtype.kind == "f" and (values % 1 > 0).any() and is_unique(sheet, groups[0])
+        ):
+            sheet.roles["group"] = groups[:1]  # measurements that never recur tie nothing
     labels = [at for at, name in names.items() if vocabulary.is_label_name(name)]
     if options.label is not None or labelled:
         words = sheet.table.text_columns()

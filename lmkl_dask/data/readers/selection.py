@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.readers.options import KINDS, ReadOptions
-from lmkl_dask.data.readers.tables import Table, matches
+from lmkl_dask.data.readers.tables import Table, matches, whole_if_possible
 from lmkl_dask.data.reading import some
 from lmkl_dask.errors import InputError, unknown_name
 
@@ -46,6 +47,12 @@ class Sheet:
         """The columns that a view asks for, other than by taking all."""
         patterns = {pattern for view in (options.views or {}).values() for pattern in view}
         return {at for pattern in patterns - {"*"} for at in self.find(pattern)}
+
+    def spelled(self, columns: list[int]) -> pd.Series:
+        """Each row's cells as one text, such as 7/2, in the order of the columns' names."""
+        cells = (self.table.values(at, True) for at in sorted(columns, key=self.table.title))
+        first, *others = (pd.Series(whole_if_possible(one), dtype="string") for one in cells)
+        return first.str.cat(others, "/") if others else first
 
     def origin(self, columns: Array | list[int]) -> str:
         """Says where these columns lie."""

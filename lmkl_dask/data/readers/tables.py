@@ -63,6 +63,10 @@ class Table(ABC):
     def may_count_rows(self, column: int) -> bool:
         return False
 
+    def sums(self) -> dict[str, float]:
+        """The total of the numbers in each named column, where it is known without reading."""
+        return {}
+
     @property
     def is_vector(self) -> bool:
         return len(self.shape) == 2 and 1 in self.shape
