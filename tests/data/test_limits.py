@@ -108,6 +108,9 @@ FILES = {
         gzip.compress(b"1,2\n" * 300 + b"0" * 10**8 * 2, 1)
     ),
     "columns.csv": lambda path: path.write_text(("1," * 600_000 + "\n") * 2),
+    "long lines.csv.gz": lambda path: path.write_bytes(
+        gzip.compress(b"0.5," * 4_000_000 + b"\n", 1) * 20
+    ),
     "row.csv": lambda path: path.write_text("0.5," * 60_000),
     "labels.parquet": lambda path: pd.DataFrame(
         {"x": 0.5, "label": [f"c{n}" for n in range(50_001)]}

@@ -15,7 +15,7 @@ import pyarrow.csv
 from upath import UPath
 
 from lmkl_dask.data.lazy import piece_bytes
-from lmkl_dask.data.limits import MAX_LINE
+from lmkl_dask.data.limits import MAX_COLUMNS, MAX_LINE, require_columns
 from lmkl_dask.data.readers.columns import ColumnTable, Piece, Source
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import Contents, Matrix
@@ -84,6 +84,8 @@ def _head(path: UPath, text: IO[str], skipped: int) -> list[str]:
                 f"{path.name} is in the LIBSVM format, which is not read. In Python, take X and y "
                 'from sklearn.datasets.load_svmlight_file, and read or convert {"x": X, "y": y}.'
             )
+        if len(line) > MAX_COLUMNS:  # counted roughly, since splitting it would take gigabytes
+            require_columns(path.name, max(map(line.count, "\t;|,")) or len(line.split()))
         lines.append(line)
         size += len(line)
         skipped += line.lstrip().startswith(("@", "%")) or not line.strip()
