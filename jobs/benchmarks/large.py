@@ -7,6 +7,8 @@ All parts take about an hour on two cores. `embeddings` needs the extra of that 
 
 import argparse
 import shutil
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -19,10 +21,12 @@ from fashion import store
 from measuring import dask_cluster, lmkl, timed
 from PIL import Image
 from protocol import in_memory
+from scipy.linalg import cho_factor, cho_solve
 from speed import trained
 from traffic import one_pass
 
 from lmkl_dask import LocalizedGPClassifier, load, read
+from lmkl_dask.arrays import spans
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.execution.graph import Graph
@@ -145,6 +149,25 @@ def approximations(work: Path) -> None:
     print(f"Leave-one-out: {np.mean(found.argmax(1) == true.argmax(1)):.2%} equal;", *accuracies)
 
 
+def retuning(work: Path) -> None:
+    """Whether the width and noise that were learned on 2,000 samples still suit 12,000."""
+    train, test = (in_memory(store(work, n), dtype=np.float32) for n in (12_000, None))
+    model = LocalizedGPClassifier(failure_rate=0, adapt_to_missing=False, **QUIET).fit(train)
+    learned, weights = model.model_, model.model_.kernel.weights
+    for power, noise in ((1, 1), (0.7, 1), (1.4, 1), (1, 0.3), (1, 3)):
+        shared = weights.widths.shared_log_power + np.log(power)
+        widths = replace(weights.widths, shared_log_power=shared)
+        kernel = replace(learned.kernel, weights=replace(weights, widths=widths))
+        points = learned.posterior.basis
+        matrix = np.vstack([kernel.tile(points.take(at), points) for at in spans(12_000, 500)])
+        matrix[np.diag_indices(12_000)] += noise * points.noise
+        y = learned.likelihood.encode(learned.labels.targets.toarray())[learned.posterior.order]
+        posterior = copy(learned.posterior)
+        posterior.coefficients = cho_solve(cho_factor(matrix.T, overwrite_a=True), y)
+        model.model_ = replace(learned, kernel=kernel, posterior=posterior)
+        print(f"power x {power}, noise x {noise}: {model.score(test):.2%}", flush=True)
+
+
 def _embedded(work: Path, part: str, count: int) -> xr.Dataset:
     if not (path := work / f"embedded-{part}.zarr").exists():
         pixels, labels = (values[:count] for values in images_of(part))
@@ -172,6 +195,7 @@ _ALL = (
     passes,
     adding,
     approximations,
+    retuning,
     embeddings,
 )
 PARTS = {part.__name__: part for part in _ALL}

@@ -194,7 +194,8 @@ def decode(node: Any, get: Callable[[str], Array], record: Callable[..., Any] | 
 def _read_record(node: dict[str, Any], read: Callable[[Any], Any]) -> Any:
     kind = node["kind"]
     if kind != CUSTOM and kind not in KINDS:
-        raise InputError(f"The model has a part {kind!r} that this version lacks. Upgrade it.")
+        remedy = "Upgrade it, or load the model with the code that defines that part."
+        raise InputError(f"The model has a part {kind!r} that this version lacks. {remedy}")
     cls = user_class(node["module"], node["class"]) if kind == CUSTOM else KINDS[kind]
     fields = {name: read(node[name]) for name in fields_of(cls) if name in node}
     own = node.get("attributes" if kind == CUSTOM else "parameters", {})

@@ -75,8 +75,8 @@ class GateTerm(ParameterGroup):
     """One factor of every sample's gates and noise. Subclasses are frozen dataclasses."""
 
     @classmethod
-    def start(cls, settings: Settings, structure: Structure, reference: GateInputs) -> Self | None:
-        """The term before learning, or None to stay out. `reference` is some training samples."""
+    def start(cls, settings: Settings, structure: Structure, inputs: GateInputs) -> Self | None:
+        """The term before learning, or None to stay out. `inputs` are some training samples."""
         raise NotImplementedError
 
     def features(self, inputs: GateInputs, structure: Structure) -> tuple[Rows, ...]:

@@ -21,7 +21,7 @@ class MissingTerm(GateTerm, kind="missing_term"):
     noise: Annotated[float, "noise"] = 0.0
 
     @classmethod
-    def start(cls, settings: Settings, structure: Structure, reference: GateInputs) -> Self:
+    def start(cls, settings: Settings, structure: Structure, inputs: GateInputs) -> Self:
         return cls()
 
     def priors(self, context: Context) -> dict[str, Prior]:

@@ -31,11 +31,11 @@ class ReliabilityTerm(GateTerm, kind="reliability_term"):
     agreement_noise: Annotated[float, "agreement_noise"]
 
     @classmethod
-    def start(cls, settings: Settings, structure: Structure, reference: GateInputs) -> Self | None:
-        if not (settings.reliability and reference.comparison):
+    def start(cls, settings: Settings, structure: Structure, inputs: GateInputs) -> Self | None:
+        if not (settings.reliability and inputs.comparison):
             return None
         slopes = 0.5 * settings.learn_weights, -0.5 * (settings.noise == "learned")
-        return cls(Reliability(reference.comparison), np.zeros(BINS), np.zeros(BINS), *slopes)
+        return cls(Reliability(inputs.comparison), np.zeros(BINS), np.zeros(BINS), *slopes)
 
     def priors(self, context: Context) -> dict[str, Prior]:
         # On clean data the bins only add variance, hence their sparse priors.

@@ -16,7 +16,7 @@ class ViewTerm(GateTerm, kind="view_term"):
     log_weight: Annotated[Array, "log_weight(layer)"]
 
     @classmethod
-    def start(cls, settings: Settings, structure: Structure, reference: GateInputs) -> Self:
+    def start(cls, settings: Settings, structure: Structure, inputs: GateInputs) -> Self:
         return cls(np.zeros(structure.n_layers))
 
     def priors(self, context: Context) -> dict[str, Prior]:
