@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lmkl_dask import read
+from lmkl_dask.data.readers import read_like
 from lmkl_dask.errors import DataWarning, InputError
 from tests.data.test_shards import WRITERS
 
@@ -106,6 +107,13 @@ def test_a_key_of_fractions_or_of_two_columns_pairs_the_rows(key, write, tmp_pat
         assert_is_study(read(source), 36)
     with warnings.catch_warnings(action="error"):
         assert_is_study(read(source, id=key), 36)
+
+
+@pytest.mark.filterwarnings("ignore:Taken as ids")
+def test_a_few_new_rows_are_paired_by_the_key_of_training():
+    tables = {name: rows.reset_index(drop=True) for name, rows in visits("subject,visit").items()}
+    few = {name: rows.query("subject < 2").reset_index(drop=True) for name, rows in tables.items()}
+    assert_is_study(read_like(few, read(tables).attrs["read_options"], {"rna": 2, "meth": 2}), 6)
 
 
 def test_a_shared_column_in_another_order_that_is_no_key_is_refused():

@@ -121,7 +121,7 @@ FILES = {
     "rows.zarr": unfilled_store,
 }
 SLOW = ("line.csv.gz", "columns.csv", "labels.parquet", "labels.csv", "categories.parquet")
-SLOW += ("rows.parquet",)
+SLOW += ("rows.parquet", "long lines.csv.gz")
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,8 @@ def record(
     given = {name: value for name, value in asdict(options).items() if value not in (None, [])}
     for role in ROLES:
         found = [(sheet.table, sheet.roles[role]) for sheet in sheets if sheet.roles.get(role)]
-        titles = {table.title(columns[0]) for table, columns in found}
-        single = all(len(columns) == 1 for _, columns in found)
+        titles = {",".join(sorted(map(table.title, columns))) for table, columns in found}
+        single = role == "id" or all(len(columns) == 1 for _, columns in found)
         # A name that looks like a number would be taken for a place in the next file.
         named = all(table.header for table, _ in found) and not any(
             title.replace(".", "").isdecimal() or is_saved_index(title) for title in titles

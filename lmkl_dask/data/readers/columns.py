@@ -151,7 +151,8 @@ class ColumnTable(Table):
         return abs(2 * total - count**2) == count
 
     def sums(self) -> dict[str, float]:
-        return dict(zip(self.header or [], self._sums[self._kept], strict=False))
+        kept = zip(self.header or [], self._kept, strict=False)
+        return {name: self._sums[at] for name, at in kept if self._sums[at] or self._wordy[at]}
 
     def numbers(self, columns: Array) -> Any:
         for column in columns:

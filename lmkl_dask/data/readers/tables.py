@@ -64,7 +64,7 @@ class Table(ABC):
         return False
 
     def sums(self) -> dict[str, float]:
-        """The total of the numbers in each named column, where it is known without reading."""
+        """The total of each named column that holds more than zeros, if known without reading."""
         return {}
 
     @property
