@@ -38,7 +38,7 @@ JOBS = {
     for one in implementations(Solver, solvers)
 } | {"held": SMALL | {"weights": "hold"}, "mkl": SHARED | {"method": "mkl"}}
 ROUNDING = 1e-8
-_LOOK_SECONDS = 2.0
+_LOOK_SECONDS = 4.0
 
 
 def start(folder: Path, job: str, cluster: LocalCluster) -> Command:
@@ -91,10 +91,31 @@ def undisturbed(folder: Path, job: str, cluster: LocalCluster) -> list[tuple[str
     return [(job, number, seconds) for number, seconds in enumerate(np.diff(times))]
 
 
+def killed_run(
+    folder: Path, job: str, cluster: LocalCluster, number: int, delay: float, worker: int | None
+) -> str | None:
+    """Kills a `worker`, or else the driver, `delay` seconds after stage `number` began, and has
+    the job finish. Returns that stage, or None if the job was over before the kill."""
+    cluster.wait_for_workers(2)
+    driver = start(folder, job, cluster)
+    stage = next(itertools.islice(stages(driver), number, None))
+    time.sleep(delay)
+    if not driver.process.is_alive():
+        stage = None
+    elif worker is None:
+        driver.process.kill()
+        driver.end()
+        driver = start(folder, job, cluster)
+    else:
+        psutil.Process(list(cluster.workers.values())[worker].pid).kill()
+    finish(driver)
+    return stage
+
+
 def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> None:
     random, data = np.random.default_rng(seed), digits()[["pixels", "profile"]]
     data = data.isel(sample=np.flatnonzero(data["label"].isin([3, 8]))[:samples])
-    probe, looks = data.isel(sample=slice(40)), 0
+    probe, done, looks = data.isel(sample=slice(40)), 0, 0
     convert(data, work / "data.zarr")
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": "CRITICAL"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
@@ -105,25 +126,18 @@ def main(work: Path, kills: int, seed: int, samples: int, jobs: list[str]) -> No
             moments += undisturbed(shutil.copytree(first, work / job), job, cluster)
             whole[job] = [answers(one, probe) for one in (first, work / job)]
         order = itertools.cycle(random.permutation(len(moments)))
-        for trial, at in zip(range(kills), order, strict=False):
-            job, number, seconds = moments[at]
-            folder = shutil.copytree(work / f"{job}-first", work / f"trial{trial}")
-            victim = random.choice(["driver", "worker"])
+        while done < kills:
+            job, number, seconds = moments[next(order)]
+            folder = shutil.copytree(work / f"{job}-first", work / "trial")
+            worker = int(random.integers(2)) if random.random() < 0.5 else None
             with reading(folder, probe, whole[job]) as gaps:
-                cluster.wait_for_workers(2)
-                driver = start(folder, job, cluster)
-                stage = next(itertools.islice(stages(driver), number, None))
-                time.sleep(random.uniform(0, seconds))
-                if victim == "driver":
-                    driver.process.kill()
-                    driver.end()
-                    driver = start(folder, job, cluster)
-                else:
-                    psutil.Process(list(cluster.workers.values())[random.integers(2)].pid).kill()
-                finish(driver)
+                delay = random.uniform(0, seconds)
+                stage = killed_run(folder, job, cluster, number, delay, worker)
             gap, looks = np.abs(answers(folder, probe) - whole[job][1]).max(), looks + len(gaps)
-            print(f"{trial + 1}: {victim} killed in {stage} ({job}); predictions off by {gap:.0e}")
-            assert max(gap, *gaps) < ROUNDING, gaps
+            if stage:
+                done, victim = done + 1, "driver" if worker is None else "worker"
+                print(f"{done}: {victim} killed in {stage} ({job}); predictions off by {gap:.0e}")
+            assert max([gap, *gaps]) < ROUNDING, gaps
             assert [one["current"] for one in versions(folder)] == [False, True]
             shutil.rmtree(folder)
     print(f"All {kills} runs agree, and all {looks} looks of the reader found a whole model.")

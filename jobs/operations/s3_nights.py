@@ -4,21 +4,25 @@ python jobs/operations/s3_nights.py WORK [--nights 20] [--seed 0]
 
 A night adds a batch to a store and retrains, as commands. It must end with the predictions of the
 same night on a disk, at once or after status 1 and a rerun, and change no key of its neighbours.
-Every fifth night begins in new paths, which hold the wildcards of a glob. In every fourth the store
-also goes down until the command gives up, and every third runs on workers.
+In every fourth night the store also goes down until the command gives up, and every third runs on
+workers. Each week of five nights has a bucket, a proxy and paths of its own, which hold the
+wildcards of a glob. A night mostly waits, so the weeks run side by side.
 """
 
 import argparse
 import json
 import os
 import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import s3fs
 import xarray as xr
 from commands import Command
-from s3_proxy import Proxy, environment, proxied_s3
+from s3_proxy import Proxy, environment, proxied_s3, proxy_to
 
 from lmkl_dask import load, retrain
 from lmkl_dask.data.convert import convert
@@ -70,55 +74,68 @@ def until_done(proxy: Proxy, arguments: list[str], seed: str, outage: int | None
     raise SystemExit(f"{arguments} failed {_MOST_RUNS} times.")
 
 
-def others(store: s3fs.S3FileSystem, own: tuple[str, ...]) -> dict[str, str]:
-    found = store.find("bucket", detail=True)
+def others(bucket: str, own: tuple[str, ...]) -> dict[str, str]:
+    found = s3fs.S3FileSystem(use_listings_cache=False).find(bucket, detail=True)
     return {key: one["ETag"] for key, one in found.items() if not f"/{key}".startswith(own)}
 
 
+@dataclass
+class Soak:
+    work: Path
+    data: xr.Dataset
+    expected: list[np.ndarray]
+    upstream: tuple[str, int]
+
+    def week(self, nights: range) -> tuple[int, Counter[str | None]]:
+        """How many nights needed a rerun, and what became of the requests."""
+        bucket, name = f"week{nights[0]}", NAMES[nights[0] // WEEK % len(NAMES)]
+        (direct := s3fs.S3FileSystem()).mkdir(bucket)
+        direct.pipe({f"{bucket}/{key}": key.encode() for key in NEIGHBOURS})
+        convert(self.data.isel(sample=slice(10)), f"s3://{bucket}/{name}.zarr")  # to be overwritten
+        with proxy_to(self.upstream) as proxy:
+            proxy.silent_seconds = 2 * _TIMEOUT_SECONDS
+            runs = [self.night(proxy, bucket, name, *when) for when in enumerate(nights)]
+        return sum(count > 1 for count in runs), proxy.counts
+
+    def night(self, proxy: Proxy, bucket: str, name: str, day: int, night: int) -> int:
+        """The most runs that a command needed."""
+        store, folder = f"s3://{bucket}/{name}.zarr", f"s3://{bucket}/{name}"
+        own = (f"/{bucket}/{name}/", f"/{bucket}/{name}.zarr/")
+        locks = (f"/{bucket}/.{name}.lock", f"/{bucket}/.{name}.zarr.lock")
+        before, mode = others(bucket, own), "--append" if day else "--overwrite"
+        flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
+        flags += ["--workers=2"] * (night % 3 == 2)
+        draw, down = random.Random(night), night % 4 == 3
+        runs = [
+            until_done(proxy, command, f"{night} {command[0]}", down and draw.randint(1, most))
+            for command, most in (
+                (["convert", str(self.work / f"{day}.zarr"), f"--out={store}", mode], 80),
+                (["retrain", store, f"--out={folder}", *flags], 600),
+            )
+        ]
+        gap = np.abs(answers(folder, self.data) - self.expected[day]).max()
+        assert gap < ROUNDING, (night, gap)
+        assert others(bucket, own) == before
+        assert all(key.startswith(own) or key in locks for key in proxy.written), proxy.written
+        print(f"{night}: {name}, runs {runs}; predictions off by {gap:.0e}", flush=True)
+        return max(runs)
+
+
 def main(work: Path, nights: int, seed: int) -> None:
-    data, reruns = digits()[["pixels", "profile"]].isel(sample=slice(BATCH * (WEEK + 2))), 0
+    data = digits()[["pixels", "profile"]].isel(sample=slice(BATCH * (WEEK + 2)))
     data = data.assign_coords(sample=[f"digit{row}" for row in range(data.sizes["sample"])])
     expected = undisturbed(work, data, min(nights, WEEK))
-    with proxied_s3() as proxy:
-        os.environ.update(environment(proxy.direct_url))
+    weeks = [range(seed, seed + nights)[first : first + WEEK] for first in range(0, nights, WEEK)]
+    with proxied_s3() as calm, ThreadPoolExecutor(len(NAMES)) as pool:
+        os.environ.update(environment(calm.direct_url))
         # For the commands, less than the 15 s of s3fs, so that the timeouts do not take hours.
         os.environ["FSSPEC_S3"] = json.dumps({"config_kwargs": {"read_timeout": _TIMEOUT_SECONDS}})
-        proxy.silent_seconds = 2 * _TIMEOUT_SECONDS
-        (direct := s3fs.S3FileSystem(use_listings_cache=False)).mkdir("bucket")
-        for key in NEIGHBOURS:
-            direct.pipe_file(f"bucket/{key}", key.encode())
-        for night in range(seed, seed + nights):
-            day, name = (night - seed) % WEEK, NAMES[night // WEEK % len(NAMES)]
-            store, folder = f"s3://bucket/{name}.zarr", f"s3://bucket/{name}"
-            if not day:  # to be overwritten
-                convert(data.isel(sample=slice(10)), store, "overwrite")
-            own = (f"/bucket/{name}/", f"/bucket/{name}.zarr/")
-            locks = (f"/bucket/.{name}.lock", f"/bucket/.{name}.zarr.lock")
-            before, mode = others(direct, own), "--append" if day else "--overwrite"
-            flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
-            flags += ["--workers=2"] * (night % 3 == 2)
-            draw, down = random.Random(night), night % 4 == 3
-            proxy.written.clear()
-            runs = [
-                until_done(proxy, command, f"{night} {command[0]}", down and draw.randint(1, most))
-                for command, most in (
-                    (["convert", str(work / f"{day}.zarr"), f"--out={store}", mode], 80),
-                    (["retrain", store, f"--out={folder}", *flags], 600),
-                )
-            ]
-            gap = np.abs(answers(folder, data) - expected[day]).max()
-            reruns += max(runs) > 1
-            print(
-                f"{night}: {name}, runs {runs}, {proxy.counts.total()} requests so far; "
-                f"predictions off by {gap:.0e}",
-                flush=True,
-            )
-            assert gap < ROUNDING
-            assert others(direct, own) == before
-            assert all(key.startswith(own) or key in locks for key in proxy.written), proxy.written
-        faults = {kind: count for kind, count in proxy.counts.items() if kind}
-        print(f"All {nights} nights agree, {reruns} after a rerun.")
-        print(f"Of {proxy.counts.total()} requests, these failed: {faults}")
+        soak = Soak(work, data, expected, calm.upstream)
+        reruns, requests = zip(*pool.map(soak.week, weeks), strict=True)
+    counts = sum(requests, Counter())
+    faults = {kind: count for kind, count in counts.items() if kind}
+    print(f"All {nights} nights agree, {sum(reruns)} after a rerun.")
+    print(f"Of {counts.total()} requests, these failed: {faults}")
 
 
 if __name__ == "__main__":

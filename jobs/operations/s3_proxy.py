@@ -96,17 +96,25 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def proxied_s3() -> Iterator[Proxy]:
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    store = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    store.start()
-    with Proxy(store.get_host_and_port()) as proxy:
+def proxy_to(upstream: tuple[str, int]) -> Iterator[Proxy]:
+    with Proxy(upstream) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield proxy
         finally:
             proxy.shutdown()
-            store.stop()
+
+
+@contextmanager
+def proxied_s3() -> Iterator[Proxy]:
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    store = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    store.start()
+    try:
+        with proxy_to(store.get_host_and_port()) as proxy:
+            yield proxy
+    finally:
+        store.stop()
 
 
 def environment(url: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 python jobs/operations/troubled_clusters.py WORK [TROUBLE ...]
 
 `skewed_workers` and `clocks` need root and faketime: their processes run as on other hosts, with
-process numbers and a clock of their own.
+process numbers and a clock of their own. Most troubles are waits, so three run side by side.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -39,15 +40,17 @@ import runpy, sys, threading, time
 time.sleep = threading.Event().wait  # Python's own fails under faketime 0.9.10
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
+_making = threading.Lock()
 
 
 def data(work: Path, samples: int) -> Path:
     """A store, with an undisturbed run beside it."""
-    if not (store := work / f"{samples}.zarr").exists():
-        rng, labels = np.random.default_rng(0), np.arange(samples) % 3
-        views = {name: np.eye(3, 8)[labels] + rng.normal(size=(samples, 8)) for name in "ab"}
-        convert(make_dataset(views, labels), store)
-        train(store, store.with_suffix(".run"), verbose=False, **SETTINGS)
+    with _making:
+        if not (store := work / f"{samples}.zarr").exists():
+            rng, labels = np.random.default_rng(0), np.arange(samples) % 3
+            views = {name: np.eye(3, 8)[labels] + rng.normal(size=(samples, 8)) for name in "ab"}
+            convert(make_dataset(views, labels), store)
+            train(store, store.with_suffix(".run"), verbose=False, **SETTINGS)
     return store
 
 
@@ -201,7 +204,7 @@ def clocks(work: Path) -> None:
 
 
 TROUBLES = {
-    one.__name__: one for one in (unequal, paused, stopped, adaptive, skewed_workers, clocks)
+    one.__name__: one for one in (clocks, stopped, paused, unequal, adaptive, skewed_workers)
 }
 
 if __name__ == "__main__":
@@ -209,5 +212,5 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path)
     parser.add_argument("troubles", nargs="*", default=TROUBLES, help=", ".join(TROUBLES))
     given = parser.parse_args()
-    for trouble in given.troubles:
-        TROUBLES[trouble](given.work.absolute())
+    with ThreadPoolExecutor(3) as side_by_side:
+        list(side_by_side.map(lambda one: TROUBLES[one](given.work.absolute()), given.troubles))
