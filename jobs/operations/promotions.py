@@ -1,17 +1,17 @@
 """Measures how often retraining rejects a sound model, and how often a worse one.
 
-python jobs/operations/promotions.py WORK [--nights 200] [--seed 0]
+python jobs/operations/promotions.py [--nights 200] [--seed 0]
 
-All models are real ones, on synthetic classes that overlap.
+All models are real ones, on synthetic classes that overlap. They meet the gate of `lmkl retrain`
+in memory, without being saved.
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from lmkl_dask import LocalizedGPClassifier, retrain
+from lmkl_dask import LocalizedGPClassifier
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.runs.evaluation import answers_of
@@ -37,14 +37,18 @@ def some(data: xr.Dataset, count: int, rng: np.random.Generator) -> xr.Dataset:
     return data.isel(sample=np.sort(rng.choice(data.sizes["sample"], count, replace=False)))
 
 
-def sound_nights(
-    folder: Path, free: xr.Dataset, held: xr.Dataset, nights: int, rng: np.random.Generator
-) -> None:
+def sound_nights(free: xr.Dataset, held: xr.Dataset, nights: int, rng: np.random.Generator) -> None:
     """Each night trains on other samples, so that the models differ as much as sound ones can."""
-    holdout, found = some(held, 50, rng), []
-    for _ in range(nights + 1):
-        data = xr.concat([holdout, some(free, 100, rng)], "sample")
-        found.append(retrain(data, folder, holdout=SHARE, **SETTINGS))
+    holdout, policy, current, found = some(held, 50, rng), Policy("accuracy"), None, []
+    for number in range(1, nights + 2):
+        model = LocalizedGPClassifier(**SETTINGS).fit(training := some(free, 100, rng))
+        data = xr.concat([holdout, training], "sample")
+        roster = make_roster(Samples.from_dataset(data), None, SHARE)
+        verdict, tally = judge(model, current, data, roster, policy)
+        found.append(verdict)
+        if verdict["outcome"] == "promoted":
+            version = verdict | {"version": number}
+            current = Current(version, model, roster, tally or Tally(number, policy.metric))
     rejected = sum(night["outcome"] == "rejected" for night in found)
     compared = [night["compared"] for night in found[1:]]
     fixed = sum(one["candidate"] < one["current"] - 0.01 for one in compared)
@@ -74,15 +78,14 @@ def worse_nights(free: xr.Dataset, held: xr.Dataset, nights: int, rng: np.random
     )
 
 
-def main(work: Path, nights: int, seed: int) -> None:
+def main(nights: int, seed: int) -> None:
     free, held = population(rng := np.random.default_rng(seed))
-    sound_nights(work / "models", free, held, nights, rng)
+    sound_nights(free, held, nights, rng)
     worse_nights(free, held, nights, rng)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
     for name, default in {"nights": 200, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     main(**vars(parser.parse_args()))
