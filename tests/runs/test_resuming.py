@@ -56,7 +56,7 @@ def test_logged_steps_are_not_made_again(tmp_path, expected):
     assert_allclose(model.predict_proba(DATA), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("place", ["disk", "bucket"])
+@pytest.mark.parametrize("place", ["disk", pytest.param("bucket", marks=pytest.mark.slow)])
 def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, capsys):
     run = RunFolder(f"{tmp_path if place == 'disk' else request.getfixturevalue(place)}/full")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="Free some space"):
@@ -72,7 +72,7 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
     assert "tiles of the factor are already made" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize("damaged", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
     monkeypatch.setattr("lmkl_dask.gp.solvers.projection.LEAST_SECONDS", 0)
     monkeypatch.setattr("lmkl_dask.gp.solvers.nystrom.BLOCKS_PER_CORE", 1)

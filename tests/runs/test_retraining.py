@@ -26,6 +26,7 @@ def shuffled(data):
     return data.assign_coords(label=("sample", labels))
 
 
+@pytest.mark.slow
 def test_a_week(tmp_path, lmkl):
     store, job, folder = tmp_path / "data.zarr", tmp_path / "job.toml", tmp_path / "job.run"
     model = '[model]\nscaling = "standard"\nlearn_samples = 300\n'
@@ -201,6 +202,7 @@ def test_no_model_is_scored_on_what_it_trained_on(tmp_path):
     assert second["scores"]["samples"] > second["compared"]["samples"] == first["scores"]["samples"]
 
 
+@pytest.mark.slow
 def test_a_classical_method_on_object_storage(bucket):
     store, folder = f"{bucket}/nightly.zarr", f"{bucket}/nights"
     convert(blob_dataset(100, **CLEAR), store)
