@@ -9,6 +9,7 @@ import numpy as np
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import MISSING, require_finite, row_states
+from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.execution.session import current_session
@@ -45,8 +46,9 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
     wanted = Wanted(means=False, health=True, scores=True)
     batches, _ = predict(session, model.model_, views, np.full(len(rows), -1), wanted)
     evidence = Evidence.join([batch.evidence for batch in batches])
+    groups = rows if samples.groups is None else group_codes(samples.groups[rows])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        verdict = judge(fusion, evidence, [views[name] for name in names], names)
+        verdict = judge(fusion, evidence, [views[name] for name in names], names, groups)
 
     found = {name: _status(None, 0.0) for name in samples.views}
     found |= {

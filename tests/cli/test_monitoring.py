@@ -70,6 +70,26 @@ def test_sound_data_raises_no_alarm(model, count):
     assert bool(found["notes"]) == (count == 1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_views_of_few_distinct_rows_raise_no_alarm(seed):
+    def data(count, seed):
+        (views, labels), random = blobs(count, seed=seed), np.random.default_rng(seed)
+        return views | {"brand": np.eye(3)[(labels + random.integers(2, size=count)) % 3]}, labels
+
+    model = classifier().fit(*data(120, seed))
+    assert monitor(model, data(300, seed + 10)[0])["outcome"] == "ok"
+
+
+def test_the_samples_of_a_group_count_as_one():
+    views, labels = blobs(240, **SHAPE)
+    views["a"][::10] = np.nan
+    model, rows = classifier().fit(views, labels), np.repeat([1, 2, 3, 4, 5, 10, 20, 30], 20)
+    random = np.random.default_rng(0)
+    data = make_dataset({name: random.normal(view[rows], 0.02) for name, view in views.items()})
+    assert monitor(model, data)["views"]["a"]["kind"] == "missing"
+    assert monitor(model, data.assign_coords(group=("sample", rows)))["outcome"] == "ok"
+
+
 def test_another_mix_of_classes_is_told_and_is_no_fault(model):
     views, labels = batch(900)
     found = monitor(model, take(views, labels == 2))

@@ -89,7 +89,7 @@ def fit_expert(
     expert.typicality = None
     if measurable and len(first) and not related.all(axis=1).any():
         measures = measure(np.where(related, np.nan, distances[: len(first)]))
-        expert.typicality = Typicality(measures)
+        expert.typicality = Typicality(measures, min(related.mean(), 0.05))
         held.surprise[first] = expert.typicality.surprise(measures, own=True)
     del distances
 

@@ -24,6 +24,8 @@ _SHIFT = 0.15
 """The least mean square of the columns' shifts, in deviations."""
 _OTHER_UNITS, _WILD_COLUMN = 1.5, 10.0
 _SHUFFLES = 4
+_TIE = 0.2
+"""Surprises closer than this are alike. Views of few distinct rows have many such ties."""
 
 
 class Fault(NamedTuple):
@@ -49,7 +51,9 @@ class _Mix(NamedTuple):
     distance: float
 
 
-def judge(fusion: Fusion, evidence: Evidence, raw: Sequence[Rows], names: Sequence[str]) -> Verdict:
+def judge(
+    fusion: Fusion, evidence: Evidence, raw: Sequence[Rows], names: Sequence[str], groups: Array
+) -> Verdict:
     """`raw` holds the rows of each view that `evidence` was made from, in the batch's order."""
     present, count = evidence.present, len(evidence.present)
     doubted = (fusion.health(evidence) < 0.5) & present
@@ -61,6 +65,8 @@ def judge(fusion: Fusion, evidence: Evidence, raw: Sequence[Rows], names: Sequen
     distinct = np.sort(np.unique(marks, axis=0, return_index=True)[1])
     batch = evidence.take(distinct)
     frozen = len(distinct) == 1
+    # The samples of a group are alike, so together they are worth as much as one.
+    worth = len(distinct) / (np.unique(groups[distinct], return_counts=True)[1] ** 2).sum()
     faults: dict[int, Fault] = {}
     for view, rows in enumerate(raw):
         own = np.flatnonzero(present[:, view]) if frozen else distinct[batch.present[:, view]]
@@ -75,13 +81,14 @@ def judge(fusion: Fusion, evidence: Evidence, raw: Sequence[Rows], names: Sequen
     for view, rows in enumerate(raw):
         own = batch.present[:, view]
         if view not in faults and own.sum() >= FEWEST:
-            found = _looks(fusion, view, rows[distinct[own]], batch.take(own), mix_without(view))
+            given = rows[distinct[own]], batch.take(own), mix_without(view)
+            found = _looks(fusion, view, *given, worth)
             faults |= {view: found} if found else {}
-    faults |= _disagreements(fusion, batch, set(faults), names)
+    faults |= _disagreements(fusion, batch, set(faults), names, worth)
     mix = mix_without()
     changed = _mix_changed(fusion, batch, ~np.isin(np.arange(len(raw)), list(faults)))
     for view in range(len(raw)):
-        if view not in faults and (found := _missing(fusion, view, present[:, view], mix)):
+        if view not in faults and (found := _missing(fusion, view, present[:, view], mix, worth)):
             faults[view] = found
     return Verdict(faults, suspect, changed)
 
@@ -111,17 +118,20 @@ def _expected(values: Array, weights: Array) -> tuple[float, float]:
     return float(np.average(values, weights=weights)), weights.sum() ** 2 / (weights @ weights)
 
 
-def _exceeds(flags: Array, usual_flags: Array, weights: Array, least: float) -> tuple[bool, float]:
+def _exceeds(
+    flags: Array, usual_flags: Array, weights: Array, least: float, worth: float
+) -> tuple[bool, float]:
     """Whether the share of `flags` is clearly above the usual one, and that."""
     usual, behind = _expected(usual_flags, weights)
-    pooled = (flags.sum() + usual * behind) / (len(flags) + behind)
-    error = np.sqrt(pooled * (1 - pooled) * (1 / len(flags) + 1 / behind))
+    count = worth * len(flags)
+    pooled = (flags.mean() * count + usual * behind) / (count + behind)
+    error = np.sqrt(pooled * (1 - pooled) * (1 / count + 1 / behind))
     return bool(flags.mean() - usual > max(least, _DEVIATIONS * error)), usual
 
 
-def _missing(fusion: Fusion, view: int, present: Array, mix: _Mix) -> Fault | None:
+def _missing(fusion: Fusion, view: int, present: Array, mix: _Mix, worth: float) -> Fault | None:
     known = fusion.baseline.present[:, view]
-    more, usual = _exceeds(~present, ~known, mix.weights, _MORE_MISSING)
+    more, usual = _exceeds(~present, ~known, mix.weights, _MORE_MISSING, worth)
     share = float(1 - present.mean())
     reason = f"It is missing in {share:.0%} of the samples, where {usual:.0%} is usual."
     return Fault("missing", reason, share) if more else None
@@ -139,14 +149,16 @@ def _repeated(fusion: Fusion, view: int, rows: Rows, marks: Array) -> Fault | No
     return Fault("repeated", reason, share)
 
 
-def _looks(fusion: Fusion, view: int, rows: Rows, batch: Evidence, mix: _Mix) -> Fault | None:
+def _looks(
+    fusion: Fusion, view: int, rows: Rows, batch: Evidence, mix: _Mix, worth: float
+) -> Fault | None:
     """Changed units, unusual samples, or a shift of the columns' means."""
     baseline, surprise = fusion.baseline, batch.surprise[:, view]
     own, usual = baseline.present[:, view], baseline.moments[view]
     if fusion.experts[view].typicality is None or not own.any():
         return None
     known = baseline.surprise[own, view]
-    bar = np.quantile(known, 0.9)
+    bar = np.quantile(known, 0.9) + _TIE
     flags, shifts = surprise > bar, np.zeros(1)
     if usual:
         now = Moments.of(rows)
@@ -156,7 +168,7 @@ def _looks(fusion: Fusion, view: int, rows: Rows, batch: Evidence, mix: _Mix) ->
             return Fault("units", f"{reason} Have its units changed?", 1.0)
         varying = usual.deviation > 1e-6 * np.abs(usual.mean)
         shifts = np.abs(now.mean - usual.mean) / np.where(varying, usual.deviation, np.inf)
-    more, expected = _exceeds(flags, known > bar, mix.weights[own], _MORE_UNUSUAL)
+    more, expected = _exceeds(flags, known > bar, mix.weights[own], _MORE_UNUSUAL, worth)
     # The classes differ, so a few of them may look less typical than the baseline can tell.
     if more and flags.mean() - expected > _MORE_UNUSUAL + min(mix.distance / 10, 0.4):
         reason = (
@@ -168,20 +180,20 @@ def _looks(fusion: Fusion, view: int, rows: Rows, batch: Evidence, mix: _Mix) ->
             reason += f" Its column {shifts.argmax() + 1} lies {far}."
         return Fault("unusual", reason, float(flags.mean() - expected) / (1 - expected))
     # Another mix of classes moves a column's mean by at most the root of its χ².
-    chance = _DEVIATIONS**2 * (1 / len(flags) + 1 / own.sum())
+    chance = _DEVIATIONS**2 * (1 / (worth * len(flags)) + 1 / own.sum())
     if (square := np.mean(shifts.clip(0, 3) ** 2)) > _SHIFT + chance + 2 * mix.distance:
         return Fault("shift", f"Its columns have shifted by about {square**0.5:.1f} deviations.", 1)
     return None
 
 
 def _disagreements(
-    fusion: Fusion, batch: Evidence, faulty: set[int], names: Sequence[str]
+    fusion: Fusion, batch: Evidence, faulty: set[int], names: Sequence[str], worth: float
 ) -> dict[int, Fault]:
     """Take out the view that best explains the contradictions, until none are left."""
     found: dict[int, Fault] = {}
     while len(left := [at for at in range(len(names)) if at not in {*faulty, *found}]) > 1:
         batch = batch.keeping(kept := np.isin(np.arange(len(names)), left))
-        shares = {view: _contradicting(fusion, batch, kept, view) for view in left}
+        shares = {view: _contradicting(fusion, batch, kept, view, worth) for view in left}
         if not (accused := [view for view in left if shares[view]]):
             break
         totals = {view: _agreement(fusion, batch, view)[batch.present[:, view]] for view in accused}
@@ -189,7 +201,9 @@ def _disagreements(
         rivals = [at for at in accused if at != worst and not _is_clearer(fusion, batch, worst, at)]
         # A rival that still disagrees without the worst has a fault of its own.
         rest = kept & (np.arange(len(names)) != worst)
-        rivals = [at for at in rivals if not _contradicting(fusion, batch.keeping(rest), rest, at)]
+        rivals = [
+            at for at in rivals if not _contradicting(fusion, batch.keeping(rest), rest, at, worth)
+        ]
         hint = _row_shift(fusion, batch, worst)
         if not rivals:
             reason = f"It contradicts the other views in about {shares[worst]:.0%} of the samples."
@@ -206,7 +220,7 @@ def _agreement(fusion: Fusion, evidence: Evidence, view: int) -> Array:
     return expit(fusion.rule.agreement(evidence, view))
 
 
-def _contradicting(fusion: Fusion, batch: Evidence, kept: Array, view: int) -> float:
+def _contradicting(fusion: Fusion, batch: Evidence, kept: Array, view: int, worth: float) -> float:
     """The share of the samples whose view is as good as another sample's, or 0 if not clearly."""
     others = np.arange(len(kept)) != view
     known = fusion.baseline.evidence.keeping(kept)
@@ -223,7 +237,7 @@ def _contradicting(fusion: Fusion, batch: Evidence, kept: Array, view: int) -> f
     swapped = np.mean([_agreement(fusion, one, view) for one in shuffled], axis=0)
     usual, behind = _expected(sound, weights)
     fall, span = usual - now.mean(), usual - _expected(swapped, weights)[0]
-    error = np.sqrt(now.var() / len(now) + sound.var() / behind)
+    error = np.sqrt(now.var() / (worth * len(now)) + sound.var() / behind)
     clear = span > 0 and fall > max(_CONTRADICTING * span, _DEVIATIONS * error)
     return float(min(fall / span, 1)) if clear else 0.0
 

@@ -34,13 +34,15 @@ class Typicality(Stored, kind="view_typicality"):
     whitening: Annotated[Array, "whitening(measure, direction)"]
     points: Annotated[Array, "points(sample, direction)"]
 
-    def __init__(self, measures: Array) -> None:
+    def __init__(self, measures: Array, left_out: float) -> None:
+        """`left_out` is the share of the samples that each one's measures were made without."""
         # Less half the mean distance of all pairs, the first measure is that to the centre.
         spread = max(float(measures[:, 0].mean()), 1e-12)
         self.floor = np.array([-0.45 * spread, 0.02 * spread])
         logs = self._logs(measures)
         values, vectors = np.linalg.eigh(np.cov(logs.T, bias=True))
-        self.whitening = vectors / np.sqrt(values.clip(0) + 1e-4)
+        # Leaving those out moves a measure, so no finer difference can count.
+        self.whitening = vectors / np.sqrt(values.clip(0) + max(0.01, 3 * left_out) ** 2)
         self.points = logs @ self.whitening
 
     def surprise(self, measures: Array, own: bool = False) -> Array:
