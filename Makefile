@@ -9,7 +9,7 @@ reference: $(VENV)/installed
 	$(VENV)/bin/python docs/make_reference.py
 
 test: $(VENV)/installed-for-tests
-	$(VENV)/bin/pytest -m 'not slow'
+	$(VENV)/bin/pytest -m 'not slow' --numprocesses auto --maxprocesses 4 --dist loadfile
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

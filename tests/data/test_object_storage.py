@@ -22,6 +22,7 @@ def test_files_and_folders(bucket, table, assert_holds):
     assert_array_equal(read(f"{bucket}/data.npz")["a"], table.filter(like="hog"))
 
 
+@pytest.mark.slow
 def test_the_life_of_a_store(bucket, table, assert_holds):
     store = f"{bucket}/data.zarr"
     convert(table[:10], store)

@@ -47,13 +47,6 @@ def test_in_float64_it_equals_dense_numpy(classes, on_workers, request):
     )
 
 
-def test_tiles_that_are_made_again_give_the_same_answer():
-    views, labels = blobs(600, **WIDE)
-    free, tight = (classifier(**ITERATIVE, memory_budget=m).fit(views, labels) for m in (None, 5e6))
-    assert free.plan_.kept_tiles == 1 and tight.plan_.kept_tiles < 1
-    assert_allclose(tight.predict_proba(views), free.predict_proba(views), atol=1e-7)
-
-
 def test_in_float32_it_reports_its_true_residual():
     views, y = waves(500)
     model = regressor(**ITERATIVE, precision="float32").fit(

@@ -36,6 +36,12 @@ def test_a_budget_shrinks_the_work():
     assert free.keep_gram and not tight.keep_gram and tight.peak_memory < free.peak_memory
 
 
+def test_under_a_budget_the_iterative_solver_keeps_fewer_tiles():
+    free, tight = planned(60_000), planned(60_000, memory_budget="3 GiB")
+    assert tight.solver == "iterative" and tight.kept_tiles < free.kept_tiles == 1
+    assert tight.peak_memory <= 3 * 2**30 < free.peak_memory
+
+
 @pytest.mark.parametrize(
     ("settings", "way_out"),
     [

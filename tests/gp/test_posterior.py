@@ -12,7 +12,7 @@ from lmkl_dask.kernels import Gaussian
 from tests.problems import blobs, classifier, regressor, take, waves
 
 
-@pytest.mark.parametrize("tile_size", [17, 64])
+@pytest.mark.parametrize("tile_size", [pytest.param(17, marks=pytest.mark.slow), 64])
 def test_posterior_equals_dense_numpy(session, tile_size):
     (views, labels), new = blobs(65), blobs(20, seed=1)[0]
     model = classifier(recipe="paper", kernels=Gaussian(width=3), tile_size=tile_size, tol=0.1)
@@ -41,6 +41,7 @@ def test_one_cluster_with_fixed_weights_is_scikit_learns_process():
     np.testing.assert_allclose(deviation**2, latent**2 + 0.01 * y.var(), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_tiles_and_workers_change_only_the_rounding(request):
     (views, labels), new = blobs(101), blobs(30, seed=1)[0]
     expected = classifier().fit(views, labels).predict_proba(new)

@@ -12,6 +12,7 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.covariance import Covariance, Points
 from lmkl_dask.gp.planner import SOLVERS, solvers_for
 from lmkl_dask.gp.solvers.base import SolveOptions
+from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver
 from lmkl_dask.gp.training_set import training_set
 
 NOISE = 0.1
@@ -78,6 +79,15 @@ def test_every_solver_gives_the_dense_posterior(problem, solver):
     left_out, diagonal = posterior.leave_one_out(covariance, y), np.diagonal(inverse)[:, None]
     assert_allclose(left_out.mean, y - inverse @ y / diagonal, atol=1e-5)
     assert_allclose(left_out.variance, 1 / diagonal, atol=1e-5)
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 1])
+def test_the_iterative_solver_is_exact_whichever_tiles_it_keeps(problem, kept):
+    _, y, covariance, matrix = problem
+    options = SolveOptions(region_size=6, panel_size=24, kept_tiles=kept)
+    posterior = IterativeSolver().solve(covariance, y, options)
+    assert posterior.passes > 2
+    assert_allclose(posterior.coefficients, np.linalg.solve(matrix, y)[posterior.order], atol=1e-7)
 
 
 def test_probit_is_close_to_the_posterior_by_importance_sampling():

@@ -4,6 +4,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from lmkl_dask import mkl
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", mkl.__all__)
 def test_passes_the_estimator_checks(name):

@@ -167,6 +167,7 @@ def test_dsrvm_with_one_pinned_kernel_is_the_rvm():
     assert_allclose(model.factors[dsrvm.VECTORS].mean, oracle.mean[:, 0], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_dsrvm_restarts_keep_the_best_bound():
     def objective(seed, n_init):
         _, grams, problem = toy("regression", seed, n_samples=40)

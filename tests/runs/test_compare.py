@@ -206,7 +206,8 @@ def test_the_command_prints_and_exports(tmp_path, monkeypatch, capsys):
     model = LocalizedGPClassifier(recipe="paper", random_state=0).fit(data.isel(sample=TRAIN))
     assert table.loc["localized_gp", "accuracy"].iloc[0] == model.score(data.isel(sample=TEST))
     percent = 100 * table.loc["svm:C=1", "accuracy"]
-    assert f"{percent.mean():.1f} ± {percent.std():.1f}" in printed.splitlines()[9]
+    (line,) = (line for line in printed.splitlines() if line.startswith("svm:C=1"))
+    assert f"{percent.mean():.1f} ± {percent.std():.1f}" in line
 
     assert (
         main([*command[:4], "--set", "method=svm", "--set", "C=1", "--no-baselines", "--json"]) == 0
