@@ -124,6 +124,8 @@ def _joined(address: str, security: Any) -> Any:
     from distributed import Client
 
     try:
+        # A first try apart, since a client that fails to start can stay Dask's default.
+        Client(address, timeout=_CONNECT_SECONDS, security=security, set_as_default=False).close()
         return Client(address, timeout=_CONNECT_SECONDS, security=security)
     except TypeError:
         raise InputError(f"{address} needs {', '.join(TLS_KEYS)}.") from None

@@ -34,6 +34,7 @@ VARIANTS = {
     "paper": LocalizedGPClassifier(recipe="paper", clustering="spectral", tol=0.1),
     "soft": LocalizedGPClassifier(soft_clusters=True, rank=2, precision="float32"),
     "landmarks": LocalizedGPClassifier(solver="nystrom", n_landmarks=30, tile_size=16),
+    "iterative": LocalizedGPClassifier(solver="iterative", tile_size=16),
     "targets": LocalizedGPRegressor(scaling="sqrt+pareto+damp+unit"),
     "kernels": LocalizedGPClassifier(kernels=MIXED),
 }

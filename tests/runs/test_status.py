@@ -5,11 +5,13 @@ import threading
 import time
 from types import SimpleNamespace
 
+import dask
 import pytest
 
 import lmkl_dask.runs.status as module
 from lmkl_dask import cancel, status
 from lmkl_dask.errors import BusyError, ClusterError
+from lmkl_dask.execution.base import active_client
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.storage.files import read_json, write_json
@@ -104,6 +106,7 @@ def test_a_scheduler_that_is_down_may_come_back(tmp_path, lmkl, monkeypatch, clo
     arguments = ("train", tmp_path / "data.npz", f"--out={tmp_path}/run", "--scheduler")
     assert "Once it does" in lmkl(*arguments, f"tcp://127.0.0.1:{closed_port}", status=1)["error"]
     lmkl(*arguments, "tcp://127.0.0.1:port", status=2)
+    assert active_client() is None and not dask.config.get("scheduler", None)
 
 
 @pytest.fixture
