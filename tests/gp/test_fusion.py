@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from lmkl_dask import load
+from lmkl_dask import load, monitor
 from lmkl_dask.data.examples import four_gaussians
 from lmkl_dask.errors import InputError
 from lmkl_dask.gp.fusion.evidence import failure_odds
@@ -151,3 +151,15 @@ def test_sound_views_that_add_up_to_the_target_pay_little():
     models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)
     fused, plain = (np.std(one.predict(views) - truth) for one in models)
     assert fused < 1.04 * plain
+
+
+@pytest.mark.parametrize("targets", [1, 30, 1000])
+def test_unrelated_views_do_not_contradict_each_other_however_many_the_targets(targets):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 16))
+    y = X @ random.normal(size=(16, targets)) + random.normal(size=(400, targets))
+    old, new = ({"a": X[at, :8], "b": X[at, 8:]} for at in (slice(100), slice(100, None)))
+    fitted = regressor().fit(old, y[:100])
+    for views in (old, new):
+        assert monitor(fitted, views)["outcome"] == "ok"
+        assert fitted.view_health(views).mean() > 0.75

@@ -12,6 +12,7 @@ from math import comb
 from typing import Annotated
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtr, ndtri, softmax
 
 from lmkl_dask.arrays import Array
@@ -20,6 +21,8 @@ from lmkl_dask.gp.likelihoods import Outputs, Regression
 
 _MOST_STATES = 64
 _TAIL = 5.0
+_BEYOND_CHANCE = 4.0
+"""Two views are related if their mean squared correlation is this many times that of noise."""
 _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
 _DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
@@ -36,6 +39,7 @@ class RegressionRule(Rule, kind="regression_rule"):
     prior = np.full(_RANGES, 1 / _RANGES)
 
     moments: Annotated[Array, "moments(output, row, column)"]
+    related: Annotated[Array, "related(view, other_view)"]
     centre: Annotated[Array, "centre(output)"]
     scale: Annotated[Array, "scale(output)"]
     sharpness: Annotated[float, "sharpness"]
@@ -54,6 +58,7 @@ class RegressionRule(Rule, kind="regression_rule"):
         y = (held.values - self.centre) / self.scale
         values = np.concatenate([evidence.scores, joint.parts, y[:, None]], axis=1)
         self.moments = _second_moments(values, evidence.present, held.weights)
+        self.related = _related(self.moments, evidence.present)
 
         failed, donors = one_view_each(evidence.present, random), random.permutation(len(y))
         both = Evidence.join(
@@ -168,7 +173,7 @@ class RegressionRule(Rule, kind="regression_rule"):
         at = np.flatnonzero(state)
         if len(at) < 2:
             return np.zeros(len(scores))
-        moments = self.moments[:, at[:, None], at]
+        moments = self.moments[:, at[:, None], at] * self.related[at[:, None], at]
         deviations = np.sqrt(np.diagonal(moments, axis1=1, axis2=2))
         correlations = moments / deviations[:, :, None] / deviations[:, None]
         z = scores[:, at].transpose(2, 1, 0) / deviations[..., None]
@@ -208,6 +213,18 @@ def _choices(pattern: Array) -> Array:
         for failed in combinations(views, count):
             states.append(pattern & ~np.isin(np.arange(len(pattern)), failed))
     return np.array(states)
+
+
+def _related(moments: Array, present: Array) -> Array:
+    """(view, view): whether their predictions are tied, directly or through other views.
+
+    Over many targets, chance correlations would add up to an agreement that no new sample shows.
+    """
+    own = moments[:, : present.shape[1], : present.shape[1]]
+    variances = np.diagonal(own, axis1=1, axis2=2)
+    squares = np.mean(own**2 / variances[:, :, None] / variances[:, None], axis=0)
+    _, sets = connected_components(squares * (present.T @ present.astype(float)) > _BEYOND_CHANCE)
+    return sets[:, None] == sets
 
 
 def _second_moments(values: Array, present: Array, weights: Array) -> Array:
