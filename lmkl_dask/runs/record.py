@@ -1,5 +1,6 @@
 """What a run writes down of its job, and how a later start is held against that."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +9,13 @@ import numpy as np
 import xarray as xr
 from upath import UPath
 
+from lmkl_dask.arrays import spans
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.estimators.format1 import setting_digest
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.job import Job
-from lmkl_dask.storage.schema import digest
+from lmkl_dask.storage.schema import Encoder, digest, hash_array
 
 _WITHOUT_EFFECT = ("verbose", "store")
 _RESOURCES = ("tile_size", "memory_budget", "time_budget", "device")
@@ -44,10 +46,19 @@ def job_record(
 def data_fingerprint(dataset: xr.Dataset, samples: Samples, cells: Scan) -> str:
     """Of all that a fit sees, wherever and in whatever form it is kept."""
     columns = [samples.ids, samples.labels, samples.groups, dataset.coords.get("cluster")]
-    texts = [None if column is None else np.asarray(column).astype(str) for column in columns]
-    # As bytes, since the digest would list a million texts one by one.
-    raw = [None if text is None else np.frombuffer(text.tobytes(), np.uint8) for text in texts]
-    return digest([list(samples.views), cells.hashes, raw])
+    texts = [None if column is None else xr.DataArray(np.asarray(column)) for column in columns]
+    return digest([list(samples.views), cells.hashes, texts], Encoder(hash_array, _hash_as_text))
+
+
+def _hash_as_text(column: xr.DataArray) -> dict[str, str]:
+    """As `hash_array` of the bytes of its text, which for many targets is too large to hold."""
+    values, content, size = column.to_numpy().ravel(), hashlib.sha256(), 0
+    # The width of an object's text is that of the longest.
+    values = values.astype(str) if values.dtype.kind == "O" else values
+    for span in spans(len(values), 2**16):
+        content.update(text := values[span].astype(str).tobytes())
+        size += len(text)
+    return {"array": f"uint8({size},){content.hexdigest()}"}
 
 
 def job_content(job: Job, task: str, estimator: Any, plan: Any) -> dict[str, Any]:

@@ -5,18 +5,25 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 from lmkl_dask import cancel, compare, load, status, submit, train
+from lmkl_dask.data.checks import scan
 from lmkl_dask.data.convert import convert
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.progress import Progress
+from lmkl_dask.execution.session import ThreadSession
 from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.mkl import FixedMKLClassifier
 from lmkl_dask.runs.folder import RunFolder
+from lmkl_dask.runs.record import data_fingerprint
+from lmkl_dask.storage.schema import digest
 from lmkl_dask.tiles.store import TileStore
 from tests.problems import blob_dataset, classifier
 
@@ -192,3 +199,20 @@ def test_twenty_fits_leave_the_workers_as_they_were(client):
 def test_the_fault_script(tmp_path):
     script = Path(__file__).parents[2] / "jobs" / "operations" / "faults.py"
     subprocess.run([sys.executable, script, tmp_path, "--kills=3", "--jobs=exact"], check=True)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.random.default_rng(0).normal(size=(256, 300)),
+        np.arange(256) % 3,
+        np.array(["cat", "zebra"] * 128, dtype=object),
+    ],
+)
+def test_the_fingerprint_of_labels_is_that_of_their_whole_text(labels):
+    data = make_dataset({name: DATA[name].values for name in DATA}, labels)
+    samples = Samples.from_dataset(data)
+    cells = scan(ThreadSession(), samples.views)
+    texts = [np.asarray(one).astype(str).tobytes() for one in (samples.ids, samples.labels)]
+    whole = [*(np.frombuffer(text, np.uint8) for text in texts), None, None]
+    assert data_fingerprint(data, samples, cells) == digest([list(DATA), cells.hashes, whole])
