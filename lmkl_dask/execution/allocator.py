@@ -1,4 +1,4 @@
-"""Lets a worker use freed tiles' memory again while a fit runs.
+"""Tells glibc when to use freed tiles' memory again, and when to hand it back.
 
 Dask starts workers with a setting under which glibc hands every freed array back to the system.
 Faulting the pages in again then takes a quarter of a fit's time.
@@ -22,4 +22,10 @@ def reuse_freed_memory(wanted: bool) -> None:
     libc.mallopt(_MMAP, _LARGEST if wanted else mmap)
     libc.mallopt(_TRIM, 2 * _LARGEST if wanted else int(trim))
     if not wanted:
-        libc.malloc_trim(0)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """Each thread's heap keeps what it freed, which the arrays of another stage may not fit."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -10,6 +10,7 @@ from typing import Any
 
 from upath import UPath
 
+from lmkl_dask.execution.allocator import release_freed_memory
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.progress import Advance, Progress
 
@@ -56,6 +57,10 @@ class Session(ABC):
     def working(self) -> AbstractContextManager[None]:
         """Around a fit or a prediction. What it changes on the workers, it puts back."""
         return nullcontext()
+
+    def release_memory(self) -> None:
+        """Between stages: hand back to the system what the driver and the workers have freed."""
+        release_freed_memory()
 
     def spill_space(self) -> int:
         """Bytes of disk to which the workers can move what memory cannot hold."""

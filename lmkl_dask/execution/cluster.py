@@ -20,7 +20,7 @@ from distributed.system import MEMORY_LIMIT
 from upath import UPath
 
 from lmkl_dask.errors import ClusterError
-from lmkl_dask.execution.allocator import reuse_freed_memory
+from lmkl_dask.execution.allocator import release_freed_memory, reuse_freed_memory
 from lmkl_dask.execution.base import Resources, Session
 from lmkl_dask.execution.connect import seconds_for_workers
 from lmkl_dask.execution.graph import Graph, Ref
@@ -115,11 +115,17 @@ class ClusterSession(Session):
         try:
             yield
         finally:
-            # Not watched: a job that ends for a silent worker must not wait for it again.
-            restore = partial(reuse_freed_memory, False)
-            with suppress(Exception):
-                call = self._started(partial(self._client.run, restore, on_error="ignore"))
-                call.result(_POLL_SECONDS)
+            self._tell(partial(reuse_freed_memory, False))
+
+    def release_memory(self) -> None:
+        super().release_memory()
+        self._tell(release_freed_memory)
+
+    def _tell(self, function: Callable[[], None]) -> None:
+        """Run it on the workers that answer. No job waits on a silent one for this."""
+        with suppress(Exception):
+            call = self._started(partial(self._client.run, function, on_error="ignore"))
+            call.result(_POLL_SECONDS)
 
     def spill_space(self) -> int:
         workers, free = self._living_workers(), self._ask(_free_disk)

@@ -265,6 +265,7 @@ def _solve(
         most_passes=plan.most_passes,
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
+    problem.session.release_memory()
     return solver.solve(covariance, _Encoded(data.targets, likelihood.solver_targets), options)
 
 
@@ -278,6 +279,7 @@ def _fuse(
     settings, data, session, graph = problem.settings, problem.data, problem.session, Graph()
     if not (settings.failure_rate or settings.adapt_to_missing):
         return None
+    session.release_memory()
     entries, size = (
         data.draw_reference(problem.plan.expert_samples),
         min(block_size(data.views), 512),

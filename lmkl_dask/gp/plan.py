@@ -12,6 +12,8 @@ from lmkl_dask.storage.schema import Stored
 REFERENCE_SAMPLES = 800
 EXPERT_SAMPLES = 3000
 """The most samples that the models of single views are fitted on."""
+_JUDGED_CELLS = 2_000_000
+"""Of their held-out scores, (sample, view, column)."""
 
 PASS_TILE = 1024
 """The largest tile of a pass, which then stays in the cache."""
@@ -116,6 +118,11 @@ def shrinking(count: int, allowed: bool) -> Iterator[int]:
     yield count
     while allowed and count > FEWEST_AUTO:
         yield (count := max(count * 3 // 4, FEWEST_AUTO))
+
+
+def judged_samples(count: int, views: int, columns: int) -> int:
+    """How many of the experts' `count` samples are held out to fit the rule that weighs views."""
+    return min(count, 1000, max(_JUDGED_CELLS // columns // views, 100))
 
 
 def triangle(count: int, size: int) -> float:

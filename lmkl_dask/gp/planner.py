@@ -28,6 +28,7 @@ from lmkl_dask.gp.plan import (
     Cost,
     Plan,
     Shape,
+    judged_samples,
     shrinking,
     triangle,
 )
@@ -58,10 +59,12 @@ _PROCESS_BYTES = 340e6
 """Python with this package's libraries."""
 _SAMPLE_BYTES = 250
 """What the driver holds for each sample."""
-_LEARNING_BLOCKS = 10
+_LEARNING_BLOCKS = 14
 """The (sample, column) arrays that the driver holds while it learns."""
 _COLUMN_FLOPS = 4000
 """The driver's work on one of their cells, in one evaluation."""
+_RULE_FLOPS = 150_000
+"""Fitting the rule that weighs the views, for one held-out score."""
 _FEATURE_FLOPS = 2500
 """Reading, checking and scaling one feature of one sample costs as much as this many operations."""
 _SCALING_SECONDS = 0.3
@@ -193,19 +196,19 @@ class _Planner:
 
     def with_estimates(self, plan: Plan, cost: Cost) -> Plan:
         shape, resources, rate = self.shape, self.resources, float32_rate()
-        driver = _PROCESS_BYTES + self._driver(max(self._learning_driver(plan), cost.driver))
-        workers = self._worker_processes + max(self._learning_memory(plan), cost.memory)
-        workers = min(workers, resources.memory) if plan.spills else workers
-        peak = max(
-            _PROCESS_BYTES + self._worker_processes + self._driver(own) + work
-            for own, work in (
-                (self._learning_driver(plan), self._learning_memory(plan)),
-                (cost.driver, min(cost.memory, workers)),
-            )
-        )
         basis = (
             plan.itemsize * shape.features + (plan.itemsize if cost.passes else 8) * shape.columns
         )
+        # The driver's and the workers' arrays in learning, solving and fusing.
+        stages = (
+            (self._learning_driver(plan), self._learning_memory(plan)),
+            (cost.driver, min(cost.memory, resources.memory) if plan.spills else cost.memory),
+            (cost.driver, basis * (plan.n_landmarks or shape.samples) + self._fusing_memory(plan)),
+        )
+        driver = _PROCESS_BYTES + self._driver(max(own for own, _ in stages))
+        workers = self._worker_processes + max(work for _, work in stages)
+        peak = max(self._driver(own) + work for own, work in stages)
+        peak += _PROCESS_BYTES + self._worker_processes
         size = basis * (plan.n_landmarks or shape.samples)
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
         size += 8 * plan.learn_samples * shape.columns
@@ -285,6 +288,21 @@ class _Planner:
         thin = count * (shape.features + 5 * shape.columns)
         return 8 * (matrices * triangle(count, size) + tasks + thin)
 
+    def _fusing_memory(self, plan: Plan) -> float:
+        """Each running expert holds four square matrices, and all their scores meet in one task."""
+        shape, count = self.shape, self._experts(plan)
+        running = min(self.resources.cores, shape.layers + 1)
+        scores = count * (10 + 5 * running + 2 * shape.layers) + 12 * self._judged_scores(plan)
+        return 8 * (4 * running * count**2 + 2 * count * shape.features + scores * shape.columns)
+
+    def _experts(self, plan: Plan) -> int:
+        fused = self.settings.failure_rate or self.settings.adapt_to_missing
+        return plan.expert_samples * bool(fused)
+
+    def _judged_scores(self, plan: Plan) -> int:
+        layers = self.shape.layers
+        return layers * judged_samples(self._experts(plan), layers, self.shape.columns)
+
     def _learning_driver(self, plan: Plan) -> float:
         return 8 * _LEARNING_BLOCKS * plan.learn_samples * self.shape.columns
 
@@ -334,8 +352,9 @@ class _Planner:
         shape, cell = self.shape, self.shape.cell_flops
         reading = _FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell
         reading = shape.samples * (reading + _COLUMN_FLOPS / 4 * shape.columns)
-        experts = plan.expert_samples * (self.settings.failure_rate > 0)
+        experts = self._experts(plan)
         fusing = experts**2 * (2 * cell + (experts + 4 * shape.columns) * (shape.layers + 2))
+        fusing += _RULE_FLOPS * self._judged_scores(plan) * shape.columns
         flops = 2 * fusing + reading * plan.itemsize / 4
         choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
         return 0.2 + choosing * (1 + shape.columns / 400) + flops / (rate * self.resources.cores)

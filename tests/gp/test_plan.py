@@ -42,6 +42,11 @@ def test_under_a_budget_the_iterative_solver_keeps_fewer_tiles():
     assert tight.peak_memory <= 3 * 2**30 < free.peak_memory
 
 
+def test_the_plan_counts_the_matrices_of_the_experts():
+    fused, plain = planned(3000), planned(3000, failure_rate=0, adapt_to_missing=False)
+    assert fused.peak_memory - plain.peak_memory > 4 * 8 * 3000**2
+
+
 @pytest.mark.parametrize(
     ("settings", "way_out"),
     [

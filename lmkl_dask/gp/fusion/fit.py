@@ -19,14 +19,12 @@ from lmkl_dask.gp.fusion.regression import RegressionRule
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.leave_one_out import Folds
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Observed, Outputs, Regression
+from lmkl_dask.gp.plan import judged_samples
 from lmkl_dask.gp.settings import USUAL_FAILURE_RATE
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
 
-_MOST_JUDGED = 1000
-_MOST_CELLS = 2_000_000
-"""Of the held-out scores, (sample, view, column)."""
 _CENTRED_ON = 384
 _FEWEST_MISSING = 10
 """A view that is missing in fewer training samples has taught the model nothing of its absence."""
@@ -57,7 +55,7 @@ def fit_fusion(
     views = [layer.position for layer in kernel.layers]
     members = np.unique(views)[:, None] == views
     count, columns = inputs.observed.y.shape
-    judged = min(count, _MOST_JUDGED, max(_MOST_CELLS // columns // len(members), 100))
+    judged = judged_samples(count, len(members), columns)
     shared, given, likelihood, observed = session.share([kernel, inputs, *inputs[:2]])
     experts = [
         graph.add(

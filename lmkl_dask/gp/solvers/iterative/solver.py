@@ -113,6 +113,7 @@ class _Attempt:
         solution, residual, passes = last.blocks.solution, last.residual, last.passes
         drift = self._drift(last) if self._precision == "float32" else 0.0
         del last
+        session.release_memory()
         posterior = IterativePosterior(
             *collect(session, self._panels, solution, len(self._order)), self._covariance.tile_size
         )
@@ -127,7 +128,9 @@ class _Attempt:
         (landmarks,) = session.keep(
             graph, [gather(graph, self._panels, self._cuts, self._landmarks)]
         )
+        session.release_memory()
         preconditioner = make_preconditioner(*how, landmarks, self._region)
+        session.release_memory()
         passes = Passes(*how, min(self._covariance.tile_size, PASS_TILE))
         # In float64 where float32 was planned, the tiles have no room.
         if options.kept_tiles and self._precision == options.planned_precision:
