@@ -21,7 +21,13 @@ OTHERS: dict[str, Failure] = {
     "offset": lambda x, _: x + 2 * x.std(axis=0),
     "column order": lambda x, random: x[:, random.permutation(x.shape[1])],
 }
-ALL = IN_USE | OTHERS | {"missing": lambda x, _: np.full_like(x, np.nan)}
+DRIFTS: dict[str, Failure] = {
+    "shrunk": lambda x, _: 0.7 * x + 0.3 * x.mean(axis=0),
+    "grown": lambda x, _: 1.3 * x - 0.3 * x.mean(axis=0),
+    "grainy": lambda x, random: x + random.normal(0, 0.7 * x.std(axis=0), x.shape),
+}
+"""Changes after which a view looks new and is still of use."""
+ALL = IN_USE | OTHERS | DRIFTS | {"missing": lambda x, _: np.full_like(x, np.nan)}
 
 
 def half_failing(data: xr.Dataset, seed: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from accuracy import Row, fitted, percent, show, table
-from failing import IN_USE, OTHERS, fail, half_failing
+from failing import DRIFTS, IN_USE, OTHERS, fail, half_failing
 from protocol import MULTI_VIEW, SEEDS
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -30,7 +30,7 @@ def under_failures(train: xr.Dataset, test: xr.Dataset, _: np.ndarray, seed: int
     alone = {view: fitted(train[[view]]) for view in train}
     prior = np.unique(train["label"], return_counts=True)[1] / train.sizes["sample"]
     row, losses, areas = {}, [], []
-    for kind in ("clean", *IN_USE, "missing"):
+    for kind in ("clean", *IN_USE, "missing", *DRIFTS):
         data = test if kind == "clean" else fail(test, kind, failed, seed)
         chances = model.predict_proba(data)
         row[kind] = percent(model.classes_[chances.argmax(axis=1)], test)

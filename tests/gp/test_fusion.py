@@ -163,3 +163,17 @@ def test_unrelated_views_do_not_contradict_each_other_however_many_the_targets(t
     for views in (old, new):
         assert monitor(fitted, views)["outcome"] == "ok"
         assert fitted.view_health(views).mean() > 0.75
+
+
+def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
+    def one_good_view(count, seed):
+        views, labels = blobs(count, seed=seed, classes=10, widths=(20, 6, 6), spread=1.2)
+        noise = np.random.default_rng(seed).normal(0, 2, (2, count, 6))
+        return views | {"b": views["b"] + noise[0], "c": views["c"] + noise[1]}, labels
+
+    seen, (views, labels) = one_good_view(200, 0), one_good_view(600, 1)
+    fused, joint = (classifier(failure_rate=rate).fit(*seen) for rate in (0.3, 0))
+    for gain in (0.6, 1.5):
+        drifted = views | {"a": gain * views["a"] + (1 - gain) * views["a"].mean(axis=0)}
+        assert fused.view_health(drifted).sel(view="a").mean() < 0.7
+        assert fused.score(drifted, labels) > joint.score(drifted, labels) - 0.03

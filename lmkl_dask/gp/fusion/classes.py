@@ -30,6 +30,7 @@ from lmkl_dask.gp.likelihoods import Outputs
 
 _SHARPNESS = 1.1
 """Experts that are a little too sure tell a swapped view better than calibrated ones."""
+_SURPRISE_OF_A_DRIFT = 1.5
 _USUAL = np.array([0.0, 0.0, 0.0, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.2, 0.2, 0.2])
 """The prior means of `blend`, in the order of `_terms`."""
 _PULL = np.array([30.0, 5.0, 5.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0])
@@ -48,6 +49,8 @@ class ClassRule(Rule, kind="class_rule"):
 
     prior: Annotated[Array, "prior(output)"]
     temperatures: Annotated[Array, "temperatures(view)"]
+    score_sizes: Annotated[Array, "score_sizes(view)"]
+    """The mean length of each expert's held-out scores."""
     joint_temperature: Annotated[float, "joint_temperature"]
     blend: Annotated[Array, "blend(term)"]
 
@@ -65,6 +68,8 @@ class ClassRule(Rule, kind="class_rule"):
         self.temperatures = np.array(
             [self._temperature(held, view) for view in range(held.evidence.present.shape[1])]
         )
+        sizes, present = np.linalg.norm(held.evidence.scores, axis=2), held.evidence.present
+        self.score_sizes = sizes.sum(axis=0) / present.sum(axis=0).clip(1)
         made = _with_failures(held, odds, random)
         design = self._terms(made.evidence, made.joint, odds, adapt=True)
         self.blend = _fit_blend(*design, made, _USUAL, _PULL)
@@ -124,10 +129,21 @@ class ClassRule(Rule, kind="class_rule"):
         health = np.einsum("ivc,ic->iv", shares, chances).clip(0, 1) * evidence.present
         return _Belief(late, health, (shares.prod(axis=1) * chances).sum(axis=1))
 
+    def _allowing_drift(self, evidence: Evidence) -> Evidence:
+        """Bounds the surprise of a view whose expert gives scores of the usual size.
+
+        A view can look new and still tell the class, so agreement must be able to save it.
+        """
+        sizes = np.linalg.norm(evidence.scores, axis=2)
+        change = np.abs(np.log((sizes + 1e-12) / (self.score_sizes + 1e-12)))
+        bound = _SURPRISE_OF_A_DRIFT + 2 * change
+        return evidence._replace(surprise=np.minimum(evidence.surprise, bound))
+
     def _terms(
         self, evidence: Evidence, joint: Joint, odds: float, adapt: bool
     ) -> tuple[Array, Array]:
         """The logits are base + terms @ blend."""
+        evidence = self._allowing_drift(evidence)
         belief, prior = self._belief(evidence, odds), np.log(self.prior)
         whole = (belief.sound * (evidence.present.all(axis=1) | (not adapt)))[:, None]
         own, late = _logits(joint.outputs) - prior, belief.late - prior
