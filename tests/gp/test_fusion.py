@@ -153,9 +153,9 @@ def test_sound_views_that_add_up_to_the_target_pay_little():
     assert fused < 1.04 * plain
 
 
-@pytest.mark.parametrize("targets", [1, 30, 1000])
-def test_unrelated_views_do_not_contradict_each_other_however_many_the_targets(targets):
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize(("targets", "seed"), [(1, 0), (1, 5), (30, 0), (30, 5), (1000, 0)])
+def test_unrelated_views_do_not_contradict_each_other_however_many_the_targets(targets, seed):
+    random = np.random.default_rng(seed)
     X = random.normal(size=(400, 16))
     y = X @ random.normal(size=(16, targets)) + random.normal(size=(400, targets))
     old, new = ({"a": X[at, :8], "b": X[at, 8:]} for at in (slice(100), slice(100, None)))

@@ -24,6 +24,8 @@ _SHIFT = 0.15
 """The least mean square of the columns' shifts, in deviations."""
 _OTHER_UNITS, _WILD_COLUMN = 1.5, 10.0
 _SHUFFLES = 4
+_ROUNDING = 1e-6
+"""Views that say nothing of each other agree and disagree by less than this."""
 _TIE = 0.2
 """Surprises closer than this are alike. Views of few distinct rows have many such ties."""
 
@@ -238,7 +240,7 @@ def _contradicting(fusion: Fusion, batch: Evidence, kept: Array, view: int, wort
     usual, behind = _expected(sound, weights)
     fall, span = usual - now.mean(), usual - _expected(swapped, weights)[0]
     error = np.sqrt(now.var() / (worth * len(now)) + sound.var() / behind)
-    clear = span > 0 and fall > max(_CONTRADICTING * span, _DEVIATIONS * error)
+    clear = span > _ROUNDING and fall > max(_CONTRADICTING * span, _DEVIATIONS * error)
     return float(min(fall / span, 1)) if clear else 0.0
 
 
@@ -247,7 +249,7 @@ def _is_clearer(fusion: Fusion, batch: Evidence, view: int, rival: int) -> bool:
     views = np.arange(batch.present.shape[1])
     theirs = fusion.rule.agreement(batch.keeping(views != view), rival)
     gaps = theirs - fusion.rule.agreement(batch.keeping(views != rival), view)
-    return bool(gaps.mean() > 1e-6 + 2.5 * gaps.std() / np.sqrt(len(gaps)))
+    return bool(gaps.mean() > _ROUNDING + 2.5 * gaps.std() / np.sqrt(len(gaps)))
 
 
 def _row_shift(fusion: Fusion, batch: Evidence, view: int) -> str:
