@@ -55,18 +55,18 @@ def count_on_eight(work: Path) -> None:
     model = LocalizedGPClassifier(max_iter=0, solver="iterative", random_state=0, verbose=False)
     fitted, shape = model.fit(read(store(work, 12_000))).model_, Shape(12_000, 1488, 4, 10, 0)
 
-    def received(client: Client) -> int:
+    def sent(client: Client) -> int:
         return sum(
-            client.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total).values()
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
         )
 
     with dask_cluster(8, "2GiB") as address, Client(address) as client:
         for panels in (10, 20):
             multiply = one_pass(fitted, shape.samples // panels)
-            before = received(client)
+            before = sent(client)
             with get_task_stream() as stream:
                 multiply()
-            moved, bound = received(client) - before, most_bytes(shape, panels, 8)
+            moved, bound = sent(client) - before, most_bytes(shape, panels, 8)
             print(
                 f"{panels} panels: {len(stream.data)} tasks (bound {most_tasks(panels):.0f}); "
                 f"{moved / 1e6:.0f} MB moved (bound {bound / 1e6:.0f})"
