@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, Rows, spans
 from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.fusion.typicality import Typicality, measure
 from lmkl_dask.gp.kernel import LocalizedKernel
@@ -128,9 +128,12 @@ def _tune(
         expert.powers = learned * factor
         matrix = expert._tile(kernel, expert.features)[0]
         values, vectors = np.linalg.eigh(matrix / _level(matrix) + 1)
-        for noise in _NOISES:
-            inverse = (vectors / (values.clip(0) + noise)) @ vectors.T
-            held = folds.hold_out(inverse[folds.rows, folds.cols], inverse @ few.y)
+        inverses, turned = 1 / (values.clip(0) + _NOISES[:, None]), vectors.T @ few.y
+        # Only the entries of each inverse that the folds need, a few at a time.
+        pairs = [(folds.rows[at], folds.cols[at]) for at in spans(len(folds.rows), _TUNING_SAMPLES)]
+        entries = np.hstack([inverses @ (vectors[i] * vectors[j]).T for i, j in pairs])
+        for noise, inverse, own in zip(_NOISES, inverses, entries, strict=True):
+            held = folds.hold_out(own, vectors @ (inverse[:, None] * turned))
             losses[factor, noise] = likelihood.screening_loss(held.residual, few)
     factor, noise = min(losses, key=losses.__getitem__)
     return learned * factor, float(noise)
