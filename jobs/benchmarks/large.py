@@ -2,7 +2,7 @@
 
 python jobs/benchmarks/large.py WORK [PART ...]
 
-All parts take about an hour on two cores. `embeddings` needs the extra of that name.
+All parts take about two hours on two cores. `embeddings` needs the extra of that name.
 """
 
 import argparse
