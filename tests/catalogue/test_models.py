@@ -82,6 +82,7 @@ def test_fit_makes_indicators_of_the_category_type(shop):
         model.fit(rows[["title", "price"]], y)
 
 
+@pytest.mark.slow
 def test_retrain_extracts_only_new_photos(shop, flags, lmkl, tmp_path, monkeypatch):
     loaded, load_image = [], features.load_image
     monkeypatch.setattr(

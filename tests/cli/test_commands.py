@@ -42,6 +42,7 @@ def test_from_a_file_to_predictions(data, lmkl):
     assert not any(cell.startswith("=") for cell in cells)
 
 
+@pytest.mark.slow
 def test_the_recorded_job_gives_the_same_model(data, lmkl):
     first = lmkl("train", data, "--out=run")
     assert tomllib.loads(Path("run/job.toml").read_text())["model"]["objective"] == "loo"
@@ -124,6 +125,7 @@ def test_a_table_without_one_view_and_with_numbered_classes(data, lmkl):
     assert lmkl("evaluate", "run", "half.csv", "--allow-absent-views")["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_comparison_goes_into_the_report(data, lmkl):
     lmkl("train", data, "--out=run")
     lmkl("compare", data, "--splits=2", "--set=recipe=paper", "--out=scores.csv")

@@ -156,11 +156,13 @@ def test_the_commands_warn_and_drop(run, lmkl, tmp_path):
         assert words in lmkl("evaluate", run, sound, "--drop-views", choice, status=2)["error"]
 
 
+@pytest.mark.slow
 def test_the_report_tells_of_the_given_data(model, tmp_path):
     write_report(model, tmp_path / "report.html", data=make_dataset(batch(a=frozen)[0]))
     assert "view “a” is faulty. It seems frozen" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_retraining_checks_the_new_samples(tmp_path):
     store, night = tmp_path / "store.zarr", blob_dataset(60, first=1000, **SHAPE)
     convert(blob_dataset(200, **SHAPE), store)

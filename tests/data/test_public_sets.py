@@ -52,6 +52,7 @@ def read_set(folder, name):
 
 
 @pytest.mark.parametrize("name", SETS)
+@pytest.mark.slow
 def test_a_public_set(name, shared_data):
     summary = summarize(read_set(shared_data, name))
     views, (samples, classes, features) = summary["views"].values(), SETS[name]

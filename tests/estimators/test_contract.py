@@ -22,6 +22,7 @@ COLUMNS = {"a": slice(0, 4), "b": [4, 5, 6]}
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("make", [LocalizedGPClassifier, LocalizedGPRegressor])
+@pytest.mark.slow
 def test_check_estimator(make):
     results = check_estimator(make(), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

@@ -29,6 +29,7 @@ class Twin(Kernel):
 """
 
 
+@pytest.mark.slow
 def test_kernels_of_one_name_in_two_modules_load_as_themselves(tmp_path, monkeypatch):
     (views, labels), answers = blobs(), {}
     for degree in (1, 2):
@@ -121,6 +122,7 @@ def test_a_run_from_before_a_parameter_was_added_is_the_same_job(tmp_path):
 
 
 @pytest.mark.parametrize("new", ["a first", "z last"])
+@pytest.mark.slow
 def test_held_clusters_go_by_name_and_a_new_one_gets_the_average(tmp_path, new):
     def named(data, names):
         return data.assign_coords(cluster=("sample", np.resize(names, data.sizes["sample"])))

@@ -31,6 +31,7 @@ def test_models_answer_as_they_did_also_when_saved_again(data):
         assert_allclose(answers(load("again.zarr"), data), expected, 0, tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 def test_runs_go_on(data):
     expected = np.load("expected.npz")["run"]
     assert_allclose(answers(train(data, "finished", **JOB), data), expected, atol=1e-6)
@@ -41,6 +42,7 @@ def test_runs_go_on(data):
     assert not Path("unfinished/checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_held_weights_go_on(data):
     assert retrain(data.isel(sample=slice(50)), "held", **NIGHT)["outcome"] == "unchanged"
     assert retrain(data, "held", **NIGHT)["weights"] == "held"

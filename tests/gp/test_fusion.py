@@ -117,6 +117,7 @@ def test_a_rate_of_zero_leaves_complete_samples_to_the_joint_model(plain, unseen
     [{"solver": "nystrom", "n_landmarks": 60}, {"likelihood": "probit"}, {"precision": "float32"}],
     ids=["landmarks", "probit", "float32"],
 )
+@pytest.mark.slow
 def test_every_solver_withstands_a_frozen_view(settings, unseen, tmp_path):
     views, labels = unseen
     classifier(**settings).fit(*blobs(120, **SHAPE)).save(tmp_path / "model.zarr")
@@ -146,6 +147,7 @@ def test_in_regression_a_failure_adds_less_error_and_intervals_hold():
         assert 0.85 < np.mean(np.abs(mean - truth) < 1.645 * deviation) < 0.97
 
 
+@pytest.mark.slow
 def test_sound_views_that_add_up_to_the_target_pay_little():
     train, (views, truth) = waves(300), waves(1000, seed=1)
     models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)

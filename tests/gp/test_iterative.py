@@ -81,6 +81,7 @@ def test_variances_from_the_regions_are_close(monkeypatch):
     ],
     ids=["rbf", "others"],
 )
+@pytest.mark.slow
 def test_pytorch_equals_numpy(kernels):
     pytest.importorskip("torch")
     views, labels = blobs(200, **WIDE)
@@ -105,6 +106,7 @@ def test_a_device_refuses_what_it_cannot_run():
             classifier(device="cuda").fit(views, labels)
 
 
+@pytest.mark.slow
 def test_an_interrupted_solve_goes_on_from_its_last_pass(tmp_path, monkeypatch, capsys):
     data, step = make_dataset(*blobs(300, **WIDE)), ConjugateGradients.step
 
@@ -129,6 +131,7 @@ def test_a_time_budget_that_is_too_short_ends_early_and_says_so():
     assert model.plan_.limit == "time" and model.score(*blobs(300, seed=1, **WIDE)) > 0.8
 
 
+@pytest.mark.slow
 def test_on_a_cluster_large_arrays_stay_on_disk(client, tmp_path, monkeypatch):
     monkeypatch.setattr("lmkl_dask.storage.stored_rows.LARGE", 1)
     (views, labels), path = blobs(200, **WIDE), tmp_path / "model.zarr"

@@ -135,6 +135,7 @@ def test_widths_by_cross_validation_find_a_fine_structure():
     assert scores[0] < 0.5 < 0.9 < scores[1]
 
 
+@pytest.mark.slow
 def test_learning_on_all_starts_from_a_subset(monkeypatch):
     views, labels = blobs(300)
     direct = classifier(learn_samples="all").fit(views, labels)

@@ -73,6 +73,7 @@ def test_finds_the_view_that_matters_and_survives_saving(name, settings, tmp_pat
     xr.testing.assert_identical(loaded.weights_, model.weights_)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_loads_a_model(tmp_path):
     train, test = problem()
     model = mkl.GatedMKLClassifier(random_state=0).fit(train)
@@ -122,6 +123,7 @@ def test_every_form_of_input_gives_one_model(tmp_path):
         assert_allclose(found, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_model(request):
     train, test = problem("Regressor")
     expected = mkl.RVMRegressor().fit(train).predict(test, return_std=True)

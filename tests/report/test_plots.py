@@ -71,6 +71,7 @@ def test_the_map_takes_sparse_and_missing_views(odd_model, odd_data):
     assert len(np.unique(colours[:10], axis=0)) == 1 and (colours[0] != colours[-1]).any()
 
 
+@pytest.mark.slow
 def test_the_brightest_patch_is_the_one_that_matters(crowded):
     axes = report.plot_patch_weights(crowded[0], np.zeros((20, 30, 3))).axes[0]
     assert np.unravel_index(axes.images[1].get_array().argmax(), (6, 6)) == (1, 4)

@@ -141,6 +141,7 @@ def test_a_test_set_is_one_given_split():
     assert_array_equal(found["accuracy"].isel(split=0), one_split(data)["accuracy"])
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_scores(request):
     options = {"methods": "mkl", "splits": 2, **QUICK}
     expected = compare(sample_data(0), **options)
@@ -191,6 +192,7 @@ def test_refusals_name_the_cause(options, message):
         compare(sample_data(groups=np.arange(100) // 2), **options)
 
 
+@pytest.mark.slow
 def test_the_command_prints_and_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     data = sample_data()

@@ -80,6 +80,7 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
 
 
 @pytest.mark.parametrize("damaged", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
     monkeypatch.setattr("lmkl_dask.gp.solvers.projection.LEAST_SECONDS", 0)
     monkeypatch.setattr("lmkl_dask.gp.solvers.nystrom.BLOCKS_PER_CORE", 1)

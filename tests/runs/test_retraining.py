@@ -72,6 +72,7 @@ def test_a_week(tmp_path, lmkl):
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.slow
 def test_shuffling_all_labels_does_not_pass_for_a_tie(tmp_path, task):
     data = blob_dataset(**CLEAR) if task == "classification" else make_dataset(*waves(300))
     retrain(data, tmp_path / "f", **QUICK)
@@ -108,6 +109,7 @@ def cut(path):
         lambda model: shutil.rmtree(model.parent),
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_model_is_trained_anew_from_the_same_data(tmp_path, lmkl, damage):
     data = blob_dataset(60, **CLEAR)
     retrain(data, tmp_path, **SVM)
@@ -141,6 +143,7 @@ def test_only_damage_gives_up_a_model(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Kernel")
+@pytest.mark.slow
 def test_the_reference_outlives_its_model_and_follows_a_choice(tmp_path, lmkl):
     def night(count, **own):
         found = retrain(blob_dataset(count, **CLEAR), tmp_path, **SVM | {"keep": 1} | own)
@@ -162,6 +165,7 @@ def test_without_a_view_the_recorded_score_is_the_bar(tmp_path, gone, outcome):
     assert (night["outcome"], night["compared"]["samples"]) == (outcome, 0)
 
 
+@pytest.mark.slow
 def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
     settings = QUICK | {"weights": "hold", "tile_size": 64, "tolerance": 1, "verbose": True}
     old, folder = blob_dataset(), tmp_path / "f"
@@ -193,6 +197,7 @@ def test_the_holdout_is_stable_and_keeps_groups_whole():
     assert set(held(ids, ids // 4).reshape(-1, 4).sum(axis=1)) == {0, 4}
 
 
+@pytest.mark.slow
 def test_no_model_is_scored_on_what_it_trained_on(tmp_path):
     """Not when rows without ids move, and not when the holdout grows."""
     data, folder = blob_dataset(**CLEAR).assign_coords(sample=np.arange(300)), tmp_path / "f"
