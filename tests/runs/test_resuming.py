@@ -193,7 +193,8 @@ def test_twenty_fits_leave_the_workers_as_they_were(client):
         wait_until(lambda: not any(client.has_what().values()))
         memory.append(sum(client.run(lambda: psutil.Process().memory_info().rss).values()))
     print("MiB after each fit:", [round(one / 2**20) for one in memory])
-    assert sum(memory[14:]) < 1.05 * sum(memory[4:10])
+    # A leak raises the floor. A single reading can hold freed memory that is not yet given back.
+    assert min(memory[14:]) < 1.05 * min(memory[4:10])
 
 
 @pytest.mark.slow
