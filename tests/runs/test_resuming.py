@@ -79,7 +79,7 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
     assert "tiles of the factor are already made" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("damaged", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("damaged", [False, True])
 @pytest.mark.slow
 def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
     monkeypatch.setattr("lmkl_dask.gp.solvers.projection.LEAST_SECONDS", 0)
