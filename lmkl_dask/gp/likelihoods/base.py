@@ -1,0 +1,142 @@
+"""What a likelihood is, and what it takes and gives."""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from lmkl_dask.arrays import Array, dense
+from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.parameters import Context, Gradient, ParameterGroup, Prior
+from lmkl_dask.gp.training_set import TrainingSet
+from lmkl_dask.storage.schema import Stored
+
+
+class Observed(NamedTuple):
+    """What a loss needs of some samples. For classes, `values` holds each class's share."""
+
+    y: Array
+    values: Array
+    weights: Array
+    replicates: Array
+    scatter: Array
+    groups: Array
+
+
+class Outputs(NamedTuple):
+    """Predictions for some samples. What a likelihood lacks, or was not asked for, has no columns.
+
+    For classes, `mean` holds the scores whose largest wins; for regression all is in the targets'
+    units. `variance` is the latent function's, and `noise` that of one observation.
+    """
+
+    mean: Array
+    variance: Array
+    noise: Array
+    probability: Array
+
+
+@dataclass(frozen=True)
+class Calibration(ParameterGroup, kind="calibration"):
+    """Turns the scores of classes into probabilities: softmax(temperature · (scores + bias))."""
+
+    bias: Annotated[Array, "bias(output)"]
+    log_temperature: Annotated[float, "log_temperature"] = float(np.log(2.0))
+
+    def priors(self, context: Context) -> dict[str, Prior]:
+        if not context.classes or context.settings.objective != "loo":
+            return {}
+        bias = {"bias": Prior(0.6 / context.classes)} if context.settings.center_targets else {}
+        return bias | {"log_temperature": Prior(1.0, 0.3)}
+
+    def carried_to(self, start: Self) -> Self:
+        """The classes may have changed, so their biases start anew."""
+        return replace(self, bias=start.bias)
+
+
+class Likelihood(Stored):
+    """Encodes targets as Y = (values - centre) / scale, and judges and decodes predictions of Y."""
+
+    starting_noise: ClassVar[float]
+    has_classes: ClassVar[bool] = False
+    needs_variance: ClassVar[bool] = False
+    """Whether even the predicted means and probabilities depend on the latent variance."""
+
+    prior: Annotated[Array, "mean(output)"]
+    prior_variance: Annotated[Array, "variance(output)"]
+    centre: Annotated[Array, "centre(output)"]
+    scale: Annotated[Array, "scale(output)"]
+    unit: Annotated[float, "weight_unit"]
+
+    def __init__(self, data: TrainingSet, centred: bool, relative_weights: bool) -> None:
+        # Where the noise is learned, only the weights' ratios can matter.
+        self.unit = float(data.weights.sum() / data.replicates.sum()) if relative_weights else 1.0
+        self.prior = data.weights @ data.targets / data.weights.sum()
+        if self.has_classes:
+            self.prior_variance = (self.prior * (1 - self.prior)).clip(0)
+        else:
+            squares = data.weights @ (data.targets - self.prior) ** 2 + data.scatter.sum(axis=0)
+            self.prior_variance = squares / data.weights.sum()
+        centre, deviation = self._encoding(centred)
+        self.centre = np.zeros_like(self.prior) + centre
+        self.scale = np.where(deviation > 1e-12 * np.abs(self.centre), deviation, 1.0)
+
+    def _encoding(self, centred: bool) -> tuple[Array | float, Array | float]:
+        """The centre and the scale."""
+        raise NotImplementedError
+
+    def held_from(self, earlier: Self) -> Self:
+        """The likelihood for weights learned under `earlier`, which may have fewer classes."""
+        if len(self.prior) == len(earlier.prior):
+            return earlier
+        held = copy(self)
+        held.scale, held.unit = np.full_like(self.scale, earlier.scale[0]), earlier.unit
+        return held
+
+    def encode(self, values: Array) -> Array:
+        return (values - self.centre) / self.scale
+
+    def solver_targets(self, values: Array) -> Array:
+        """What the final solve fits."""
+        return self.encode(values)
+
+    def observed(self, data: TrainingSet, entries: Array | slice) -> Observed:
+        values, weights = dense(data.targets[entries]), data.weights[entries] / self.unit
+        scatter = data.scatter[entries] @ self.scale**-2 / self.unit
+        replicates, groups = data.replicates[entries], data.groups[entries]
+        return Observed(self.encode(values), values, weights, replicates, scatter, groups)
+
+    def loss(
+        self, held: HeldOut, observed: Observed, calibration: Calibration
+    ) -> tuple[float, Array, Array, Gradient]:
+        """The leave-one-out loss, and its gradient by the means, variances and calibration."""
+        raise NotImplementedError
+
+    def noise_loss(self, observed: Observed, noise: Array) -> tuple[float, Array | float]:
+        """What different targets at the same features say of the noise, and the gradient."""
+        return 0.0, 0.0
+
+    def screening_loss(self, residual: Array, observed: Observed) -> float:
+        """A loss in nats that compares kernels whose scale and noise were not learned."""
+        raise NotImplementedError
+
+    def calibrated(self, held: HeldOut, observed: Observed, start: Calibration) -> Calibration:
+        """`start`, with the temperature that suits these predictions."""
+        return start
+
+    def decode(self, mean: Array, calibration: Calibration) -> Array:
+        """From predictions of Y to the scores of classes, or to the targets' units."""
+        raise NotImplementedError
+
+    def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
+        """Named figures of merit. The last is a loss."""
+        raise NotImplementedError
+
+    def outputs(self, latent: Outputs, blind: Array, calibration: Calibration) -> Outputs:
+        """From `latent`, in the units of Y. The `blind` samples have no view, and get the prior."""
+        raise NotImplementedError
+
+    def decision(self, mean: Array, probability: Array) -> Array:
+        """Scores that rank the classes as their probabilities do."""
+        return mean
