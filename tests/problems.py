@@ -22,6 +22,16 @@ def waves(count=120, seed=0, noise=0.2):
     return {"a": a, "b": b}, np.sin(a[:, 0]) + b[:, 1] / 2 + noise * rng.normal(size=count)
 
 
+def tagged(count=150, seed=0, bars=(0.0, 0.5, 1.2)):
+    """Three views that share three causes, and a 0/1 column for each cause that passes its bar."""
+    rng = np.random.default_rng(seed)
+    causes, mixing = rng.normal(size=(count, 3)), np.random.default_rng(100).normal(size=(3, 3, 5))
+    views = {
+        n: causes @ m + rng.normal(size=(count, 5)) / 2 for n, m in zip("abc", mixing, strict=True)
+    }
+    return views, (causes + 0.4 * rng.normal(size=causes.shape) > bars).astype(int)
+
+
 def take(views, rows):
     return {name: view[rows] for name, view in views.items()}
 

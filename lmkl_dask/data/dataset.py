@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, dense
 from lmkl_dask.data.indexes import aligned, follow, ids_in, index_of
 from lmkl_dask.data.reading import OWN_IDS
 from lmkl_dask.data.sparse_view import SparseView
@@ -131,7 +131,7 @@ def as_rows(name: str, values: Any) -> Any:
 
 def per_sample(values: Any, what: str, count: int, beside: str = "the data") -> Array:
     """Ids, labels, groups or weights as a NumPy array with one row per sample."""
-    column = np.asarray(values)
+    column = np.asarray(dense(values))
     if column.dtype.kind in "ST":
         column = column.astype(object) if column.dtype.kind == "T" else np.char.decode(column)
     if column.ndim == 0 or column.ndim > (2 if what == "label" else 1):

@@ -50,7 +50,8 @@ def class_labels(labels: Array) -> Array:
     if labels.ndim == 2 and labels.shape[1] > 1:
         raise InputError(
             f"y should be a 1d array of classes, but has shape {labels.shape}. Choose one column "
-            'as label, or use a regressor (task = "regression") for several targets.'
+            'as label, or use a regressor (task = "regression") for several targets. Only the '
+            'localized Gaussian process learns tags (task = "multilabel").'
         )
     labels = column_or_1d(labels, warn=True)
     _require_given(labels, "label")

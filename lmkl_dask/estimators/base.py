@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, dense
 from lmkl_dask.catalogue.reading import options_for
 from lmkl_dask.data.dataset import column_names, per_sample
 from lmkl_dask.data.reading import READING, RECORD, reading_of
 from lmkl_dask.data.samples import Samples
+from lmkl_dask.data.tags import require_same_tags, tag_matrix
 from lmkl_dask.data.xy import DatasetRows
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.display import fitted_html
@@ -26,7 +27,7 @@ from lmkl_dask.estimators.inputs import (
     to_dataset,
     training_dataset,
 )
-from lmkl_dask.estimators.method import Method
+from lmkl_dask.estimators.method import Method, has_tags
 from lmkl_dask.estimators.pooling import group_predictions
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
@@ -114,7 +115,7 @@ class MultiViewEstimator(Stored, BaseEstimator):
     def predict_groups(self, X: Any, groups: Any = None) -> xr.Dataset:
         """One `prediction` for each group, such as a product, from the mean over its `samples`.
 
-        It comes with the `probability` or `score` of each class, or the targets' `std`. The
+        It comes with the `probability` or `score` of each class or tag, or the targets' `std`. The
         coordinate `group` of X, or its column in training, stands in for `groups`.
         """
         check_is_fitted(self)
@@ -159,14 +160,17 @@ def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any
             raise InputError("Scoring needs y, or a Dataset with labels.")
         y = X["label"].transpose("sample", ...)
     names = getattr(estimator, "target_names_", [])
+    if has_tags(estimator):
+        require_same_tags(column_names(y), names)
     if names and sorted(names) == sorted(column_names(y) or []):
         y = y.to_pandas()[names] if isinstance(y, xr.DataArray) else y[names]
-    return X, np.asarray(in_order_of(X, y, "labels")), weights
+    labels = np.asarray(dense(in_order_of(X, y, "labels")))
+    return X, tag_matrix(labels, estimator.classes_) if has_tags(estimator) else labels, weights
 
 
 class MultiViewClassifier(ClassifierMixin, MultiViewEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy. A Dataset brings its own labels."""
+        """Accuracy; with tags, all of a sample's must be right. A Dataset brings its own labels."""
         return super().score(*_scored(self, X, y, sample_weight))
 
 

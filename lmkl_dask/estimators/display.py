@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from lmkl_dask.estimators.method import has_tags
+
 _MOST_VIEWS, _MOST_CLUSTERS = 12, 12
 
 
@@ -18,7 +20,8 @@ def view_shares(model: Any) -> pd.Series:
 
 def fitted_html(model: Any) -> str:
     """The state of the fit, its leave-one-out scores, and the trust by view and cluster."""
-    what = f"{len(model.classes_)} classes" if hasattr(model, "classes_") else "regression"
+    kind = "tags" if has_tags(model) else "classes"
+    what = f"{len(model.classes_)} {kind}" if hasattr(model, "classes_") else "regression"
     state = "converged" if model.converged_ else "<b>did not converge</b>"
     lines = [f"<b>{escape(type(model).__name__)}</b>: {what}; {state}"]
     if hasattr(model, "loo_scores_"):

@@ -15,9 +15,11 @@ from lmkl_dask.data.dataset import column_names, has_own_ids, make_dataset, per_
 from lmkl_dask.data.indexes import follow, ids_of, index_of, joint_index
 from lmkl_dask.data.labels import without_unlabelled
 from lmkl_dask.data.samples import Samples, kernels_dataset
+from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.data.xy import DatasetRows
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.frames import table_dataset
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.kernels import Kernel, Precomputed
 from lmkl_dask.storage.paths import is_location
 from lmkl_dask.storage.schema import Stored
@@ -92,6 +94,8 @@ def training_dataset(
         dataset.coords[key] = (("sample", "target")[: column.ndim], column)
         if names := column_names(values):
             dataset.coords["target"] = np.array(names, object)
+    if not reset and has_tags(estimator):
+        dataset = in_tag_order(dataset, getattr(estimator, "target_names_", []))
     # Among bare arrays, scikit-learn's convention holds: NaN is an error.
     y = given["label"]
     bare = y is not None and (index_of(y) is None or _sample_index(X) is None)

@@ -5,16 +5,18 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import Tags
+from sklearn.utils import Tags as EstimatorTags
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.labels import class_labels, encode_classes, regression_targets
+from lmkl_dask.data.tags import has_columns, require_learnable, tag_matrix
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
-from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression
+from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression, Tags
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.predict import Wanted
 
@@ -22,35 +24,54 @@ from lmkl_dask.gp.predict import Wanted
 @documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp_classifier"):
-    """A Gaussian process classifier that learns where to trust each view of the samples."""
+    """A Gaussian process classifier that learns where to trust each view of the samples.
+
+    With two or more label columns of 0 and 1 it learns tags, of which a sample may have any number.
+    """
 
     _column: ClassVar[str] = "class_name"
 
     likelihood: str = "gaussian"
     class_weight: Any = None
 
+    has_tags_: Annotated[bool, "has_tags"] = field(init=False)
+
     def predict(self, X: Any) -> Array:
-        """The most probable class of each sample."""
+        """The most probable class of each sample; or (sample, tag), 1 where a tag is likely."""
         batches = self._batches(X, Wanted())[1]
+        if has_tags(self):
+            return np.concatenate([one.probability > 0.5 for one in batches]).astype(int)
         return self.classes_[np.concatenate([one.probability.argmax(axis=1) for one in batches])]
 
     def predict_proba(self, X: Any) -> Array:
-        """(sample, class), calibrated on leave-one-out predictions."""
+        """(sample, class) or (sample, tag), calibrated on leave-one-out predictions."""
         return np.concatenate([one.probability for one in self._batches(X, Wanted())[1]])
 
     def decision_function(self, X: Any) -> Array:
-        """(sample, class) scores; for two classes, one score that is positive for the second."""
+        """(sample, class) scores; for two classes, one score that is positive for the second.
+
+        For tags, the log odds of each.
+        """
         result = self._predict(X)[1]
         scores = self.model_.likelihood.decision(result.mean, result.probability)
-        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
+        is_binary = len(self.classes_) == 2 and not has_tags(self)
+        return (scores[:, 1] - scores[:, 0]) / 2 if is_binary else scores
 
     def _values(self, labels: Array, weights: Array) -> tuple[Rows, Array]:
+        self.has_tags_ = has_columns(labels)
+        if self.has_tags_:
+            self.classes_ = np.array(getattr(self, "target_names_", range(labels.shape[1])))
+            tags = self._tags(labels)
+            require_learnable(tags[weights > 0], self.classes_)
+            return sparse.csr_array(tags, dtype=float), weights
         self.classes_, codes = encode_classes(labels)
         if np.count_nonzero(np.bincount(codes, weights)) < 2:
             raise InputError("Only one class has samples with a weight above zero.")
         return self._one_hot(codes, weights)
 
     def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
+        if has_tags(self):
+            return self.model_, sparse.csr_array(self._tags(labels), dtype=float), weights
         if self.class_weight == "balanced":
             raise InputError('partial_fit cannot keep class_weight="balanced". Give the factors.')
         known, labels = self.classes_, class_labels(labels)
@@ -63,16 +84,34 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
         model = self.model_.with_classes(np.searchsorted(self.classes_, known), len(self.classes_))
         return model, *self._one_hot(np.searchsorted(self.classes_, labels), weights)
 
+    def _tags(self, labels: Array) -> Array:
+        tags = tag_matrix(labels, self.classes_)
+        if self.likelihood == "probit":
+            raise InputError('The probit likelihood cannot learn tags. Use likelihood="gaussian".')
+        if self.class_weight is not None:
+            raise InputError(
+                "class_weight does not apply to tags. To find more of a rare tag, use "
+                "choose_thresholds, or lmkl predict --recall."
+            )
+        return tags
+
     def _one_hot(self, codes: Array, weights: Array) -> tuple[Rows, Array]:
         totals = np.bincount(codes, weights, len(self.classes_))
         weights = weights * class_factors(self.class_weight, self.classes_, totals)[codes]
         return sparse.eye_array(len(self.classes_), format="csr")[codes], weights
 
     def _likelihood(self) -> type[Likelihood]:
+        if has_tags(self):
+            return Tags
         return Probit if self.likelihood == "probit" else Classes
 
     def _column_names(self) -> Array:
         return self.classes_
+
+    def __sklearn_tags__(self) -> EstimatorTags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 @documented(GAUSSIAN_PROCESS)
@@ -108,7 +147,7 @@ class LocalizedGPRegressor(MultiViewRegressor, LocalizedGP, kind="localized_gp_r
     def _likelihood(self) -> type[Likelihood]:
         return Regression
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> EstimatorTags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import softmax
 from sklearn.base import is_classifier
 from upath import UPath
 
 from lmkl_dask.data.checks import Scan
-from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, method_of
+from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, has_tags, method_of
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fit import pose, shape_of, store_gram
@@ -62,7 +61,7 @@ class LocalizedMethod(Method):
                 estimator.cluster_names_ = warm_start.estimator.cluster_names_
                 codes = warm_start.estimator._clusters(dataset, len(inputs.samples))
                 inputs = replace(inputs, clusters=codes)
-            if hold and is_classifier(estimator):
+            if hold and is_classifier(estimator) and not has_tags(estimator):
                 places = np.searchsorted(estimator.classes_, warm_start.estimator.classes_)
                 earlier = earlier.with_classes(places, len(estimator.classes_))
         estimator._fit(inputs, plan, checkpoints=checkpoints, earlier=earlier, hold=hold)
@@ -93,12 +92,10 @@ class LocalizedMethod(Method):
                 )
 
     def leave_one_out(self) -> LeaveOneOut:
-        model, probability = self.estimator.model_, None
-        # The probit's probabilities are not those of the held-out scores.
-        if model.likelihood.has_classes and not model.likelihood.needs_variance:
-            tau = np.exp(model.kernel.weights.calibration.log_temperature)
-            probability = softmax(tau * model.summary.held_out, axis=1)
-        return LeaveOneOut(model.summary.held_out_truth, model.summary.held_out, probability)
+        model = self.estimator.model_
+        scores, calibration = model.summary.held_out, model.kernel.weights.calibration
+        probability = model.likelihood.probability(scores.astype(np.float64), calibration)
+        return LeaveOneOut(model.summary.held_out_truth, scores, probability)
 
     def describe(self) -> dict[str, Any]:
         model = self.estimator
@@ -118,6 +115,8 @@ class LocalizedMethod(Method):
 
 
 def _has_all_columns(now: Any, earlier: Any) -> bool:
+    if has_tags(now) or has_tags(earlier):
+        return has_tags(now) == has_tags(earlier) and np.array_equal(now.classes_, earlier.classes_)
     if is_classifier(now):
         return set(earlier.classes_.tolist()) <= set(now.classes_.tolist())
     return now.target_shape_ == earlier.target_shape_

@@ -15,7 +15,10 @@ from lmkl_dask.errors import InputError
 
 
 class Batch(NamedTuple):
-    """Predictions for some rows. `values` is (sample, class) scores or (sample, target) means."""
+    """Predictions for some rows. `values` is (sample, class) scores or (sample, target) means.
+
+    For tags, both `values` and `probability` are the probabilities, as (sample, tag).
+    """
 
     rows: slice
     values: Array
@@ -24,7 +27,10 @@ class Batch(NamedTuple):
 
 
 class LeaveOneOut(NamedTuple):
-    """Each learning sample's labels, and its prediction from the others, as (sample, column)."""
+    """Each learning sample's labels, and its prediction from the others, as (sample, column).
+
+    Copies of a sample are one row, whose `truth` is the share of them with each class or tag.
+    """
 
     truth: Array
     values: Array
@@ -100,12 +106,18 @@ class Method:
         return {
             "estimator": type(model).__name__,
             "classes": model.classes_.tolist() if is_classifier(model) else None,
+            "multilabel": has_tags(model),
             "views": {name: {"features": width} for name, width in model.layout_.widths.items()},
             "weights": model.weights_.to_series().to_dict(),
             "converged": bool(model.converged_),
             "iterations": int(model.n_iter_),
             "reading": getattr(model, "reading_", None),
         }
+
+
+def has_tags(estimator: Any) -> bool:
+    """Whether it is a classifier that was fitted on tags. Its `classes_` are then their names."""
+    return getattr(estimator, "has_tags_", False)
 
 
 def method_of(estimator: Any) -> Method:

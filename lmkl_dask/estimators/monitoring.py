@@ -12,6 +12,7 @@ from lmkl_dask.data.checks import MISSING, require_finite, row_states
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.localized_base import LocalizedGP
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fusion.evidence import Evidence
 from lmkl_dask.gp.fusion.monitoring import FEWEST, Fault, judge
@@ -57,6 +58,7 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
     notes = [f"Fewer than {FEWEST} samples are too few to judge."] * (len(rows) < FEWEST)
     if verdict.mix_changed:
         what = "classes" if model.model_.likelihood.has_classes else "targets"
+        what = "tags" if has_tags(model) else what
         notes.append(f"The mix of {what} differs from that of training. That is no fault.")
     result = {"outcome": "faulty" if verdict.faults else "ok", "views": found, "notes": notes}
     return result | {"samples": len(samples), "checked": len(rows)}

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import Batch, method_of
+from lmkl_dask.estimators.method import Batch, has_tags, method_of
 from lmkl_dask.images.features import PROBLEM
 
 
@@ -65,8 +65,13 @@ def group_predictions(model: Any, dataset: xr.Dataset) -> xr.Dataset:
     names, sizes, batch = pool(model, dataset)
     result = xr.Dataset({"samples": ("group", sizes)}, {"group": names})
     if is_classifier(model):
-        best = model.classes_[batch.values.argmax(axis=1)]
-        result["prediction"] = ("group", best if sizes.all() else np.where(sizes, best, None))
+        if has_tags(model):
+            likely = (batch.values > 0.5).astype(int)
+            likely = likely if sizes.all() else np.where(sizes[:, None], likely, np.nan)
+            result["prediction"] = (("group", "class_name"), likely)
+        else:
+            best = model.classes_[batch.values.argmax(axis=1)]
+            result["prediction"] = ("group", best if sizes.all() else np.where(sizes, best, None))
         figure = "score" if batch.probability is None else "probability"
         result[figure] = (("group", "class_name"), batch.values)
         return result.assign_coords(class_name=model.classes_)

@@ -28,8 +28,8 @@ class TrainingSet:
     """The samples of a fit: one entry for each distinct row of `views`, first seen at `rows`.
 
     `replicates` counts the different targets seen at a row, and `scatter` is their weighted
-    squared deviation from `targets`, their mean. For classes, `targets` is sparse. `groups` and
-    `clusters` are -1 where not given.
+    squared deviation from `targets`, their mean. For classes and tags, `targets` is sparse.
+    `groups` and `clusters` are -1 where not given.
     """
 
     views: dict[str, Any]
@@ -71,7 +71,7 @@ class TrainingSet:
         """As `_draw_groups`. All classes share the weights, so of very many some will do."""
         if not sparse.issparse(self.targets) or count >= PER_CLASS * self.targets.shape[1]:
             return self._draw_groups(count)
-        classes = self.targets.indices[self.targets.indptr[:-1]]
+        classes = _rarest(self.targets)
         firsts = pd.Series(self.shuffle_keys).groupby(classes).transform("min")
         later = firsts.rank(method="dense").to_numpy() > max(count // PER_CLASS, _FEWEST_CLASSES)
         return replace(self, shuffle_keys=self.shuffle_keys + 2 * later)._draw_groups(count)
@@ -126,7 +126,8 @@ def training_set(
         means = (sparse.diags_array(1 / totals[order]) @ summing).tocsr() @ targets
         scatter = summing @ (targets - means[entries]) ** 2
     if classes:
-        target_codes = strata = targets.indices[targets.indptr[:-1]]
+        strata = _rarest(targets)
+        target_codes = targets @ np.random.default_rng(0).random(targets.shape[1])
     else:
         target_codes = pd.util.hash_pandas_object(pd.DataFrame(targets), index=False).to_numpy()
         strata = np.ones(len(used), int)
@@ -148,6 +149,15 @@ def training_set(
         scan.present[rows],
         keys[order],
     )
+
+
+def _rarest(targets: Rows) -> Array:
+    """Each sample's class, or its rarest tag; one past the last column if it has none."""
+    count, (rows, columns) = targets.shape[1], targets.nonzero()
+    order = np.append(np.argsort(np.bincount(columns, minlength=count), kind="stable"), count)
+    ranks = np.full(targets.shape[0], count)
+    np.minimum.at(ranks, rows, order.argsort()[columns])
+    return order[ranks]
 
 
 def _usable_groups(groups: Array) -> Array:

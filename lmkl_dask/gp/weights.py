@@ -178,6 +178,6 @@ def starting_weights(
         ClusterWeights.start(regions, structure.n_layers, settings.rank, seed),
         Levels(np.log(max(noise, 1e-300))),
         Widths(np.zeros(structure.n_layers)),
-        Calibration(np.zeros(len(likelihood.prior))),
+        likelihood.starting_calibration(),
         [term for cls in TERMS if (term := cls.start(settings, structure, reference))],
     )

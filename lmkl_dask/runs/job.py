@@ -14,6 +14,7 @@ from upath import UPath
 
 from lmkl_dask.data.labels import without_unlabelled
 from lmkl_dask.data.reading import reading_lines, reading_of
+from lmkl_dask.data.tags import has_columns, look_like_tags, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.execution.progress import Progress
@@ -21,7 +22,8 @@ from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
 from lmkl_dask.runs.sources import training_data
 from lmkl_dask.storage.paths import Location, is_local, is_location, resolve_path
 
-TASKS = ("auto", "classification", "regression")
+TASKS = ("auto", "classification", "regression", "multilabel")
+_GUESSED = ("classification", "regression")
 _WORDS = ("method", "task")
 _TABLES = ("data", "model", "cluster", "retrain", "plan")
 """A run's job.toml records its [plan]; a new run makes its own."""
@@ -72,11 +74,25 @@ class Job:
         progress = Progress(self.is_command or self.model.get("verbose") is True)
         for line in reading_lines(reading_of(dataset)):
             progress.say(line)
+        labels = dataset["label"].to_numpy() if "label" in dataset.variables else np.zeros(0)
+        if self.task == "auto" and look_like_tags(labels):
+            progress.say(
+                f"The {labels.shape[1]} label columns are taken as regression targets. If they are "
+                "tags, --task multilabel gives a probability for each."
+            )
 
     def task_for(self, dataset: xr.Dataset) -> str:
         if "label" not in dataset.variables:
             raise InputError("The data has no labels. Name them with label (--label).")
-        return _task_of(dataset["label"].to_numpy()) if self.task == "auto" else self.task
+        labels = dataset["label"].transpose("sample", ...).to_numpy()
+        if self.task == "multilabel":
+            tag_matrix(labels, dataset["target"].to_numpy() if has_columns(labels) else None)
+        if self.task == "classification" and has_columns(labels):
+            raise InputError(
+                f"Classes are one label column, but there are {labels.shape[1]}. Choose one with "
+                "--label. For tags use --task multilabel, and for targets --task regression."
+            )
+        return _task_of(labels) if self.task == "auto" else self.task
 
     def estimator(self, task: str) -> Any:
         """Unfitted. A job without a seed has the seed 0."""
@@ -112,7 +128,7 @@ def make_job(
     job = replace(job, **words, data=job.data | dict(read_options or {}), model=job.model | given)
     if job.task not in TASKS:
         raise unknown_name("task", job.task, TASKS)
-    _require_known(job.model, job.method, TASKS[1:] if job.task == "auto" else [job.task])
+    _require_known(job.model, job.method, _GUESSED if job.task == "auto" else [job.task])
     return job
 
 
@@ -164,7 +180,7 @@ def _require_known(parameters: Mapping[str, Any], method: str, tasks: Any) -> No
 
 
 def _task_of(labels: np.ndarray) -> str:
-    if labels.ndim == 2 and labels.shape[1] > 1:
+    if has_columns(labels):
         return "regression"
     if labels.dtype.kind not in "iuf":
         return "classification"

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from lmkl_dask.errors import unknown_name
+from lmkl_dask.errors import InputError, unknown_name
 
 DEFAULT_METHOD = "localized_gp"
 
@@ -19,7 +19,7 @@ _STEMS = {
     "dsrvm": "DSRVM",
     "mrvm": "MultiKernelRVM",
 }
-_FORMS = {"classification": "Classifier", "regression": "Regressor"}
+_FORMS = {"classification": "Classifier", "regression": "Regressor", "multilabel": "Classifier"}
 _COSTS = (0.1, 1.0, 10.0, 100.0)
 
 METHOD_NAMES = tuple(_STEMS)
@@ -31,6 +31,8 @@ def estimator_class(method: str, task: str) -> type:
         raise unknown_name("method", method, METHOD_NAMES)
     if task not in tuple(_FORMS):
         raise unknown_name("task", task, _FORMS)
+    if task == "multilabel" and method != DEFAULT_METHOD:
+        raise InputError(f"The method {method} cannot learn tags. Use {DEFAULT_METHOD}.")
     room = "estimators.localized" if method == DEFAULT_METHOD else "mkl"
     return getattr(import_module(f"lmkl_dask.{room}"), _STEMS[method] + _FORMS[task])
 

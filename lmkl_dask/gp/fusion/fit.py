@@ -16,9 +16,10 @@ from lmkl_dask.gp.fusion.evidence import Evidence, HeldOutSamples, Joint, Rule, 
 from lmkl_dask.gp.fusion.experts import Expert, Opinion, fit_expert
 from lmkl_dask.gp.fusion.model import Fusion, Parts, is_familiar
 from lmkl_dask.gp.fusion.regression import RegressionRule
+from lmkl_dask.gp.fusion.tags import TagRule
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.leave_one_out import Folds
-from lmkl_dask.gp.likelihoods import Classes, Likelihood, Observed, Outputs, Regression
+from lmkl_dask.gp.likelihoods import Classes, Likelihood, Observed, Outputs, Regression, Tags
 from lmkl_dask.gp.plan import judged_samples
 from lmkl_dask.gp.settings import USUAL_FAILURE_RATE
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -136,7 +137,7 @@ def _assemble(
     nothing = np.zeros((judged, 0))
     latent = Outputs(terms.sum(axis=1), nothing, points.noise[:judged, None], nothing)
     # The stand-in for the joint model is Gaussian under any likelihood.
-    decode = Classes.outputs if isinstance(likelihood, Classes) else Regression.outputs
+    decode = Classes.outputs if isinstance(likelihood, Classes) else type(likelihood).outputs
     outputs = decode(likelihood, latent, np.zeros(judged, bool), calibration)  # type: ignore[arg-type]
     parts = Parts.of(members, terms, gates)(terms, gates)
     joint = Joint(outputs, parts, is_familiar(present, often_missing))
@@ -146,6 +147,8 @@ def _assemble(
     random = np.random.default_rng(inputs.seed)
     if isinstance(likelihood, Regression):
         rule: Rule = RegressionRule(held, likelihood, odds, random)
+    elif isinstance(likelihood, Tags):
+        rule = TagRule(held, likelihood, calibration, odds, random)
     else:
         tau, share = float(np.exp(calibration.log_temperature)), len(everywhere) / inputs.total
         rule = ClassRule(held, likelihood.prior, tau, odds, share, random)

@@ -17,7 +17,7 @@ from scipy.special import ndtr, ndtri, softmax
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.gp.fusion.evidence import Evidence, HeldOutSamples, Joint, Rule, one_view_each
-from lmkl_dask.gp.likelihoods import Outputs, Regression
+from lmkl_dask.gp.likelihoods import Likelihood, Outputs
 
 _MOST_STATES = 64
 _TAIL = 5.0
@@ -25,7 +25,7 @@ _BEYOND_CHANCE = 4.0
 """Two views are related if their mean squared correlation is this many times that of noise."""
 _CONDEMNED = 100.0
 """A view whose look alone gives these odds of failure is taken as missing."""
-_DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
+DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
 _MOST_ERROR, _MOST_WIDTH = 1.06, 1.17
 """What sound training samples may pay: a factor on the squared error, and on the intervals."""
 _RANGES = 5
@@ -51,7 +51,7 @@ class RegressionRule(Rule, kind="regression_rule"):
     """The joint model's say on samples that lack views as training samples did."""
 
     def __init__(
-        self, held: HeldOutSamples, likelihood: Regression, odds: float, random: np.random.Generator
+        self, held: HeldOutSamples, likelihood: Likelihood, odds: float, random: np.random.Generator
     ) -> None:
         evidence, joint = held.evidence, held.joint
         self.centre, self.scale = likelihood.prior, likelihood.scale
@@ -74,15 +74,19 @@ class RegressionRule(Rule, kind="regression_rule"):
 
         self.familiar_share = self.mean_doubt = self.variance_doubt = 0.0
         if joint.familiar.any():
-            own = self.combine(evidence, joint, 0.0, True).mean
+            own = self._values(self.combine(evidence, joint, 0.0, True).mean)
             gap, error = (
                 ((one - own) / self.scale)[joint.familiar]
-                for one in (joint.outputs.mean, held.values)
+                for one in (self._values(joint.outputs.mean), held.values)
             )
             self.familiar_share = float(
                 np.clip(np.vdot(gap, error) / (np.vdot(gap, gap) + 1e-12), 0, 1)
             )
         self._ignore_usual_doubts(held, odds)
+
+    def _values(self, mean: Array) -> Array:
+        """The targets that the `mean` of some outputs stands for."""
+        return mean
 
     def _ignore_usual_doubts(self, held: HeldOutSamples, odds: float) -> None:
         """Where views do not repeat each other, a false alarm is dear, so doubt must be strong."""
@@ -97,11 +101,11 @@ class RegressionRule(Rule, kind="regression_rule"):
             return np.mean((found.mean - held.values) ** 2 / squares), widths.mean()
 
         error, width = figures(0.0)
-        for doubt in _DOUBTS[3:]:
+        for doubt in DOUBTS[3:]:
             self.mean_doubt = doubt
             if figures(odds)[0] <= _MOST_ERROR * error:
                 break
-        for doubt in _DOUBTS:
+        for doubt in DOUBTS:
             self.variance_doubt = doubt
             if doubt >= self.mean_doubt or figures(odds)[1] <= _MOST_WIDTH * width:
                 break

@@ -72,7 +72,7 @@ class Objective:
     def validate(self, weights: Weights, jitter: float = 0.0, calibrate: bool = True) -> Validation:
         likelihood, observed, calibration = self._likelihood, self.observed, weights.calibration
         held = with_jitter(lambda amount: self._solve(weights, amount).held, jitter)[0]
-        if calibrate:
+        if calibrate or likelihood.calibrates_in_loss:
             calibration = likelihood.calibrated(held, observed, calibration)
         decoded = likelihood.decode(observed.y - held.residual, calibration)
         return Validation(decoded, likelihood.scores(decoded, observed, calibration), calibration)

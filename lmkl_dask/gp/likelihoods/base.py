@@ -60,6 +60,9 @@ class Likelihood(Stored):
 
     starting_noise: ClassVar[float]
     has_classes: ClassVar[bool] = False
+    """Whether the columns are classes or tags, whose values are shares."""
+    calibrates_in_loss: ClassVar[bool] = False
+    """Whether the loss finds the best calibration itself, which the optimizer then never sees."""
     needs_variance: ClassVar[bool] = False
     """Whether even the predicted means and probabilities depend on the latent variance."""
 
@@ -85,6 +88,9 @@ class Likelihood(Stored):
     def _encoding(self, centred: bool) -> tuple[Array | float, Array | float]:
         """The centre and the scale."""
         raise NotImplementedError
+
+    def starting_calibration(self) -> Calibration:
+        return Calibration(np.zeros(len(self.prior)))
 
     def held_from(self, earlier: Self) -> Self:
         """The likelihood for weights learned under `earlier`, which may have fewer classes."""
@@ -128,6 +134,10 @@ class Likelihood(Stored):
     def decode(self, mean: Array, calibration: Calibration) -> Array:
         """From predictions of Y to the scores of classes, or to the targets' units."""
         raise NotImplementedError
+
+    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
+        """Of each class or tag, if the decoded scores alone give it."""
+        return None
 
     def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
         """Named figures of merit. The last is a loss."""

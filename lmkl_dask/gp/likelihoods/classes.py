@@ -54,6 +54,9 @@ class Classes(Likelihood, kind="classes"):
     def decode(self, mean: Array, calibration: Calibration) -> Array:
         return mean + self.shift + calibration.bias
 
+    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
+        return softmax(np.exp(calibration.log_temperature) * decoded, axis=1)
+
     def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
         loss = cross_entropy(np.exp(calibration.log_temperature) * decoded, observed)[0]
         right = observed.values[np.arange(len(decoded)), decoded.argmax(axis=1)]
@@ -70,6 +73,9 @@ class Probit(Classes, kind="probit"):
     """Φ(y f / σ) for each class against the rest. The weights are learned as for `Classes`."""
 
     needs_variance = True
+
+    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
+        return None
 
     def solver_targets(self, values: Array) -> Array:
         return np.where(values == values.max(axis=1, keepdims=True), 1.0, -1.0)
