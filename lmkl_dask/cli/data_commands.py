@@ -113,7 +113,8 @@ def inspect_data(args: argparse.Namespace) -> Output:
 def _labels(summary: dict[str, Any]) -> list[str]:
     sizes = summary["class_sizes"]
     if summary["targets"]:
-        lines = [f"Regression targets: {summary['targets']}"]
+        hint = " (or tags, with --task multilabel)" if summary.get("may_be_tags") else ""
+        lines = [f"Regression targets: {summary['targets']}{hint}"]
     elif sizes:
         some = ", ".join(f"{name} ({size})" for name, size in list(sizes.items())[:12])
         lines = [f"Classes: {len(sizes)}: {some}{', ...' if len(sizes) > 12 else ''}"]

@@ -1,6 +1,7 @@
 """The commands that make and use one model."""
 
 import argparse
+import warnings
 from typing import Any
 
 import xarray as xr
@@ -9,8 +10,9 @@ from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_com
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
 from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.data.reading import reading_lines
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.failed_views import chosen_views, warn_of_faults, without_views
@@ -70,6 +72,11 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--per-group", action="store_true", help=meaning)
     meaning = "add a column for each view, with the probability that it is sound"
     parser.add_argument("--health", action="store_true", help=meaning)
+    wanted = parser.add_mutually_exclusive_group()
+    meaning = "flag each class or tag so that this share of the flags is right, as 0.9"
+    wanted.add_argument("--precision", type=float, metavar="SHARE", help=meaning)
+    meaning = "flag each class or tag so that this share of its samples is found"
+    wanted.add_argument("--recall", type=float, metavar="SHARE", help=meaning)
     _add_drop_views(parser)
     return parser
 
@@ -77,10 +84,20 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
 def _predict(args: argparse.Namespace) -> Output:
     require_table_name(args.out, inputs=[args.path])
     model, dataset, dropped = _without_dropped_views(args)
-    frames = prediction_frames(model, dataset, args.top_k, args.per_group, args.health)
-    result = {"samples": write_table(frames, args.out), "out": args.out}
+    lines, thresholds, result = _left_out(dropped), None, dict[str, Any]()
+    if args.precision is not None or args.recall is not None:
+        table = choose_thresholds(model, args.precision, args.recall).to_pandas().rename(index=str)
+        thresholds = table["threshold"].to_numpy()
+        result["thresholds"] = table.astype(object).where(table.notna(), None).to_dict("index")
+        text = table.rename_axis(None).to_string(float_format="{:.4g}".format, na_rep="-")
+        lines += ["Thresholds, and what they give on leave-one-out predictions:", text]
+        if dropped:
+            text = "The thresholds were chosen with all views, and may miss without some."
+            warnings.warn(text, DataWarning, stacklevel=2)
+    frames = prediction_frames(model, dataset, args.top_k, args.per_group, args.health, thresholds)
+    result |= {"samples": write_table(frames, args.out), "out": args.out}
     result |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
-    return "\n".join([*_left_out(dropped), f"Wrote {result['samples']} rows to {args.out}"]), result
+    return "\n".join([*lines, f"Wrote {result['samples']} rows to {args.out}"]), result
 
 
 def add_evaluate(subparsers: Any) -> argparse.ArgumentParser:

@@ -26,7 +26,8 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     if not gaps.any():
         return dataset
     if gaps.all():
-        raise InputError("Every label y is missing or NaN.")
+        hint = " A sample needs all its label columns; write 0 where it lacks a tag."
+        raise InputError("Every label y is missing or NaN." + hint * (labels.ndim == 2))
     found = f"{gaps.sum():,} of {len(labels):,} samples have no label: "
     found += some(dataset["sample"].to_numpy()[gaps].tolist())
     found += "" if has_own_ids(dataset) else " (rows, from 0)"

@@ -11,6 +11,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import ALL_ZERO, INFINITE, MISSING, SOME_NAN, scan
 from lmkl_dask.data.reading import reading_of
 from lmkl_dask.data.samples import Samples
+from lmkl_dask.data.tags import look_like_tags
 from lmkl_dask.execution.session import current_session
 
 _STATES = {"missing": MISSING, "all_zero": ALL_ZERO, "some_nan": SOME_NAN, "infinite": INFINITE}
@@ -47,8 +48,9 @@ def _describe_labels(labels: Array | None, count: int) -> dict[str, Any]:
     known = table[~pd.isna(table).any(axis=1)]
     unlabelled = count - len(known)
     if table.shape[1] > 1 or (known.dtype.kind == "f" and (known != known.round()).any()):
-        targets = table.shape[1]
-        return {"classes": None, "class_sizes": {}, "targets": targets, "unlabelled": unlabelled}
+        found = {"targets": table.shape[1], "unlabelled": unlabelled}
+        tags = {"may_be_tags": True} if len(known) and look_like_tags(known) else {}
+        return {"classes": None, "class_sizes": {}, **found, **tags}
     sizes = pd.Series(known[:, 0]).value_counts().sort_index()
     return {
         "classes": len(sizes),

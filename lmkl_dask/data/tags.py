@@ -31,7 +31,8 @@ def tag_matrix(labels: Array, names: Array | None = None) -> Array:
     if not has_columns(labels):
         raise InputError(
             "Tags need two or more label columns of 0 and 1, but the labels are one column. Name "
-            "them all, as in --label cat,dog."
+            "them all, as in --label sun,sea. Columns that give every sample exactly one tag are "
+            "read as classes."
         )
     if names is not None and len(names) != labels.shape[1]:
         raise InputError(f"The model has {len(names)} tags, and the data {labels.shape[1]}.")
@@ -44,6 +45,12 @@ def tag_matrix(labels: Array, names: Array | None = None) -> Array:
             'one column as label, and for several targets use a regressor (task = "regression").'
         )
     return numbers == 1
+
+
+def from_words(cells: Array) -> Array | None:
+    """1 for yes or true, 0 for no or false, and NaN for a gap. None if a cell is none of these."""
+    numbers = _numbers(cells)
+    return numbers if (np.isin(numbers, (0, 1)) | pd.isna(cells)).all() else None
 
 
 def in_tag_order(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:

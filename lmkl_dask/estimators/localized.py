@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import xarray as xr
 from scipy import sparse
 from sklearn.utils import Tags as EstimatorTags
+from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.labels import class_labels, encode_classes, regression_targets
@@ -16,6 +18,7 @@ from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
+from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression, Tags
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.predict import Wanted
@@ -56,6 +59,18 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
         scores = self.model_.likelihood.decision(result.mean, result.probability)
         is_binary = len(self.classes_) == 2 and not has_tags(self)
         return (scores[:, 1] - scores[:, 0]) / 2 if is_binary else scores
+
+    def choose_thresholds(
+        self, *, precision: float | None = None, recall: float | None = None
+    ) -> xr.Dataset:
+        """For each class or tag, the probability from which a wanted precision or recall is met.
+
+        Flag samples with `predict_proba(X) >= found["threshold"].values`. The result also has the
+        leave-one-out `precision` and `recall` there, the count of `positives`, and a `status`:
+        "ok", "uncertain" with too few positives, or "unreachable", whose threshold is NaN.
+        """
+        check_is_fitted(self)
+        return choose_thresholds(self, precision, recall)
 
     def _values(self, labels: Array, weights: Array) -> tuple[Rows, Array]:
         self.has_tags_ = has_columns(labels)

@@ -66,5 +66,7 @@ def record(
         if f"{name}_feature" in dataset.coords
     }
     widths = {sheet.table.name: sheet.width for sheet in sheets}
-    targets = {"targets": dataset["target"].values.tolist()} if "target" in dataset.coords else {}
+    targets: dict[str, Any] = {"several_labels": True} if "target" in dataset.dims else {}
+    if "target" in dataset.coords:
+        targets = {"targets": dataset["target"].values.tolist()}
     return given | {"found": {"columns": features, "fills": fills, "widths": widths} | targets}

@@ -67,7 +67,10 @@ def assemble(
     ]
     alignment = align(used, carriers, contents.unused)
     warn_if_by_row(used, alignment, options)
-    labels, related = (merge_role(used, role, alignment) for role in ("label", "group"))
+    # In a small batch, every sample may happen to have exactly one tag.
+    keep_columns = bool(expected and (expected.several_labels or expected.targets))
+    labels = merge_role(used, "label", alignment, keep_columns)
+    related = merge_role(used, "group", alignment)
     if not expected and related is not None and options.group is None:
         related = _usable_groups(used, related, labels)
     if labels is not None and not expected:

@@ -10,7 +10,8 @@ class Expected:
     """`views` has the feature counts; the rest is known only where it was recorded.
 
     `columns` has the feature names of each view, `fills` its imputed values, and `widths` the
-    number of columns that each table had. `targets` are the names of several label columns.
+    number of columns that each table had. `targets` are the names of several label columns;
+    `several_labels` stands for such columns without names.
     """
 
     views: Mapping[str, int]
@@ -19,3 +20,4 @@ class Expected:
     widths: Mapping[str, int] = field(default_factory=dict)
     targets: list[str] = field(default_factory=list)
     allow_absent: bool = False
+    several_labels: bool = False

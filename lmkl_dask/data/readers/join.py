@@ -13,6 +13,7 @@ from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
 from lmkl_dask.data.readers.tables import whole_if_possible
 from lmkl_dask.data.reading import advice, some, warn
+from lmkl_dask.data.tags import from_words
 from lmkl_dask.errors import InputError
 
 
@@ -167,8 +168,13 @@ def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
     return Alignment(_typed(known.index.to_numpy(object)), rows, told)
 
 
-def merge_role(sheets: list[Sheet], role: str, alignment: Alignment) -> Array | None:
-    """The labels or groups of all samples. Tables that hold them must agree."""
+def merge_role(
+    sheets: list[Sheet], role: str, alignment: Alignment, keep_columns: bool = False
+) -> Array | None:
+    """The labels or groups of all samples. Tables that hold them must agree.
+
+    A column for each class becomes one of class numbers, unless `keep_columns`.
+    """
     merged, source = None, ""
     for sheet in (sheet for sheet in sheets if sheet.roles.get(role)):
         name, columns = sheet.table.name, sheet.roles[role]
@@ -197,7 +203,16 @@ def merge_role(sheets: list[Sheet], role: str, alignment: Alignment) -> Array | 
         values = np.where(pd.isna(values), None, values)  # type: ignore[call-overload]
     elif not _kept_as_floats(sheets, role):
         values = whole_if_possible(values)
-    return _from_one_hot(values) if values.shape[1] > 1 else values[:, 0]
+    if values.shape[1] == 1:
+        return values[:, 0]
+    numbers = from_words(values) if values.dtype.kind == "O" else values
+    if numbers is None:
+        raise InputError(
+            "Several label columns must be numbers, or for tags yes and no; classes take a single "
+            "column."
+        )
+    numbers = whole_if_possible(numbers) if values.dtype.kind == "O" else numbers
+    return numbers if keep_columns else _from_one_hot(numbers)
 
 
 def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:
@@ -208,8 +223,6 @@ def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:
 
 def _from_one_hot(targets: Array) -> Array:
     """One column per class, of 0 and 1 or of -1 and 1, gives the class's number from 0."""
-    if targets.dtype.kind == "O":
-        raise InputError("Several label columns must be numbers; classes take a single column.")
     marks = targets == 1
     if (marks.sum(axis=1) == 1).all() and np.isin(targets, (-1, 0, 1)).all():
         return marks.argmax(axis=1)

@@ -26,7 +26,8 @@ class ReadOptions:
     """Each field is a keyword of `read`, a key under [data] in a job file and a flag."""
 
     label: str | None = _option(
-        "the column, variable or file of the labels: a name, a column number from 1, last or none"
+        "the column, variable or file of the labels: a name, a column number from 1, last or none; "
+        "for tags or targets several columns, as sun,sea or tag_*"
     )
     id: str | None = _option("the column, variable or files of the sample ids, or none")
     group: str | None = _option("the column, variable or file that ties related samples, or none")
@@ -56,6 +57,8 @@ class ReadOptions:
         """The columns, variables and files that are asked for, with TABLE/COLUMN as both."""
         lists = [*(self.views or {}).values(), *(getattr(self, kind) or [] for kind in KINDS)]
         asked = [*(getattr(self, role) for role in ROLES), *chain(*lists)]
+        if self.label and "," in self.label:
+            asked += [name.strip() for name in self.label.split(",")]
         return [part for name in asked if name not in (None, NONE, "*") for part in name.split("/")]
 
 
@@ -81,6 +84,8 @@ def _checked(name: str, value: Any) -> Any:
     match name, value:
         case "label" | "id" | "group" | "part", str() | int() if str(value) not in ("", "True"):
             return str(value)
+        case "label", list() | tuple() if value:
+            return ",".join(_patterns(name, value))
         case "features", _:
             return value
         case "text_model", str() | PathLike():

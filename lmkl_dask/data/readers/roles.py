@@ -10,6 +10,7 @@ from lmkl_dask.data.readers.selection import Sheet, not_found
 from lmkl_dask.data.readers.side_tables import looks_like_classes
 from lmkl_dask.data.readers.tables import Table
 from lmkl_dask.data.reading import advice, warn
+from lmkl_dask.data.tags import from_words
 from lmkl_dask.errors import InputError
 
 
@@ -53,7 +54,9 @@ def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | Non
         # The terms beside a matrix of word counts may include "id" and "label".
         if sheet.table.ids is not None and (role == "id" or is_feature):
             found |= role == "id"
-        elif columns := sheet.find(pattern) or _find_all(sheet, pattern) * (role == "id"):
+        elif columns := sheet.find(pattern) or _find_all(sheet, pattern) * (
+            role in ("id", "label")
+        ):
             if role in KINDS and set(columns) & set(sheet.roles.get("label", [])):
                 raise InputError(f"The option {role} names {pattern!r}, which holds the labels.")
             sheet.roles[role], found = [*dict.fromkeys(sheet.roles.get(role, []) + columns)], True
@@ -141,7 +144,10 @@ def _fill_side_sheet(sheet: Sheet, options: ReadOptions) -> None:
         if groups and options.group is None:
             sheet.roles["group"] = groups[:1]
         columns = named
-    if len(columns) != 1 and (role != "label" or set(columns) & set(table.text_columns())):
+    words = set(columns) & set(table.text_columns())
+    if len(columns) != 1 and (
+        role != "label" or any(from_words(table.values(at)) is None for at in words)
+    ):
         raise UnsettledError(
             f"{table.name} has {len(columns)} columns.", role, f"to one, as {table.name}/COLUMN"
         )
