@@ -112,7 +112,7 @@ def classical_methods() -> Iterator[str]:
         if method == DEFAULT_METHOD:
             continue
         yield f"### method = {method}"
-        for task in job.TASKS[1:]:
+        for task in ("classification", "regression"):
             cls = estimator_class(method, task)
             own = [f"{name}={one!r}" for name, one in defaults(cls).items() if name not in shared]
             yield f"`{cls.__name__}({', '.join(own)})`"

@@ -14,8 +14,8 @@ from lmkl_dask.gp.training_set import TrainingSet
 
 _LEAST_SLOPE = 0.5
 """Keeps the order of a tag's predictions, however little they tell."""
-_OFFSET_DEVIATION, _SLOPE_DEVIATION = 2.0, 0.6
-"""Of the priors on a tag's curve. The second is a share of the usual slope."""
+_OFFSET_DEVIATION, _SLOPE_DEVIATION = 2.0, 1.5
+"""Of the priors on a tag's curve. The second is in units of the usual slope."""
 _SUREST = 30.0
 """Larger logits would round to a probability of 1."""
 
