@@ -63,7 +63,7 @@ def worse_nights(free: xr.Dataset, held: xr.Dataset, nights: int, rng: np.random
     """Of models with less data, the one whose true loss is nearest 5 points meets many holdouts."""
     counts = (1000, *range(30, 130, 5))
     models = [LocalizedGPClassifier(**SETTINGS).fit(some(free, count, rng)) for count in counts]
-    right = np.array([answers_of(model, held)["right"] for model in models])
+    right = np.array([answers_of(model, held).table["right"] for model in models])
     losses = right[0].mean() - right.mean(axis=1)
     at, policy, rejected = np.abs(losses - LOSS).argmin(), Policy("accuracy"), 0
     for _ in range(nights):

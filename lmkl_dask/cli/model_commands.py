@@ -8,7 +8,7 @@ import xarray as xr
 
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
-from lmkl_dask.cli.printing import figures, model_text
+from lmkl_dask.cli.printing import class_lines, figures, model_text
 from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.method import method_of
@@ -116,7 +116,7 @@ def _evaluate(args: argparse.Namespace) -> Output:
     if scores.get("unknown_classes"):
         lines.append(f"Counted as wrong, since training lacked them: {scores['unknown_classes']}")
     scores |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
-    return "\n".join(lines), scores
+    return "\n".join([*lines, *class_lines(scores)]), scores
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from lmkl_dask.runs.scoring.by_class import class_table
+
 _FRACTIONS = ("accuracy", "balanced_accuracy", "coverage_90")
-_MOST_CLUSTERS = 12
+_MOST_CLUSTERS, _MOST_CLASSES = 12, 30
 
 
 def figures(scores: Mapping[str, Any]) -> str:
@@ -16,6 +18,15 @@ def figures(scores: Mapping[str, Any]) -> str:
         for name, value in scores.items()
         if isinstance(value, float)
     )
+
+
+def class_lines(scores: Mapping[str, Any]) -> list[str]:
+    """The table by class, if the scores have one."""
+    if not (rows := scores.get("by_class")):
+        return []
+    table, remark = class_table(rows, _MOST_CLASSES)
+    table.index = [name if name.isprintable() else repr(name) for name in table.index]
+    return ["", table.to_string(), *([f"{remark} --json gives all."] if remark else [])]
 
 
 def model_text(description: Mapping[str, Any]) -> str:

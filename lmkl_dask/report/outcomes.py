@@ -15,7 +15,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.report.trust import MOST_SAMPLES, at_most
-from lmkl_dask.runs.evaluation import class_codes
+from lmkl_dask.runs.scoring.classes import class_codes
 
 
 @dataclass(frozen=True)

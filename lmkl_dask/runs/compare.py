@@ -31,8 +31,8 @@ from lmkl_dask.runs.comparison.splits import (
     without_empty_samples,
 )
 from lmkl_dask.runs.comparison.trial import Outcome, Round, fuse_robustly, integrate_late, run_trial
-from lmkl_dask.runs.evaluation import class_codes
 from lmkl_dask.runs.job import Job, make_job
+from lmkl_dask.runs.scoring.classes import class_codes
 from lmkl_dask.runs.sources import prediction_data
 from lmkl_dask.validation import require_number
 

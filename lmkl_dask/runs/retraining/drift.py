@@ -11,9 +11,9 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor
-from lmkl_dask.runs.evaluation import class_codes
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
 from lmkl_dask.runs.retraining.versions import Version
+from lmkl_dask.runs.scoring.classes import class_codes
 
 _FALLEN = 0.7
 """Of a view's former share of the trust."""

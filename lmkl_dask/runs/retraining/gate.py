@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from lmkl_dask.runs.evaluation import LEAST_PROBABILITY
 from lmkl_dask.runs.retraining.paired import Evidence, paired_test
 from lmkl_dask.runs.retraining.policy import SHARES, Policy
 from lmkl_dask.runs.retraining.tally import Tally
@@ -28,26 +27,22 @@ class Decision(NamedTuple):
     tally: Tally | None
 
 
-def sample_losses(answers: pd.DataFrame, metric: str) -> pd.Series:
-    """From the rows of `answers_of`. A class that the model lacks has no log loss."""
-    if metric in SHARES:
-        return 1.0 - answers["right"]
-    if metric == "log_loss":
-        return -np.log(answers["chance"][answers["known"]].clip(LEAST_PROBABILITY))
-    return answers["squared" if metric == "rmse" else "absolute"]
-
-
 def mean_loss(score: float, metric: str) -> float:
-    """The mean of the `sample_losses` that give this score."""
+    """The mean of the samples' losses that give this score."""
     return 1 - score if metric in SHARES else score ** (2 if metric == "rmse" else 1)
 
 
 def decide(
-    changes: pd.DataFrame, compared: dict[str, Any], tally: Tally, policy: Policy
+    changes: pd.DataFrame,
+    compared: dict[str, Any],
+    tally: Tally,
+    policy: Policy,
+    error_weight: float = 1.0,
 ) -> Decision:
     """`changes` are the candidate's losses less the current model's, as `Tally` holds them.
 
     `compared` has both scores, and 0 `samples` where the current score is only the recorded one.
+    `error_weight` is what one wrong answer adds to the losses.
     """
     metric, bar, count = policy.metric, compared["current"], len(changes)
     balanced = metric == "balanced_accuracy"
@@ -70,7 +65,7 @@ def decide(
         tonight = _unpaired(tonight)
     overall = tonight if tally.changes is None else paired_test(tally.changes, balanced)
     # Three errors more may hide among samples that show none.
-    margin = np.sqrt(4 * tonight.error**2 + 9 * (metric in SHARES))
+    margin = np.sqrt(4 * tonight.error**2 + 9 * error_weight**2 * (metric in SHARES))
     level = _EXACT_LEVEL if metric == "accuracy" and compared["samples"] else _T_LEVEL
     sure = tonight.p_worse < level and loss(tonight.total) > _TRIFLE + 1e-12
     sunk = overall.p_worse < _TALLY_LEVEL and loss(overall.total) > _TRIFLE + 1e-12

@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
 
-SHARES = ("accuracy", "balanced_accuracy")
+SHARES = ("accuracy", "balanced_accuracy", *CLASS_MEANS)
 """Metrics that should be high. The others should be low."""
 _METRICS = {"classification": (*SHARES, "log_loss"), "regression": ("rmse", "mae")}
 

@@ -1,0 +1,52 @@
+"""The answers of a regressor."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.labels import regression_targets
+from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import Batch
+from lmkl_dask.runs.scoring.answers import Answers, LabelCheck
+
+
+@dataclass(frozen=True)
+class TargetAnswers(Answers):
+    """Each number of a sample is its mean over the targets."""
+
+    @classmethod
+    def of(cls, labels: Array, batches: Iterable[Batch], rows: Array) -> Self:
+        truth, parts = regression_targets(labels).reshape(len(labels), -1), list(batches)
+        mean = np.concatenate([part.values for part in parts])
+        if mean.shape != truth.shape:
+            raise InputError(
+                f"The model has {mean.shape[1]} targets, and the data {truth.shape[1]}."
+            )
+        error = np.abs(mean - truth)
+        columns = {"squared": (error**2).mean(axis=1), "absolute": error.mean(axis=1)}
+        if truth.var(axis=0).all():
+            columns["unexplained"] = (error**2 / truth.var(axis=0)).mean(axis=1)
+        if deviations := [part.std for part in parts if part.std is not None]:
+            columns["covered"] = (error <= ndtri(0.95) * np.concatenate(deviations)).mean(axis=1)
+        return cls(pd.DataFrame(columns, rows))
+
+    def scores(self) -> dict[str, Any]:
+        means = self.table.mean().to_dict()
+        scores = {"rmse": means["squared"] ** 0.5, "mae": means["absolute"]}
+        scores |= {"r2": 1 - means["unexplained"]} if "unexplained" in means else {}
+        scores |= {"coverage_90": means["covered"]} if "covered" in means else {}
+        return scores | {"samples": len(self)}
+
+    def losses(self, metric: str) -> pd.Series:
+        return self.table["squared" if metric == "rmse" else "absolute"]
+
+    def label_check(self, labels: Array, usual: dict[str, Any]) -> LabelCheck:
+        targets, squared = labels.astype(float).reshape(len(labels), -1), usual["rmse"] ** 2
+        guess = np.mean((targets[self.rows] - targets.mean(axis=0)) ** 2)
+        loss = self.losses("rmse").mean()
+        return LabelCheck("squared error", loss, squared, guess, np.sqrt(2) * squared)
