@@ -24,12 +24,14 @@ from lmkl_dask.execution.connect import connect
 KERNELS = ["pyramid_match", "spatial_pyramid", "geometric_blur", "geometric_blur_distortion"]
 AUTO = {"method": "localized_gp", "recipe": "auto"}
 NAMES = {"localized_gp": "recipe paper", "localized_gp:recipe=auto": "recipe auto"}
+PLAIN = ["logistic regression", "extra trees"]  # baselines that the paper lacks
 
 
 def both_recipes(data: xr.Dataset, **settings: object) -> pd.Series:
     """Mean accuracy in percent. The baselines follow the published recipe."""
     result = compare(data, methods=[AUTO], recipe="paper", verbose=False, **settings)
-    return 100 * result["accuracy"].mean("split").to_series().rename(NAMES)
+    scores = 100 * result["accuracy"].mean("split").to_series()
+    return scores.drop(PLAIN, errors="ignore").rename(NAMES)
 
 
 def against_clusters(data: xr.Dataset, counts: list[int], **settings: object) -> pd.DataFrame:
@@ -107,7 +109,7 @@ def caltech(args: argparse.Namespace) -> list[pd.DataFrame]:
         result = compare(
             data, methods=published, recipe="paper", alpha_prior=1e5, verbose=False, **settings
         )
-        scores = 100 * result["accuracy"].mean("split").to_series()
+        scores = 100 * result["accuracy"].mean("split").to_series().drop(PLAIN, errors="ignore")
         rows[count] = scores.rename(lambda name: NAMES.get(name.partition(":alpha")[0], name))
     client = default_client()
     (shared,) = client.scatter([grams])

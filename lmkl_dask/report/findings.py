@@ -9,7 +9,7 @@ import pandas as pd
 
 from lmkl_dask.data.dataset import JOINT
 from lmkl_dask.estimators.display import view_shares
-from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.estimators.monitoring import faults
 from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
@@ -22,6 +22,16 @@ _DOUBTED = 0.5
 """A view of a sample is doubted below this multiple of the view's median trust."""
 _FEWEST_TO_JUDGE = 5
 _TOLERATED_GAP = 0.1
+_WEAK_AUC = 0.6
+_WORDING = {
+    "accuracy": ("{:.1%} accuracy", "{:.1%} against {:.1%}"),
+    "average_precision": (
+        "an average precision of {:.3f}",
+        "an average precision of {:.3f} against {:.3f}",
+    ),
+    "rmse": ("an error of {:.4g}", "an error of {:.4g} against {:.4g}"),
+}
+"""Of a leave-one-out score alone, and beside another."""
 
 _HeldOut = tuple[str, float, float, int]
 """The metric, its value for the model and for the plain average, and the count of samples."""
@@ -53,7 +63,9 @@ def _accuracy(subject: Subject) -> Iterator[str]:
         )
     if scores := subject.scores:
         lead = f"On the {scores['samples']:,} given samples"
-        if "accuracy" in scores:
+        if has_tags(subject.model):
+            yield f"{lead}, {scores['accuracy']:.1%} get all their tags right."
+        elif "accuracy" in scores:
             yield (
                 f"{lead}, {scores['accuracy']:.1%} are classified correctly "
                 f"({scores['balanced_accuracy']:.1%} when all classes count alike)."
@@ -61,6 +73,11 @@ def _accuracy(subject: Subject) -> Iterator[str]:
         else:
             explained = f", and R² is {scores['r2']:.3f}" if "r2" in scores else ""
             yield f"{lead}, the root mean squared error is {scores['rmse']:.4g}{explained}."
+        if "auc" in scores:
+            yield (
+                f"The AUC is {scores['auc']:.3f}, and the average precision "
+                f"{scores['average_precision']:.3f}."
+            )
         if "coverage_90" in scores:
             yield f"The 90% intervals hold {scores['coverage_90']:.0%} of the true values."
     yield from subject.monitored["notes"] if subject.monitored else []
@@ -68,12 +85,8 @@ def _accuracy(subject: Subject) -> Iterator[str]:
         metric, learned, _, count = held
         yield (
             f"Predicting each of {count:,} training samples from the others gives "
-            + (
-                f"{learned:.1%} accuracy."
-                if metric == "accuracy"
-                else f"an error of {learned:.4g}."
-            )
-            + " The weights were learned on these samples, so that is somewhat optimistic."
+            f"{_WORDING[metric][0].format(learned)}. The weights were learned on these samples, so "
+            "that is somewhat optimistic."
         )
     elif not (subject.scores or subject.versions):
         yield "This method keeps no held-out score. Give labelled test data (--data)."
@@ -84,12 +97,11 @@ def _against_average(subject: Subject) -> Iterator[str]:
         yield "This fit did not measure that; lmkl compare does."
         return
     metric, learned, plain, count = held
-    if metric == "accuracy":
-        gain, figures = learned - plain, f"{learned:.1%} against {plain:.1%}"
-        doubt = _sampling_error(plain, count)
+    figures = _WORDING[metric][1].format(learned, plain)
+    if metric in SHARES:
+        gain, doubt = learned - plain, _sampling_error(plain, count)
     else:
-        gain, figures = plain - learned, f"an error of {learned:.4g} against {plain:.4g}"
-        doubt = 2 * plain / math.sqrt(2 * count)
+        gain, doubt = plain - learned, 2 * plain / math.sqrt(2 * count)
     verdict = "Too close to call" if abs(gain) <= doubt else "Yes" if gain > 0 else "No"
     yield f"{verdict}: {figures} for equal weights on all views, both by leave-one-out."
     if subject.comparison is None:
@@ -139,7 +151,9 @@ def _faults(subject: Subject) -> Iterator[str]:
         yield "The intervals are too narrow."
     if held := _leave_one_out(model):
         yield from _process_faults(model, held, scores)
-    if subject.outcomes and subject.outcomes.classes is not None:
+    if has_tags(model):
+        yield from _tag_faults(subject.by_class or [])
+    elif subject.outcomes and subject.outcomes.classes is not None:
         yield from _class_faults(subject.outcomes)
     elif subject.outcomes:
         truth, predicted = subject.outcomes.truth, subject.outcomes.predicted
@@ -156,7 +170,7 @@ def _process_faults(model: Any, held: _HeldOut, scores: dict[str, Any]) -> Itera
     metric, learned, _, count = held
     if metric not in scores:
         return
-    if metric == "accuracy":
+    if metric in SHARES:
         doubt = _sampling_error(learned, min(count, scores["samples"]))
         worse = learned - scores[metric] > max(doubt, _TOLERATED_GAP)
     else:
@@ -187,12 +201,22 @@ def _class_faults(outcomes: Outcomes) -> Iterator[str]:
             )
 
 
+def _tag_faults(by_class: list[dict[str, Any]]) -> Iterator[str]:
+    judged = [one for one in by_class if one["support"] >= _FEWEST_TO_JUDGE]
+    areas = pd.Series({one["class"]: one["auc"] for one in judged}, dtype=float)
+    if cases := _cases(areas[areas < _WEAK_AUC], "{name} (AUC {value:.2f})"):
+        yield f"Some tags are hardly told better than by a guess: {cases}."
+    unused = (one["class"] for one in judged if one["precision"] is None)
+    if names := _listed(map(_quoted, unused)):
+        yield f"Some tags are never predicted, as no probability is above a half: {names}."
+
+
 def _leave_one_out(model: Any) -> _HeldOut | None:
     if (held := method_of(model).leave_one_out()) is None:
         return None
     scores = model.loo_scores_.isel(metric=0)
     learned, plain = scores.sel(model=["learned", "plain average"]).values.tolist()
-    return scores["metric"].item(), learned, plain, len(held.truth)
+    return scores["metric"].item().removeprefix("mean_"), learned, plain, len(held.truth)
 
 
 def _sampling_error(share: float, count: int) -> float:

@@ -14,9 +14,11 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.report.findings import findings
 from lmkl_dask.report.sections import sections
 from lmkl_dask.report.subject import gather
+from lmkl_dask.report.tables import tables
 from lmkl_dask.runs.record import filled_parameters
 from lmkl_dask.storage.formats import replacing
 
@@ -51,6 +53,8 @@ def write_report(
         estimator=type(fitted).__name__,
         findings=findings(subject),
         sections=sections(subject),
+        tables=tables(subject),
+        columns="tags" if has_tags(fitted) else "classes",
         seconds=fitted.stage_seconds_,
         settings=filled_parameters(fitted),
         plan=getattr(fitted, "plan_", None),

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.report import canvas
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
+from lmkl_dask.runs.comparison.scores import leading_metric
 
 _MOST_CLASSES, _MOST_TARGETS = 25, 6
 _BINS = 10
@@ -20,11 +21,13 @@ _BINS = 10
 def plot_confusion(model: Any, data: Any = None, y: Any = None) -> Figure:
     """Which classes are taken for which: on labelled `data`, or else by leave-one-out."""
     _require_classifier(model)
+    if has_tags(model):
+        raise InputError("Tags do not exclude each other, so none is taken for another.")
     return draw_confusion(outcomes_of(model, data, y))
 
 
 def plot_calibration(model: Any, data: Any = None, y: Any = None) -> Figure:
-    """How often the predicted class is right, against its probability."""
+    """How often the predicted class is right, or a tag applies, against its probability."""
     _require_classifier(model)
     return draw_calibration(outcomes_of(model, data, y))
 
@@ -38,9 +41,8 @@ def plot_predictions(model: Any, data: Any = None, y: Any = None) -> Figure:
 
 def plot_comparison(result: xr.Dataset) -> Figure:
     """The result of `compare`: each method's score on each split, and its mean."""
-    if not isinstance(result, xr.Dataset) or not {"accuracy", "rmse"} & set(result.data_vars):
+    if not isinstance(result, xr.Dataset) or not (metric := leading_metric(result.data_vars)):
         raise InputError("plot_comparison takes the result of compare.")
-    metric = "accuracy" if "accuracy" in result else "rmse"
     scores = result[metric].transpose("model", "split").to_pandas()
     first = scores.index[0]
     scores = scores.loc[scores.mean(axis=1).sort_values(ascending=metric == "rmse").index]
@@ -50,13 +52,13 @@ def plot_comparison(result: xr.Dataset) -> Figure:
         colour = canvas.COLOURS[0] if method == first else "#555555"
         axes.scatter(values, [row] * len(values), s=14, color=colour, alpha=0.4, linewidths=0)
         axes.scatter(values.mean(), row, s=160, color=colour, marker="|", linewidths=2.5)
-        mean = f"{values.mean():{'.1%' if metric == 'accuracy' else '.4g'}}"
+        mean = f"{values.mean():{'.4g' if metric == 'rmse' else '.1%'}}"
         text = mean if values.count() else "refused"
         axes.text(1.01, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=9)
     canvas.name_rows(axes, scores.index)
     axes.grid(axis="y", color="#eeeeee")
-    axes.set(xlabel=metric, axisbelow=True)
-    if metric == "accuracy":
+    axes.set(xlabel=metric.replace("_", " "), axisbelow=True)
+    if metric != "rmse":
         axes.xaxis.set_major_formatter(canvas.percent())
     return figure
 
@@ -80,11 +82,9 @@ def draw_confusion(outcomes: Outcomes) -> Figure:
 
 
 def draw_calibration(outcomes: Outcomes) -> Figure:
-    if outcomes.confidence is None:
+    if (frame := outcomes.claims()) is None:
         raise InputError(f"The model gives no probabilities for this plot ({outcomes.source}).")
-    right = outcomes.truth == outcomes.predicted
-    frame = pd.DataFrame({"claimed": outcomes.confidence, "right": right})
-    bins = frame.groupby(np.minimum(outcomes.confidence * _BINS, _BINS - 1).astype(int))
+    bins = frame.groupby(np.minimum(frame["claimed"].to_numpy() * _BINS, _BINS - 1).astype(int))
     means, sizes = bins.mean(), bins.size()
     figure = canvas.new_figure(4.4, 4.9)
     axes = canvas.tidy(figure.subplots(), f"Calibration, {outcomes.source}")
@@ -94,7 +94,10 @@ def draw_calibration(outcomes: Outcomes) -> Figure:
     for (claimed, share), size in zip(means.to_numpy(), sizes, strict=True):
         offset: dict[str, Any] = {"xytext": (-9, 4), "textcoords": "offset points"}
         axes.annotate(f"{size:,}", (claimed, share), ha="right", fontsize=8, **offset)
-    axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
+    if outcomes.has_tags:
+        axes.set(xlabel="probability of a tag", ylabel="share that has the tag")
+    else:
+        axes.set(xlabel="probability of the predicted class", ylabel="share that is right")
     axes.set(xlim=(0, 1.04), ylim=(-0.04, 1.08))
     axes.xaxis.set_major_formatter(canvas.percent())
     axes.yaxis.set_major_formatter(canvas.percent())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.images.loading import UnreadableImageError, load_image
 from lmkl_dask.report import score_plots, trust_plots, version_plots, weight_plots
 from lmkl_dask.report.subject import Subject
@@ -46,7 +47,8 @@ def _trust_sections(subject: Subject) -> Iterator[Section]:
         yield Section("Least trusted samples", caption, trust_plots.draw_least_trusted(trust))
     if weight_plots.has_clusters(model) and is_classifier(model):
         caption = "Clusters are regions of the data with their own weights, found without labels."
-        yield Section("Classes in each cluster", caption, weight_plots.plot_cluster_classes(model))
+        what = "Tags" if has_tags(model) else "Classes"
+        yield Section(f"{what} in each cluster", caption, weight_plots.plot_cluster_classes(model))
 
 
 def _score_sections(subject: Subject) -> Iterator[Section]:
@@ -55,6 +57,10 @@ def _score_sections(subject: Subject) -> Iterator[Section]:
         caption = "All methods were trained and tested on the same splits."
         yield Section("Comparison", caption, score_plots.plot_comparison(subject.comparison))
     if outcomes is None:
+        return
+    if outcomes.has_tags:
+        caption = "Sound probabilities lie on the dashed line. Each tag of each sample counts once."
+        yield Section("Calibration", caption, score_plots.draw_calibration(outcomes))
         return
     if outcomes.classes is None:
         caption = "A perfect prediction lies on the dashed line."

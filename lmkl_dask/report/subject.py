@@ -13,12 +13,12 @@ from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator
 from lmkl_dask.estimators.inputs import to_dataset
-from lmkl_dask.estimators.method import method_of
 from lmkl_dask.estimators.monitoring import can_monitor, monitor
 from lmkl_dask.images.folder import holds_images
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
 from lmkl_dask.report.trust import Trust, trust_in
-from lmkl_dask.runs.evaluation import evaluate
+from lmkl_dask.runs.comparison.scores import leading_metric
+from lmkl_dask.runs.evaluation import evaluate, leave_one_out_answers
 from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import load
@@ -33,6 +33,7 @@ class Subject:
     name: str
     model: Any
     scores: dict[str, Any] | None = None
+    by_class: list[dict[str, Any]] | None = None
     outcomes: Outcomes | None = None
     trust: Trust | None = None
     monitored: dict[str, Any] | None = None
@@ -56,8 +57,9 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
     dataset = None if data is None else to_dataset(model, data, reset=False)
     if dataset is not None and "label" in dataset.variables:
         subject.scores, subject.outcomes = evaluate(model, dataset), outcomes_of(model, dataset)
-    elif method_of(model).leave_one_out():
-        subject.outcomes = outcomes_of(model)
+        subject.by_class = subject.scores.get("by_class")
+    elif held := leave_one_out_answers(model):
+        subject.outcomes, subject.by_class = outcomes_of(model), held.details().get("by_class")
     if dataset is not None and can_monitor(model):
         subject.monitored = monitor(model, dataset)
     if hasattr(model, "view_weights") and dataset is not None:
@@ -99,7 +101,7 @@ def _read_comparison(path: Any) -> xr.Dataset:
     reader = pd.read_parquet if os.fspath(path).endswith(".parquet") else pd.read_csv
     try:
         table = reader(path).set_index(["model", "split"])
-        scores = table["accuracy" if "accuracy" in table else "rmse"].astype(float)
+        scores = table[leading_metric(table.columns) or "accuracy"].astype(float)
         return scores.to_xarray().sel(model=table.index.unique("model").to_numpy()).to_dataset()
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{path} is not a table from lmkl compare --out: {error}") from None

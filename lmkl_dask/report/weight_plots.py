@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.display import view_shares
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.images.loading import UnreadableImageError, load_image
 from lmkl_dask.report import canvas
 
@@ -56,14 +57,15 @@ def plot_cluster_classes(model: Any) -> Figure:
     shown = shares[shares.max().nlargest(_MOST_CLASSES).index]
     # Classes stand beside the others of their cluster.
     shown = shown.iloc[:, np.argsort(shown.to_numpy().argmax(axis=0), kind="stable")]
-    remark += _cut(shown.shape[1], shares.shape[1], "classes", "most concentrated")
+    kind, kinds = ("tag", "tags") if has_tags(model) else ("class", "classes")
+    remark += _cut(shown.shape[1], shares.shape[1], kinds, "most concentrated")
     longest = max(map(len, canvas.distinct(shown.columns)))
     figure = canvas.new_figure(canvas.rows_height(len(shown)) + 0.06 * longest)
     axes = figure.subplots()
-    rows = [f"{name} ({size:,.0f})" for name, size in counts.sum(axis=1).items()]
+    rows = [f"{name} ({size:,.0f})" for name, size in clusters["size"].to_series().items()]
     canvas.share_grid(axes, shown.to_numpy(), rows, list(shown.columns))
-    canvas.tidy(axes, f"Share of each class that lies in the cluster{remark}")
-    axes.set(xlabel="class", ylabel="cluster (samples)")
+    canvas.tidy(axes, f"Share of each {kind} that lies in the cluster{remark}")
+    axes.set(xlabel=kind, ylabel="cluster (samples)")
     return figure
 
 

@@ -13,7 +13,9 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from lmkl_dask.data.dataset import column_names
 from lmkl_dask.data.labels import group_codes
+from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.execution.connect import connect
@@ -21,7 +23,12 @@ from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.mkl.plan import plan_stack
-from lmkl_dask.runs.comparison.contestants import Contestant, line_up
+from lmkl_dask.runs.comparison.contestants import (
+    Contestant,
+    PlainContestant,
+    line_up,
+    plain_baselines,
+)
 from lmkl_dask.runs.comparison.pool import Pool, make_pool, with_self_similarity
 from lmkl_dask.runs.comparison.results import collect
 from lmkl_dask.runs.comparison.splits import (
@@ -39,6 +46,7 @@ from lmkl_dask.validation import require_number
 MAX_SAMPLES = 4000
 _COPIES = 4
 """How many times any method holds its kernels, at most."""
+_Trial = tuple[Contestant | PlainContestant, Round]
 
 
 def compare(
@@ -98,9 +106,12 @@ def _compare(
     warn_of_copies(pool, tested, chosen[0])
 
     rounds = [Round(split, int(rng.integers(2**31)), max_samples) for split in chosen]
-    flat = _run(session, pool, tested, [(one, round_) for round_ in rounds for one in contestants])
+    plain = plain_baselines(task) if baselines else []
+    everyone: list[Contestant | PlainContestant] = [*contestants, *plain]
+    flat = _run(session, pool, tested, [(one, round_) for round_ in rounds for one in everyone])
     _warn_once(flat)
-    outcomes = {one.name: flat[at :: len(contestants)] for at, one in enumerate(contestants)}
+    outcomes = {one.name: flat[at :: len(everyone)] for at, one in enumerate(everyone)}
+    usual = {one.name: outcomes.pop(one.name) for one in plain}
     alone = {one.name: outcomes.pop(one.name) for one in contestants if one.view}
     asked = {one.name: outcomes.pop(one.name) for one in contestants[1:] if not one.baseline}
     fusions = {"late integration": integrate_late}
@@ -111,7 +122,7 @@ def _compare(
             fuse(task, tested, split.test, parts)
             for split, *parts in zip(chosen, *alone.values(), strict=True)
         ]
-    return collect(task, outcomes | alone | asked, chosen)
+    return collect(task, outcomes | alone | usual | asked, chosen)
 
 
 def _read_test(
@@ -132,7 +143,14 @@ def _test_pool(session: Session, pool: Pool, test: xr.Dataset, task: str, kernel
         raise InputError(
             f"The test data has the views {list(test.data_vars)}, not {list(pool.kernel_names)}."
         )
+    if task == "multilabel":
+        test = in_tag_order(test, column_names(pool.data["label"]) or [])
     tested = make_pool(session, test, task, kernels)
+    if tested.labels[:1].size != pool.labels[:1].size:
+        raise InputError(
+            f"The test data has {tested.labels[:1].size} label columns, and the training data "
+            f"{pool.labels[:1].size}."
+        )
     places = [list(tested.kernel_names).index(view) for view in pool.kernel_names]
     for dim in tested.pairwise:
         if test.sizes[dim] != len(pool):
@@ -156,9 +174,7 @@ def _test_pool(session: Session, pool: Pool, test: xr.Dataset, task: str, kernel
     return replace(tested, present=tested.present[:, places])
 
 
-def _run(
-    session: Session, pool: Pool, tested: Pool, trials: list[tuple[Contestant, Round]]
-) -> list[Outcome]:
+def _run(session: Session, pool: Pool, tested: Pool, trials: list[_Trial]) -> list[Outcome]:
     """Fits that suit one core of a cluster run side by side. Others take all cores in turn."""
     resources = session.resources()
     largest = max(len(round_.split.train) for _, round_ in trials)
@@ -176,9 +192,7 @@ def _run(
     return outcomes
 
 
-def _side_by_side(
-    session: Session, pools: list[Pool], trials: list[tuple[Contestant, Round]]
-) -> list[Outcome]:
+def _side_by_side(session: Session, pools: list[Pool], trials: list[_Trial]) -> list[Outcome]:
     shared, graph = session.share(pools), Graph()
     tasks = [graph.add(run_trial, shared[0], shared[-1], *trial) for trial in trials]
     return session.compute(graph, tasks, "compare")

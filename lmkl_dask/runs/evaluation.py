@@ -8,22 +8,29 @@ import xarray as xr
 from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import Batch, method_of
+from lmkl_dask.estimators.method import Batch, has_tags, method_of
 from lmkl_dask.runs.scoring.answers import Answers
 from lmkl_dask.runs.scoring.classes import ClassAnswers
+from lmkl_dask.runs.scoring.tags import TagAnswers, tag_places
 from lmkl_dask.runs.scoring.targets import TargetAnswers
 
 
 def evaluate(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
     """Samples without a label, and images that could not be read, are counted as `skipped`."""
+    if has_tags(model):
+        dataset = in_tag_order(dataset, getattr(model, "target_names_", []))
     answers = answers_of(model, dataset)
     skipped = dataset.sizes["sample"] - len(answers)
     return answers.scores() | {"skipped": skipped} | answers.details()
 
 
 def answers_of(model: Any, dataset: xr.Dataset, rows: Array | None = None) -> Answers:
-    """How the model did on each sample that can be scored, of all or of these ascending `rows`."""
+    """How the model did on each sample that can be scored, of all or of these ascending `rows`.
+
+    The data may have only some of the model's tags.
+    """
     if "label" not in dataset.variables:
         raise InputError("The data has no labels to score against. Name them with --label.")
     usable = scorable(dataset)
@@ -34,6 +41,12 @@ def answers_of(model: Any, dataset: xr.Dataset, rows: Array | None = None) -> An
         dataset = dataset.isel(sample=rows)
     labels, method = dataset["label"].to_numpy(), method_of(model)
     batches = method.batches(dataset, method.has_deviations)
+    if has_tags(model):
+        places = tag_places(model, dataset)
+        if places.min() < 0:
+            places = np.arange(len(model.classes_))  # so that the check of the labels objects
+        chosen = (Batch(batch.rows, batch.values[:, places]) for batch in batches)
+        return TagAnswers.of(model.classes_[places], labels, chosen, rows)
     if is_classifier(model):
         return ClassAnswers.of(model.classes_, labels, batches, rows)
     return TargetAnswers.of(labels, batches, rows)
@@ -46,6 +59,8 @@ def leave_one_out_answers(model: Any) -> Answers | None:
     rows = np.arange(len(held.truth))
     values = held.values if held.probability is None else held.probability
     batches = [Batch(slice(0, len(rows)), values, held.probability)]
+    if has_tags(model):
+        return TagAnswers.of(model.classes_, held.truth > 0.5, batches, rows)
     if is_classifier(model):
         labels = model.classes_[held.truth.argmax(axis=1)]
         return ClassAnswers.of(model.classes_, labels, batches, rows)

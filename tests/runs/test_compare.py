@@ -17,11 +17,20 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.kernels import Gaussian, Precomputed
 from lmkl_dask.mkl import FixedMKLClassifier, RVMRegressor
+from lmkl_dask.runs.comparison import contestants, plain_models
 from lmkl_dask.runs.comparison.pool import make_pool
 from lmkl_dask.runs.comparison.splits import inner_folds, make_splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
+
+@pytest.fixture(autouse=True)
+def few_trees(monkeypatch):
+    monkeypatch.setattr(plain_models, "TREES", 10)
+    monkeypatch.setattr(contestants, "TUNING_TREES", 2)
+
+
+PLAIN = ["logistic regression", "extra trees"]
 QUICK = {"scaling": "standard", "max_iter": 3, "random_state": 0}
 ALONE = {"n_clusters": 1, "joint_view": False, "reliability": False}
 TRAIN, TEST = np.arange(60), np.arange(60, 100)
@@ -67,7 +76,7 @@ def test_every_row_is_the_score_of_a_fit_made_by_hand(classes):
     a, b = (one.predict_proba(test[[view]]) / prior for one, view in zip(alone, "ab", strict=True))
     robust = prior * (0.9 * a + 0.1) * (0.9 * b + 0.1)
     expected["robust late fusion"] = alone[0].classes_[robust.argmax(axis=1)]
-    assert set(result["model"].values) == set(expected)
+    assert set(result["model"].values) == {*expected, *PLAIN}
     for name, predicted in expected.items():
         row, accuracy = result.sel(model=name), np.mean(predicted == truth)
         assert row["accuracy"] == pytest.approx(accuracy)
@@ -110,7 +119,7 @@ def test_imputation_subsampling_and_refusals_are_labelled():
     assert "subsampled to 30 training samples; missing views imputed" in result["note"][-2].item()
     assert result["vectors"][-2] <= 30
     assert result["note"][-1].item().startswith("refused: View 'b'")
-    assert result["accuracy"].isnull().values.tolist() == [False] * 8 + [True]
+    assert result["accuracy"].isnull().values.tolist() == [False] * 10 + [True]
 
 
 def test_copies_across_a_split_and_samples_without_a_view_are_announced():
@@ -129,7 +138,9 @@ def test_precomputed_kernels_score_as_their_features_do():
     grams = np.stack([np.exp(-cdist(data[v], data[v], "sqeuclidean") / 4) for v in "ab"], axis=2)
     given = kernels_dataset(5 * grams).assign_coords(label=data["label"])
     options = {"methods": "mkl", "splits": 1, "max_iter": 3}
-    found = compare(given, kernels=Precomputed(normalize=True), **options).sel(model="mkl")
+    result = compare(given, kernels=Precomputed(normalize=True), **options)
+    found, skipped = result.sel(model="mkl"), result.sel(model=PLAIN)
+    assert skipped["accuracy"].isnull().all() and skipped["note"].str.contains("precomputed").all()
     expected = compare(data, kernels=Gaussian(width=2.0), baselines=False, **options)
     for name in ("accuracy", "vectors", "tuned"):
         assert found[name] == expected[name].sel(model="mkl")
@@ -204,7 +215,7 @@ def test_the_command_prints_and_exports(tmp_path, monkeypatch, capsys):
     command = ["compare", "data.npz", "--splits", "splits.csv", "--set", "recipe=paper"]
     assert main([*command, "--methods", "svm:C=1", "--out", "scores.csv"]) == 0
     printed, table = capsys.readouterr().out, pd.read_csv("scores.csv").set_index("model")
-    assert "'=1+1 alone" in table.index and len(table) == 2 * 8
+    assert "'=1+1 alone" in table.index and len(table) == 2 * 10
     model = LocalizedGPClassifier(recipe="paper", random_state=0).fit(data.isel(sample=TRAIN))
     assert table.loc["localized_gp", "accuracy"].iloc[0] == model.score(data.isel(sample=TEST))
     percent = 100 * table.loc["svm:C=1", "accuracy"]

@@ -93,6 +93,14 @@ def test_a_worse_candidate_and_a_failed_night_leave_the_model(tmp_path):
     assert_array_equal(load(folder).predict_proba(data), before)
 
 
+def test_several_targets_are_compared_sample_by_sample(tmp_path):
+    x = np.random.default_rng(0).normal(size=(80, 2))
+    data, settings = make_dataset({"a": x}, x * [1, 2]), SVM | {"method": "localized_gp"}
+    retrain(data.isel(sample=slice(70)), tmp_path / "f", **settings, recipe="paper")
+    night = retrain(data, tmp_path / "f", **settings, recipe="paper")
+    assert night["compared"]["samples"] == night["scores"]["samples"]
+
+
 SVM = {"method": "svm", "holdout": 0.3, "verbose": False}
 
 

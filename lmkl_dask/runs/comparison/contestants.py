@@ -9,6 +9,7 @@ from typing import Any
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.runs.comparison.plain_models import TUNING_TREES, LinearModel, PlainModel, Trees
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.job import Job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, tuning_grid
@@ -47,6 +48,24 @@ class Contestant:
         # Fits that run side by side can share neither a store nor the terminal.
         settings = self.settings | changes | {"store": None, "verbose": False}
         return Job(self.method, model=settings).estimator(self.task)
+
+
+@dataclass(frozen=True)
+class PlainContestant:
+    """A baseline that knows nothing of kernels. `quick` settings stand in while it is tuned."""
+
+    name: str
+    model: type[PlainModel]
+    task: str
+    quick: dict[str, Any]
+
+
+def plain_baselines(task: str) -> list[PlainContestant]:
+    linear = "ridge regression" if task == "regression" else "logistic regression"
+    return [
+        PlainContestant(linear, LinearModel, task, {}),
+        PlainContestant("extra trees", Trees, task, {"n_estimators": TUNING_TREES}),
+    ]
 
 
 def line_up(pool: Pool, job: Job, methods: Any, baselines: bool) -> list[Contestant]:

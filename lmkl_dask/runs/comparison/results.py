@@ -17,6 +17,9 @@ _DIMS = ("model", "split")  # not "method", which is an argument of xarray's sel
 _HEADINGS = {
     "accuracy": "accuracy %",
     "balanced_accuracy": "balanced %",
+    "average_precision": "average precision %",
+    "auc": "AUC %",
+    "f1": "F1 %",
     "tuning_seconds": "tune s",
     "train_seconds": "train s",
     "test_seconds": "test s",
@@ -67,7 +70,7 @@ def as_json(result: xr.Dataset) -> dict[str, Any]:
 def as_text(result: xr.Dataset) -> str:
     task, frame = result.attrs["task"], per_split(result)
     methods = frame.groupby("model", sort=False)
-    percent, columns = task == "classification", {}
+    percent, columns = task != "regression", {}
     for name in (*METRICS[task], "difference"):
         digits = ".1f" if percent else ".3f" if name == "correlation" else ".3g"
         columns[_HEADINGS.get(name, name)] = [
@@ -84,7 +87,7 @@ def as_text(result: xr.Dataset) -> str:
     lines = [
         f"{count} split{'s' * (count > 1)} of {result['train_samples'].mean():,.0f} training and "
         f"{result['test_samples'].mean():,.0f} test samples. The difference is in "
-        f"{METRICS[task][0]}, to {DEFAULT_METHOD} on the same split.",
+        f"{METRICS[task][0].replace('_', ' ')}, to {DEFAULT_METHOD} on the same split.",
         "",
         pd.DataFrame(columns, result["model"].to_numpy()).to_string(),
     ]

@@ -95,8 +95,10 @@ def _by_fraction(pool: Pool, fraction: float, rng: np.random.Generator) -> Split
 def _per_class(pool: Pool, count: int, rng: np.random.Generator) -> Split:
     """What is left over of a training group is not used."""
     sizes = np.bincount(pool.classes)
-    if len(sizes) == 1:
-        raise InputError("per_class needs two classes or more. For regression use train_fraction.")
+    if len(sizes) == 1 or pool.labels.ndim > 1:
+        raise InputError(
+            "per_class needs two classes or more. For regression and tags use train_fraction."
+        )
     if sizes.min() < count:
         smallest = pool.labels[pool.classes == sizes.argmin()].tolist()[0]
         raise InputError(f"per_class is {count}, but class {smallest!r} has only {sizes.min()}.")

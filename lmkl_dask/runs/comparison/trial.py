@@ -1,8 +1,9 @@
 """One contestant on one split."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from sklearn.model_selection import ParameterGrid
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import method_of
-from lmkl_dask.runs.comparison.contestants import Contestant
+from lmkl_dask.estimators.method import has_tags, method_of
+from lmkl_dask.runs.comparison.contestants import Contestant, PlainContestant
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.comparison.scores import loss, score
 from lmkl_dask.runs.comparison.splits import Split, inner_folds, subsample
@@ -22,6 +23,8 @@ from lmkl_dask.runs.methods import DEFAULT_METHOD
 SECONDS = ("tuning_seconds", "train_seconds", "test_seconds")
 _OVERFITTED = 1.05
 _FAILURE_CHANCE = 0.1
+_MOST_PLAIN_CELLS = 30_000_000
+"""The features that a plain baseline may hold in one process."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,13 @@ class Outcome:
     prior: Array | None = None
 
 
-def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
+def run_trial(
+    pool: Pool, tested: Pool, contestant: Contestant | PlainContestant, round_: Round
+) -> Outcome:
     """Only a refusal by the localized Gaussian process ends the comparison."""
     with captured_warnings() as captured:
+        if isinstance(contestant, PlainContestant):
+            return _plain_trial(pool, tested, contestant, round_)
         try:
             outcome = _fit_and_score(pool, tested, contestant, round_)
         except InputError as error:
@@ -64,28 +71,61 @@ def run_trial(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -
     return outcome
 
 
+def _plain_trial(pool: Pool, tested: Pool, contestant: PlainContestant, round_: Round) -> Outcome:
+    if pool.pairwise:
+        return Outcome(notes=["skipped: it needs features, and the data has precomputed kernels"])
+    rng, outcome, task = np.random.default_rng(round_.seed), Outcome(), contestant.task
+    test = round_.split.test
+    train = _training_rows(pool, round_.split, _MOST_PLAIN_CELLS / pool.stored_width, rng, outcome)
+    if not (pool.present[train].all() and tested.present[test].all()):
+        outcome.notes.append("missing views filled in, and marked in a column")
+
+    def make(**settings: Any) -> Any:
+        return contestant.model(task, settings, round_.seed)
+
+    started, grid = time.perf_counter(), contestant.model.grid(task, pool.width)
+    folds = inner_folds(pool, subsample(pool, train, round_.max_samples, rng), rng)
+    chosen = _tune(pool, folds, task, partial(make, **contestant.quick), grid, outcome)
+    tuned = time.perf_counter()
+    model = make(**chosen).fit(pool.cut(train, train))
+    trained = time.perf_counter()
+    predicted = model.predict(tested.cut(test, train))
+    seconds = np.diff([started, tuned, trained, time.perf_counter()])
+    outcome.numbers = score(task, tested.labels[test], predicted)
+    outcome.numbers |= dict(zip(SECONDS, seconds, strict=True))
+    outcome.notes += model.notes()
+    return outcome
+
+
+def _training_rows(
+    pool: Pool, split: Split, most: float, rng: np.random.Generator, outcome: Outcome
+) -> Array:
+    rows = subsample(pool, split.train, int(most), rng)
+    if len(rows) < len(split.train):
+        outcome.notes.append(f"subsampled to {len(rows):,} training samples")
+    return rows
+
+
 def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Round) -> Outcome:
     (train, test), rng, outcome = round_.split, np.random.default_rng(round_.seed), Outcome()
     if contestant.classical:
         fitting = method_of(contestant.estimator()).most_samples(pool.n_kernels)
-        rows = subsample(pool, train, int(min(fitting, round_.max_samples)), rng)
-        if len(rows) < len(train):
-            outcome.notes.append(f"subsampled to {len(rows):,} training samples")
-        if not (pool.present[rows].all() and tested.present[test].all()):
+        train = _training_rows(pool, round_.split, min(fitting, round_.max_samples), rng, outcome)
+        if not (pool.present[train].all() and tested.present[test].all()):
             outcome.notes.append("missing views imputed with their mean")
-        train = rows
 
     started = time.perf_counter()
     grid = contestant.grid(pool.labels[train])
-    chosen = _tune(pool, train, contestant, grid, rng) if grid else {}
-    outcome.tuned = ", ".join(f"{name}={value:.3g}" for name, value in chosen.items())
-    if grid and not chosen:
-        outcome.notes.append("not tuned: too few samples or groups")
+    # All convex solvers have one optimum, so the fastest can stand in for the others.
+    make = partial(contestant.estimator, **{"solver": "auto"} if contestant.method == "mkl" else {})
+    chosen = {}
+    if grid:
+        chosen = _tune(pool, inner_folds(pool, train, rng), contestant.task, make, grid, outcome)
     tuned = time.perf_counter() if chosen else started
     model = contestant.estimator(**chosen).fit(_seen_by(contestant, pool.cut(train, train)))
     trained = time.perf_counter()
     unseen = _seen_by(contestant, tested.cut(test, train))
-    predicted = model.predict(unseen)
+    predicted = model.predict_proba(unseen) if has_tags(model) else model.predict(unseen)
     seconds = np.diff([started, tuned, trained, time.perf_counter()])
 
     outcome.numbers = score(contestant.task, tested.labels[test], predicted)
@@ -96,7 +136,7 @@ def _fit_and_score(pool: Pool, tested: Pool, contestant: Contestant, round_: Rou
     if contestant.classical:
         outcome.numbers |= {"vectors": len(model.support_), "kernels": len(model.active_kernels_)}
     if contestant.view:
-        outcome.classes = getattr(model, "classes_", None)
+        outcome.classes = model.classes_ if contestant.task == "classification" else None
         outcome.latent = predicted if outcome.classes is None else model.decision_function(unseen)
         if outcome.classes is not None:
             outcome.prior = np.unique(pool.labels[train], return_counts=True)[1] / len(train)
@@ -111,20 +151,21 @@ def _seen_by(contestant: Contestant, data: xr.Dataset) -> xr.Dataset:
 
 
 def _tune(
-    pool: Pool, rows: Array, contestant: Contestant, grid: dict[str, Any], rng: np.random.Generator
+    pool: Pool,
+    folds: list[Split],
+    task: str,
+    make: Callable[..., Any],
+    grid: dict[str, Any],
+    outcome: Outcome,
 ) -> dict[str, Any]:
-    """Cross-validation inside `rows`. A tie goes to the earlier value."""
-    folds = [
-        fold for fold in inner_folds(pool, rows, rng) if len(np.unique(pool.labels[fold.train])) > 1
-    ]
-    # All convex solvers have one optimum, so the fastest can stand in for the others.
-    faster = {"solver": "auto"} if contestant.method == "mkl" else {}
+    """The best settings by cross-validation, also noted in `outcome`. A tie goes to the earlier."""
+    folds = [fold for fold in folds if len(np.unique(pool.labels[fold.train])) > 1]
 
     def total_loss(setting: dict[str, Any]) -> float:
         total = 0.0
         for train, test in folds:
-            model = contestant.estimator(**setting, **faster).fit(pool.cut(train, train))
-            total += loss(contestant.task, pool.labels[test], model.predict(pool.cut(test, train)))
+            model = make(**setting).fit(pool.cut(train, train))
+            total += loss(task, pool.labels[test], model.predict(pool.cut(test, train)))
         return total
 
     best, least = {}, np.inf
@@ -134,11 +175,14 @@ def _tune(
             best, least = setting, total
         elif "min_gain" in setting and total > _OVERFITTED * least:
             break  # a lower min_gain would keep still more vectors, and take far longer
+    outcome.tuned = ", ".join(f"{name}={value:.3g}" for name, value in best.items())
+    if not best:
+        outcome.notes.append("not tuned: too few samples or groups")
     return best
 
 
 def integrate_late(task: str, tested: Pool, rows: Array, alone: Sequence[Outcome]) -> Outcome:
-    """The mean of the single-view latent means, over the views that each sample has."""
+    """The mean of the single-view latent means or tag probabilities, over a sample's views."""
     usable = [at for at, one in enumerate(alone) if one.latent is not None]
     if not usable:
         return Outcome(notes=["refused: no view could be trained alone"])

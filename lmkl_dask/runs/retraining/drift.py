@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import method_of
+from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor
 from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
 from lmkl_dask.runs.retraining.versions import Version
@@ -50,7 +50,7 @@ def view_faults(current: Any, dataset: xr.Dataset, fresh: Array) -> list[dict[st
     """What `monitor` finds in the new samples, by the `current` model, which never saw them."""
     if not can_monitor(current):
         return []
-    if is_classifier(current):  # a new class would look like a fault
+    if is_classifier(current) and not has_tags(current):  # a new class would look like a fault
         fresh = fresh & (class_codes(current.classes_, dataset["label"].to_numpy()) >= 0)
     views = [name for name in current.layout_.widths if name in dataset]
     if fresh.sum() < FEWEST_TO_JUDGE or not views:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.catalogue.columns import as_trained
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.runs.evaluation import answers_of
 from lmkl_dask.runs.retraining.gate import Decision, decide, mean_loss
 from lmkl_dask.runs.retraining.policy import Policy
@@ -20,7 +20,7 @@ from lmkl_dask.runs.retraining.tally import Tally
 from lmkl_dask.runs.retraining.versions import Version
 from lmkl_dask.runs.scoring.answers import Answers
 from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
-from lmkl_dask.runs.scoring.classes import class_codes
+from lmkl_dask.runs.scoring.tags import tag_places
 
 FEWEST_TO_JUDGE = 10
 
@@ -57,15 +57,18 @@ def judge(
         text = f"Version {current.version['version']} is damaged, so this one was trained anew."
         decision = Decision(False, text, {}, None)
     else:
+        verdict["new_classes"] = answers.new_to(current.model)
+        dataset, answers = _on_shared_tags(candidate, current.model, dataset, answers)
         known = answers.known_to(current.model)
-        if is_classifier(candidate):
-            verdict["new_classes"] = _new_classes(candidate, current.model, answers.take(~known))
         # A larger holdout or a new group can take in samples that the current model trained on.
         fair = answers.take(known & ~current.roster.trained_on(roster)[answers.rows])
-        changes, compared = _compared(current, dataset, fair, answers, policy.metric)
+        enough = len(fair) >= min(FEWEST_TO_JUDGE, len(answers))
+        paired = enough and (policy.metric not in CLASS_MEANS or policy.metric in fair.scores())
+        theirs = _answers_of_current(current.model, dataset, fair.rows) if paired else None
+        ours = answers if theirs is None else fair
+        changes, compared = _compared(ours, theirs, current.version, policy.metric)
         names = identities(roster, Samples.from_dataset(dataset).groups, changes.index.to_numpy())
-        weight = (fair if compared["samples"] else answers).error_weight(policy.metric)
-        table = names.assign(change=changes.to_numpy())
+        table, weight = names.assign(change=changes.to_numpy()), ours.error_weight(policy.metric)
         decision = decide(table, compared, current.tally, policy, weight)
         verdict["compared"] = decision.compared
     faults: list[str] = []
@@ -78,40 +81,43 @@ def judge(
     return verdict | {"outcome": "promoted", "reason": reason}, decision.tally
 
 
-def _new_classes(candidate: Any, current: Any, answers: Answers) -> dict[str, Any] | None:
-    added = candidate.classes_[class_codes(current.classes_, candidate.classes_) < 0]
-    if not len(added):
+def _on_shared_tags(
+    candidate: Any, current: Any, dataset: xr.Dataset, answers: Answers
+) -> tuple[xr.Dataset, Answers]:
+    """New tags have no say in the promotion, so the data and the answers lose them."""
+    if has_tags(current) and 2 <= (shared := tag_places(current, dataset) >= 0).sum() < len(shared):
+        dataset = dataset.isel(target=shared)
+        return dataset, answers_of(candidate, dataset, answers.rows)
+    return dataset, answers
+
+
+def _answers_of_current(model: Any, dataset: xr.Dataset, rows: Array) -> Answers | None:
+    """None if the data no longer has the model's views or tags."""
+    if has_tags(model) and tag_places(model, dataset).min() < 0:
         return None
-    return {"classes": added.tolist(), "samples": 0} | (answers.scores() if len(answers) else {})
+    widths, dataset = model.layout_.widths, dataset.isel(sample=rows)
+    labels, dataset = dataset["label"], as_trained(dataset, model.view_attributes_)
+    for name, width in widths.items():
+        if name not in dataset or dataset[name].size != len(rows) * width:
+            return None
+    # Choosing views drops labels of several columns.
+    return answers_of(model, dataset[list(widths)].assign_coords(label=labels)).at(rows)
 
 
 def _compared(
-    current: Current, dataset: xr.Dataset, fair: Answers, answers: Answers, metric: str
+    ours: Answers, theirs: Answers | None, current: Version, metric: str
 ) -> tuple[pd.Series, dict[str, Any]]:
     """By how much each sample's loss has grown, and both scores.
 
-    Where the current model cannot be scored on this data, its recorded score is the bar.
+    Without answers of the current model, its recorded score is the bar.
     """
-    widths, dataset = current.model.layout_.widths, dataset.isel(sample=fair.rows)
-    if len(fair):
-        dataset = as_trained(dataset, current.model.view_attributes_)
-    readable = all(
-        name in dataset and dataset[name].size == dataset.sizes["sample"] * width
-        for name, width in widths.items()
-    )
-    enough = len(fair) >= min(FEWEST_TO_JUDGE, len(answers))
-    if paired := readable and enough and metric in fair.scores():
-        theirs = answers_of(current.model, dataset[list(widths)])
-    ours, bar = (fair, theirs.scores()) if paired else (answers, current.version["scores"])
-    if metric not in bar:
+    bar = current["scores"] if theirs is None else theirs.scores()
+    if metric not in bar or metric not in (own := ours.scores()):
         raise InputError(f"The current model has no {metric}. Choose another metric.")
-    losses = ours.losses(metric)
-    if paired:
-        before = theirs.losses(metric).rename(fair.rows.item)[losses.index]
-    else:
-        before = mean_loss(bar[metric], metric)
-    scores = {"candidate": ours.scores()[metric], "current": bar[metric]}
-    return losses - before, {"samples": len(fair) * paired} | scores
+    losses, scores = ours.losses(metric), {"candidate": own[metric], "current": bar[metric]}
+    if theirs is None:
+        return losses - mean_loss(bar[metric], metric), {"samples": 0} | scores
+    return losses - theirs.losses(metric)[losses.index], {"samples": len(ours)} | scores
 
 
 def _label_faults(fresh: Answers, labels: Array, last: Version) -> Iterator[str]:

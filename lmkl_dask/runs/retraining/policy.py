@@ -10,7 +10,12 @@ from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
 
 SHARES = ("accuracy", "balanced_accuracy", *CLASS_MEANS)
 """Metrics that should be high. The others should be low."""
-_METRICS = {"classification": (*SHARES, "log_loss"), "regression": ("rmse", "mae")}
+_METRICS = {
+    "classification": (*SHARES, "log_loss"),
+    "regression": ("rmse", "mae"),
+    "multilabel": ("average_precision", "auc", "f1", "accuracy", "log_loss"),
+}
+"""The first is the default."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,13 @@ from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
 from lmkl_dask.storage.paths import Location
 from lmkl_dask.storage.schema import digest
 
+_OWN_SCORE = {
+    "classification": "balanced_accuracy",
+    "regression": "rmse",
+    "multilabel": "hamming_loss",
+}
+"""What tells a version's task."""
+
 
 def retrain(
     data: Any,
@@ -99,7 +106,7 @@ def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
 def _current(
     whole: Fit, folder: RetrainingFolder, version: Version, roster: Roster, policy: Policy
 ) -> Current:
-    if ("accuracy" in version["scores"]) != (whole.task == "classification"):
+    if _OWN_SCORE[whole.task] not in version["scores"]:
         raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
     run, say = folder.run(version["version"]), current_session(whole.estimator.verbose).progress.say
     if (seen := read_roster(run.path)) is None:

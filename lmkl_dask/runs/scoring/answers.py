@@ -41,6 +41,10 @@ class Answers:
         """The answers for the samples that a mask marks."""
         return replace(self, table=self.table[chosen])
 
+    def at(self, rows: Array) -> Self:
+        """Answers from these `rows` of some data, numbered as in all of it."""
+        return replace(self, table=self.table.set_axis(rows[self.rows]))
+
     def scores(self) -> dict[str, Any]:
         """Each metric that these samples define, and the count of `samples`."""
         raise NotImplementedError
@@ -60,6 +64,10 @@ class Answers:
     def known_to(self, model: Any) -> Array:
         """Marks the samples whose label another model could give."""
         return np.ones(len(self), bool)
+
+    def new_to(self, model: Any) -> dict[str, Any] | None:
+        """The `classes` or tags that another model lacks, with their `samples` and scores."""
+        return None
 
     def label_check(self, labels: Array, usual: dict[str, Any]) -> LabelCheck:
         """`labels` are those of all the data, and `usual` the scores of an earlier model."""

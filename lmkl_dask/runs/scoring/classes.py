@@ -60,6 +60,9 @@ class ClassAnswers(AnswersByClass):
         return cls(pd.DataFrame(table, rows), names, *marks, ranker.ranking())
 
     def scores(self) -> dict[str, Any]:
+        return self._sample_means() | self.class_means() | {"samples": len(self)}
+
+    def _sample_means(self) -> dict[str, Any]:
         right, labels = self.table["right"], self.table["label"]
         scores = {
             "accuracy": float(right.mean()),
@@ -67,8 +70,7 @@ class ClassAnswers(AnswersByClass):
         }
         if (losses := self.losses("log_loss")).notna().any():
             scores["log_loss"] = float(losses.mean())
-        unknown = labels[~self.table["known"]].unique().tolist()
-        return scores | self.class_means() | {"unknown_classes": unknown, "samples": len(self)}
+        return scores | {"unknown_classes": labels[~self.table["known"]].unique().tolist()}
 
     def losses(self, metric: str) -> pd.Series:
         if metric in CLASS_MEANS:
@@ -79,6 +81,15 @@ class ClassAnswers(AnswersByClass):
 
     def known_to(self, model: Any) -> Array:
         return class_codes(model.classes_, self.table["label"].to_numpy()) >= 0
+
+    def new_to(self, model: Any) -> dict[str, Any] | None:
+        own = pd.Series(self.names[: len(self.ranking.floor)])
+        if not len(added := own[class_codes(model.classes_, own.to_numpy()) < 0]):
+            return None
+        new = self.take(~self.known_to(model))
+        # Among the new classes alone, a mean over classes would miss their false alarms.
+        scores = new._sample_means() if len(new) else {}
+        return {"classes": added.tolist(), "samples": len(new)} | scores
 
     def label_check(self, labels: Array, usual: dict[str, Any]) -> LabelCheck:
         shares, rate = pd.Series(labels.ravel()).value_counts(normalize=True), 1 - usual["accuracy"]
