@@ -17,7 +17,7 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.kernels import Gaussian, Precomputed
 from lmkl_dask.mkl import FixedMKLClassifier, RVMRegressor
-from lmkl_dask.runs.comparison import contestants, plain_models
+from lmkl_dask.runs.comparison import contestants
 from lmkl_dask.runs.comparison.pool import make_pool
 from lmkl_dask.runs.comparison.splits import inner_folds, make_splits
 
@@ -26,8 +26,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 @pytest.fixture(autouse=True)
 def few_trees(monkeypatch):
-    monkeypatch.setattr(plain_models, "TREES", 10)
-    monkeypatch.setattr(contestants, "TUNING_TREES", 2)
+    monkeypatch.setattr(contestants, "_TREES", 10)
+    monkeypatch.setattr(contestants, "_TUNING_TREES", 2)
 
 
 PLAIN = ["logistic regression", "extra trees"]

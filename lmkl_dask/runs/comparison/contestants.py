@@ -9,7 +9,7 @@ from typing import Any
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import method_of
-from lmkl_dask.runs.comparison.plain_models import TUNING_TREES, LinearModel, PlainModel, Trees
+from lmkl_dask.runs.comparison.plain_models import LinearModel, PlainModel, Trees
 from lmkl_dask.runs.comparison.pool import Pool
 from lmkl_dask.runs.job import Job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, tuning_grid
@@ -21,6 +21,7 @@ _GLOBAL = {"n_clusters": 1, "clustering": "kmeans", "soft_clusters": False, "ran
 _GLOBAL |= {"reliability": False, "failure_rate": 0}
 _AVERAGE = _GLOBAL | {"learn_weights": False, "joint_view": False}
 _ALONE = _GLOBAL | {"joint_view": False}
+_TREES, _TUNING_TREES = 300, 50
 
 
 @dataclass(frozen=True)
@@ -57,14 +58,17 @@ class PlainContestant:
     name: str
     model: type[PlainModel]
     task: str
+    settings: dict[str, Any]
     quick: dict[str, Any]
 
 
 def plain_baselines(task: str) -> list[PlainContestant]:
     linear = "ridge regression" if task == "regression" else "logistic regression"
     return [
-        PlainContestant(linear, LinearModel, task, {}),
-        PlainContestant("extra trees", Trees, task, {"n_estimators": TUNING_TREES}),
+        PlainContestant(linear, LinearModel, task, {}, {}),
+        PlainContestant(
+            "extra trees", Trees, task, {"n_estimators": _TREES}, {"n_estimators": _TUNING_TREES}
+        ),
     ]
 
 

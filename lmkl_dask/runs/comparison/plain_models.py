@@ -18,7 +18,6 @@ from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.runs.comparison.pool import checked_labels
 
-TREES, TUNING_TREES = 300, 50
 _FOREST_BYTES = 2**29
 _MOST_ITERATIONS = 500
 _LARGEST = 1e30
@@ -134,14 +133,13 @@ class Trees(PlainModel):
 
     def notes(self) -> list[str]:
         count = self._model.n_estimators
-        return [f"only {count} trees fit in memory"] * (count < TREES)
+        return [f"only {count} trees fit in memory"] * (count < self.settings["n_estimators"])
 
     def _estimator(self, labels: Array) -> Any:
         has_classes = self.task == "classification"
         outputs = len(np.unique(labels)) if has_classes else labels.size // len(labels)
         # A tree has up to two nodes for each sample, and each holds a number for every output.
         fitting = _FOREST_BYTES // (2 * len(labels) * (64 + 8 * outputs))
-        settings = {"n_estimators": TREES} | self.settings
-        settings["n_estimators"] = max(min(settings["n_estimators"], fitting), 1)
+        count = max(min(self.settings["n_estimators"], fitting), 1)
         forest = ExtraTreesClassifier if has_classes else ExtraTreesRegressor
-        return forest(random_state=self.seed, **settings)
+        return forest(random_state=self.seed, **self.settings | {"n_estimators": count})

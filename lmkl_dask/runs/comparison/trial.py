@@ -81,7 +81,7 @@ def _plain_trial(pool: Pool, tested: Pool, contestant: PlainContestant, round_: 
         outcome.notes.append("missing views filled in, and marked in a column")
 
     def make(**settings: Any) -> Any:
-        return contestant.model(task, settings, round_.seed)
+        return contestant.model(task, contestant.settings | settings, round_.seed)
 
     started, grid = time.perf_counter(), contestant.model.grid(task, pool.width)
     folds = inner_folds(pool, subsample(pool, train, round_.max_samples, rng), rng)
