@@ -44,7 +44,7 @@ def _by_class(subject: Subject) -> Iterator[Table]:
 
 def _relevance(subject: Subject) -> Iterator[Table]:
     views = getattr(subject.model, "feature_weights_", {})
-    weighted = [view for view, weights in views.items() if weights.min() < weights.max()]
+    weighted = [view for view, weights in views.items() if weights.min() < 1]
     rows = {}
     for view in weighted[:_MOST_VIEWS]:
         weights = views[view].to_series()
