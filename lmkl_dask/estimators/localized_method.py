@@ -10,6 +10,7 @@ import xarray as xr
 from sklearn.base import is_classifier
 from upath import UPath
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, has_tags, method_of
 from lmkl_dask.execution.recovery import retrying
@@ -96,6 +97,10 @@ class LocalizedMethod(Method):
         scores, calibration = model.summary.held_out, model.kernel.weights.calibration
         probability = model.likelihood.probability(scores.astype(np.float64), calibration)
         return LeaveOneOut(model.summary.held_out_truth, scores, probability)
+
+    def predicted_thresholds(self, thresholds: Array) -> Array:
+        fusion = self.estimator.model_.fusion
+        return fusion.shift.moved(thresholds) if fusion and fusion.shift else thresholds
 
     def describe(self) -> dict[str, Any]:
         model = self.estimator

@@ -100,6 +100,10 @@ class Method:
     def leave_one_out(self) -> LeaveOneOut | None:
         return None
 
+    def predicted_thresholds(self, thresholds: Array) -> Array:
+        """What thresholds on the probabilities of `leave_one_out` are on those of `batches`."""
+        return thresholds
+
     def describe(self) -> dict[str, Any]:
         """What the fitted model says of itself, as plain JSON."""
         model = self.estimator

@@ -34,7 +34,8 @@ def choose_thresholds(model: Any, precision: float | None, recall: float | None)
         raise InputError(f"The {figure} must be above 0 and at most 1, as 0.9, not {wanted!r}.")
     if not is_classifier(model):
         raise InputError("Thresholds apply to classes and tags, not to regression.")
-    held = method_of(model).leave_one_out()
+    method = method_of(model)
+    held = method.leave_one_out()
     if held is None or held.probability is None:
         raise InputError(
             "Thresholds are chosen on leave-one-out probabilities, which only the localized "
@@ -44,6 +45,7 @@ def choose_thresholds(model: Any, precision: float | None, recall: float | None)
     choices = zip(*(_choose(*column, figure, float(wanted)) for column in columns), strict=True)
     variables = {n: ("class_name", list(v)) for n, v in zip(_Choice._fields, choices, strict=True)}
     found = xr.Dataset(variables, {"class_name": model.classes_})
+    found["threshold"].values = method.predicted_thresholds(found["threshold"].values)
     _warn(found, f"{figure} of {wanted:g}")
     return found
 

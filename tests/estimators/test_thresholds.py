@@ -17,19 +17,36 @@ PROBLEMS = {
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_the_wanted_figure_holds_on_leave_one_out_and_about_on_new_data(problem):
+def test_the_wanted_figure_is_about_met_on_new_data(problem):
     model = classifier(max_iter=0).fit(*PROBLEMS[problem](400, 0))
-    (views, labels), held = PROBLEMS[problem](2000, 1), method_of(model).leave_one_out()
+    views, labels = PROBLEMS[problem](2000, 1)
     truth = labels if labels.ndim == 2 else np.eye(labels.max() + 1)[labels]
     probability = model.predict_proba(views)
     for figure, score in SCORES.items():
         found = model.choose_thresholds(**{figure: 0.9})
         assert set(found["status"].values) == {"ok"} and (found[figure] >= 0.9).all()
-        for name, other in SCORES.items():
-            flags = held.probability >= found["threshold"].values
-            np.testing.assert_allclose(found[name], other(held.truth, flags, average=None))
         new = score(truth, probability >= found["threshold"].values, average=None)
         assert new.mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("figure", SCORES)
+def test_the_reported_figures_are_those_of_scikit_learn(figure):
+    model = classifier(max_iter=0, failure_rate=0).fit(*PROBLEMS["tags"](200, 0))
+    held, found = method_of(model).leave_one_out(), model.choose_thresholds(**{figure: 0.8})
+    flags = held.probability >= found["threshold"].values
+    for name, score in SCORES.items():
+        np.testing.assert_allclose(found[name], score(held.truth, flags, average=None))
+
+
+def test_thresholds_follow_what_the_fusion_does_to_the_probabilities():
+    old, (views, labels) = (blobs(n, 3, n, 1.5, (6, 6, 6)) for n in (400, 3000))
+    recalls = []
+    for rate in (0, 0.5):
+        model = classifier(max_iter=0, failure_rate=rate).fit(*old)
+        found = model.choose_thresholds(recall=0.6)["threshold"].values
+        flags = model.predict_proba(views) >= found
+        recalls.append(recall_score(np.eye(3)[labels], flags, average="macro"))
+    assert recalls[1] == pytest.approx(recalls[0], abs=0.03)
 
 
 def test_a_figure_out_of_reach_or_on_few_positives_is_named():

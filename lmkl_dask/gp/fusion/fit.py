@@ -1,6 +1,7 @@
 """Fits the fusion on a bounded set of training samples, each held out in turn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from lmkl_dask.gp.fusion.evidence import Evidence, HeldOutSamples, Joint, Rule, 
 from lmkl_dask.gp.fusion.experts import Expert, Opinion, fit_expert
 from lmkl_dask.gp.fusion.model import Fusion, Parts, is_familiar
 from lmkl_dask.gp.fusion.regression import RegressionRule
+from lmkl_dask.gp.fusion.shift import Shift
 from lmkl_dask.gp.fusion.tags import TagRule
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.leave_one_out import Folds
@@ -158,7 +160,7 @@ def _assemble(
     gain = float(spreads[0] / spreads[1]) if likelihood.needs_variance else 1.0
     repeated = np.array([repeated_share(expert.features[0]) for expert in experts])
     scores = evidence.scores.astype(np.float32)
-    return Fusion(
+    fusion = Fusion(
         list(experts),
         Parts.of(members, final, points.gates[: len(final)], gain),
         rule,
@@ -168,3 +170,7 @@ def _assemble(
         inputs.adapt_to_missing,
         Baseline(present, scores, evidence.surprise, rule.classes(values), repeated, moments),
     )
+    if not (likelihood.has_classes and fusion.acts_on(gates.any(axis=2)).any()):
+        return fusion
+    fused = rule.combine(evidence, joint, odds * bool(fusion.failure_rate), inputs.adapt_to_missing)
+    return replace(fusion, shift=Shift.between(outputs.probability, fused.probability))

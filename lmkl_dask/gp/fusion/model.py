@@ -10,6 +10,7 @@ from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.fusion.baseline import Baseline
 from lmkl_dask.gp.fusion.evidence import Evidence, Joint, Rule, failure_odds
 from lmkl_dask.gp.fusion.experts import Expert
+from lmkl_dask.gp.fusion.shift import Shift
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.likelihoods import Outputs
 from lmkl_dask.gp.settings import USUAL_FAILURE_RATE
@@ -54,6 +55,7 @@ class Fusion(Stored, kind="fusion"):
     failure_rate: Annotated[float, "failure_rate"]
     adapt_to_missing: Annotated[bool, "adapt_to_missing"]
     baseline: Annotated[Baseline, "baseline"]
+    shift: Annotated[Shift | None, "shift"] = None
 
     @property
     def odds(self) -> float:
