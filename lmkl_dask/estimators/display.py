@@ -29,7 +29,7 @@ def fitted_html(model: Any) -> str:
         metric = scores["metric"].item()
         form = ".1%" if metric == "accuracy" else ".4g"
         both = ", ".join(f"{name} {value:{form}}" for name, value in scores.to_series().items())
-        lines.append(f"Leave-one-out {metric}: {both}")
+        lines.append(f"Leave-one-out {metric.replace('_', ' ')}: {both}")
     shares = view_shares(model)
     table = shares.nlargest(_MOST_VIEWS).to_frame("share of the trust")
     if hasattr(model, "cluster_weights_"):

@@ -87,6 +87,8 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
     def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
         if has_tags(self):
             return self.model_, sparse.csr_array(self._tags(labels), dtype=float), weights
+        if has_columns(labels):
+            raise InputError("The model has classes, so y must be one column. For tags, fit anew.")
         if self.class_weight == "balanced":
             raise InputError('partial_fit cannot keep class_weight="balanced". Give the factors.')
         known, labels = self.classes_, class_labels(labels)
