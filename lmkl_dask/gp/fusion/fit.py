@@ -170,7 +170,7 @@ def _assemble(
         inputs.adapt_to_missing,
         Baseline(present, scores, evidence.surprise, rule.classes(values), repeated, moments),
     )
-    if not (likelihood.has_classes and fusion.acts_on(gates.any(axis=2)).any()):
+    if not (likelihood.has_classes and fusion.acts_on(np.abs(gates).sum(axis=2) > 0).any()):
         return fusion
     fused = rule.combine(evidence, joint, odds * bool(fusion.failure_rate), inputs.adapt_to_missing)
     return replace(fusion, shift=Shift.between(outputs.probability, fused.probability))
