@@ -32,7 +32,8 @@ def class_lines(scores: Mapping[str, Any]) -> list[str]:
 def model_text(description: Mapping[str, Any]) -> str:
     classes, iterations = description["classes"], description["iterations"]
     state = "converged" if description["converged"] else "DID NOT CONVERGE"
-    what = f"{len(classes)} classes" if classes else "regression"
+    kind = "tags" if description.get("multilabel") else "classes"
+    what = f"{len(classes)} {kind}" if classes else "regression"
     lines = [f"{description['estimator']}: {what}; {state} after {iterations} iterations"]
     for model, scores in description.get("leave_one_out", {}).items():
         lines.append(f"Leave-one-out, {model + ':':15}{figures(scores)}")

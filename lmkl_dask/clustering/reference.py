@@ -63,10 +63,8 @@ class ReferenceView(Stored, kind="reference_view"):
 
     def distances(self, layer: Layer, rows: Array) -> Array:
         cols = self.features.astype(rows.dtype, copy=False)
-        tile = layer.tile(rows, cols, log=True)
-        if not layer.exponential:
-            tile = 2 * tile - layer.diagonal(rows)[:, None] - layer.diagonal(cols)
-        return np.multiply(tile, -1 / self.spread, out=tile)
+        tile = layer.squared_distances(layer.tile(rows, cols, log=True), rows, cols)
+        return np.multiply(tile, 1 / self.spread, out=tile)
 
     def inner_products(self, distances: Array) -> Array:
         """With the anchors, about their centre."""

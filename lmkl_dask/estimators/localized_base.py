@@ -21,7 +21,7 @@ from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.localized_method import LocalizedMethod
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.extending import extend
-from lmkl_dask.gp.fit import fit_model, shape_of
+from lmkl_dask.gp.fit import fit_model
 from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
@@ -30,6 +30,9 @@ from lmkl_dask.gp.planner import make_plan, solvers_for
 from lmkl_dask.gp.predict import Prediction, Wanted, predict
 from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings
+from lmkl_dask.gram.layers import LINEAR
+from lmkl_dask.kernels.names import unnamed_views
+from lmkl_dask.storage.schema import kind_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,7 +102,7 @@ class LocalizedGP(MultiViewEstimator):
         """
         with self._all_or_nothing():
             inputs = self._inputs(X, y, sample_weight, groups, clusters, unlabelled)
-            self._fit(inputs, make_plan(shape_of(inputs), self._settings(), current_session()))
+            self._fit(inputs, make_plan(inputs.shape, self._settings(), current_session()))
         return self
 
     def partial_fit(
@@ -185,8 +188,9 @@ class LocalizedGP(MultiViewEstimator):
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
             self.cluster_names_ = np.asarray(names)
         others = None if unlabelled is None else self._matching_samples(unlabelled)
-        seed = self._seed()
-        return FitInputs(samples, kernels, values, self._likelihood(), weights, codes, others, seed)
+        asked = {view: own.get("kernel") for view, own in samples.attributes.items()}
+        given = (samples, kernels, values, self._likelihood(), weights, codes, others, self._seed())
+        return FitInputs(*given, unnamed=unnamed_views(self.kernels, asked))
 
     def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:
         session, settings = current_session(self.verbose), self._settings()
@@ -226,7 +230,31 @@ class LocalizedGP(MultiViewEstimator):
     @property
     def scalings_(self) -> dict[str, str]:
         """The scaling that each view got."""
-        return {layer.name: layer.scaling.name for layer in self.model_.kernel.layers}
+        layers = self.model_.kernel.layers
+        return {one.name: one.scaling.name for one in layers if one.name in self.layer_names_}
+
+    @property
+    def kernel_shapes_(self) -> dict[str, str]:
+        """The kind of kernel that each view got, such as "rbf" or "heavy_tailed+linear"."""
+        shapes: dict[str, list[str]] = {}
+        for name, layer in zip(self._owners(), self.model_.kernel.layers, strict=True):
+            shapes.setdefault(name, []).append(kind_of(type(layer.kernel)))
+        return {name: "+".join(kinds) for name, kinds in shapes.items()}
+
+    @property
+    def feature_weights_(self) -> dict[str, xr.DataArray]:
+        """For each view, (feature): each column's relevance, from 0 for ignored to 1.
+
+        All are 1 where the fit found no gain in weighing them. Precomputed kernels have none.
+        """
+        layout, found = self.layout_, {}
+        for at, (view, width) in enumerate(layout.widths.items()):
+            if view not in layout.precomputed:
+                own = [layer.scaling for layer in self.model_.kernel.layers if layer.position == at]
+                values = np.max([one.relevance(width) for one in own] or [np.zeros(width)], axis=0)
+                names = layout.feature_names.get(view, np.arange(width))
+                found[view] = xr.DataArray(values, {"feature": names}, "feature", "relevance")
+        return found
 
     @property
     def loo_scores_(self) -> xr.DataArray:
@@ -355,8 +383,14 @@ class LocalizedGP(MultiViewEstimator):
         return np.array(getattr(self, "target_names_", range(len(self.model_.likelihood.prior))))
 
     def _by_view(self, values: Array, dims: tuple[str, ...]) -> xr.DataArray:
-        """Views that were left out get 0."""
-        kernel = self.model_.kernel
-        joint = [JOINT] if kernel.weights.structure.joint else []
-        used = xr.DataArray(values, {"view": [layer.name for layer in kernel.layers] + joint}, dims)
-        return used.reindex(view=self.layer_names_ + joint, fill_value=0.0)
+        """From values by layer. A view's linear term counts into it; views left out get 0."""
+        joint = [JOINT] if self.model_.kernel.weights.structure.joint else []
+        names, axis = self.layer_names_ + joint, dims.index("view")
+        members = np.array(names)[:, None] == self._owners() + joint
+        summed = np.moveaxis(np.tensordot(members, values, (1, axis)), 0, axis)
+        return xr.DataArray(summed, {"view": names}, dims)
+
+    def _owners(self) -> list[str]:
+        """For each layer, its name among `layer_names_`."""
+        names = [layer.name for layer in self.model_.kernel.layers]
+        return [one if one in self.layer_names_ else one.removesuffix(LINEAR) for one in names]

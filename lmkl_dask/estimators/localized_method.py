@@ -15,7 +15,7 @@ from lmkl_dask.data.checks import Scan
 from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, has_tags, method_of
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.fit import pose, shape_of, store_gram
+from lmkl_dask.gp.fit import pose, store_gram
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import continued_plan, extendable_plan, make_plan
 from lmkl_dask.gp.predict import Wanted
@@ -29,14 +29,14 @@ class LocalizedMethod(Method):
         return {name: filled.get(name, value) for name, value in given.items()}
 
     def plan(self, dataset: xr.Dataset, recorded: Mapping[str, Any] | None = None) -> Plan:
-        shape = shape_of(copy(self.estimator)._inputs(dataset))
+        shape = copy(self.estimator)._inputs(dataset).shape
         job = (shape, self.estimator._settings(), current_session())
         return continued_plan(*job, Plan(**recorded)) if recorded else make_plan(*job)
 
     def holding(self, dataset: xr.Dataset, earlier: Any) -> tuple[Plan, list[str]]:
         now = copy(self.estimator)
         settings = now._settings()
-        plan = make_plan(shape_of(now._inputs(dataset)), settings, current_session())
+        plan = make_plan(now._inputs(dataset).shape, settings, current_session())
         if not self._is_like(earlier):
             return extendable_plan(plan, settings, None), ["settings"]
         changed = {
@@ -73,7 +73,7 @@ class LocalizedMethod(Method):
     def write_gram(self, dataset: xr.Dataset, everything: bool) -> None:
         session, settings = current_session(self.estimator.verbose), self.estimator._settings()
         inputs = self.estimator._inputs(dataset)
-        plan = make_plan(shape_of(inputs), settings, session)
+        plan = make_plan(inputs.shape, settings, session)
         retrying(session, lambda: store_gram(pose(session, settings, inputs, plan), everything))
 
     @property
@@ -112,6 +112,7 @@ class LocalizedMethod(Method):
                 zip(trust["view"].values.tolist(), trust.values.tolist(), strict=True)
             ),
             "scalings": model.scalings_,
+            "kernel_shapes": model.kernel_shapes_,
             "jitter": model.jitter_,
             "residual": model.residual_,
             "plan": model.plan_.to_dict(),

@@ -11,7 +11,8 @@ COMMON = {
     "views": "The column groups of a 2-D X, as `{name: slice or list}`. By default X is one view.",
     "kernels": 'One kernel or `{view: kernel}`: a name such as "rbf", "linear", "chi2" or '
     '"precomputed", a table with a `kind`, or an object of `lmkl_dask.kernels`. A list puts '
-    'several on a view. By default the kernel that the data asks for, or else "rbf".',
+    'several on a view. By default the kernel that the data asks for, or else "rbf", '
+    "whose shape the Gaussian process may change.",
     "scaling": '"auto" chooses for each view. Otherwise "none", or steps joined by +, from sqrt, '
     "standard, pareto, damp and unit. `{view: scaling}` sets views apart.",
     "normalize_kernels": "Bring all kernels to one scale, so that their weights can be compared.",
@@ -25,6 +26,7 @@ COMMON = {
 }
 
 GAUSSIAN_PROCESS = COMMON | {
+    "scaling": f'{COMMON["scaling"]} Only with "auto" are columns weighed by their relevance.',
     "recipe": '"auto", or "paper" for the model as published. It fills in parameters left None.',
     "n_clusters": "How many regions of the data get their own weights. 1 gives global weights.",
     "clustering": '"kmeans" or "spectral", in the joint space of all views. With "sample", every '

@@ -1,7 +1,8 @@
 """The matrix K + noise of the training samples, as a solver sees it: tiles, products, diagonal."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from copy import copy
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -68,6 +69,14 @@ class Covariance:
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def with_noise(self, factor: float) -> Self:
+        """The same matrix with `factor` times the noise."""
+        if factor == 1:
+            return self
+        other = copy(self)
+        other._weights, other._kept = self._weights / factor, {}
+        return other
 
     def embedder(
         self, size: int, precision: str, entries: Array | slice = slice(None)

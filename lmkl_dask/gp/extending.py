@@ -17,7 +17,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Covariance, PointKernel, Points, join_points
-from lmkl_dask.gp.fit import announce, held_model, shape_of
+from lmkl_dask.gp.fit import announce, held_model
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.planner import make_plan
@@ -46,7 +46,7 @@ def extend(session: Session, settings: Settings, model: Model, inputs: FitInputs
 
     def attempt() -> Model:
         data = _together(session, model, inputs)
-        shape = shape_of(inputs)._replace(samples=len(data))
+        shape = inputs.shape._replace(samples=len(data))
         plan = make_plan(shape, replace(settings, learn_samples=2), session)
         plan = announce(session, replace(plan, learn_samples=model.plan.learn_samples), len(data))
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")

@@ -4,13 +4,12 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 from upath import UPath
 
 from lmkl_dask.arrays import Array, Rows, dense, spans
-from lmkl_dask.data.blocks import block_size, stored_width
+from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, scan
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.errors import NumericalWarning
@@ -24,14 +23,15 @@ from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.layers import choose_layers
 from lmkl_dask.gp.learning.learn import learn, learning_gram
-from lmkl_dask.gp.learning.reference import fit_reference, reference_rows
+from lmkl_dask.gp.learning.reference import draw_rows, fit_reference
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.model import Labels, Model
-from lmkl_dask.gp.plan import Plan, Shape
+from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import solvers_for
 from lmkl_dask.gp.problem import FitInputs, Problem
-from lmkl_dask.gp.settings import Settings
+from lmkl_dask.gp.settings import Settings, with_global_gates
 from lmkl_dask.gp.solvers.base import SolveOptions
+from lmkl_dask.gp.solvers.noise_levels import solve_by_noise
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gp.torch_device import device_named
 from lmkl_dask.gp.training_set import TrainingSet, training_set
@@ -41,18 +41,6 @@ from lmkl_dask.storage.paths import resolve_path
 
 _FLOAT32_NOISE = 1e-4
 """Below this share of the diagonal as noise, float32 is not worth trying."""
-
-
-def shape_of(inputs: FitInputs) -> Shape:
-    views, kernels = inputs.samples.views, inputs.kernels
-    features = sum(stored_width(views[view]) for view, _ in kernels.values())
-    held = sum(
-        stored_width(view) * view.shape[0] * view.dtype.itemsize
-        for view in views.values()
-        if not isinstance(view, da.Array)
-    )
-    columns, classes = inputs.values.shape[1], inputs.likelihood.has_classes
-    return Shape(len(inputs.samples), features, len(kernels), columns, held, classes)
 
 
 def fit_model(
@@ -79,7 +67,7 @@ def fit_model(
         kernel, summary = saved.load_or_make(lambda: _learn(problem, earlier))
         covariance = _covariance(problem, kernel)
         posterior = _solve(problem, covariance, kernel, summary, None)
-        fusion = _fuse(problem, covariance, kernel, posterior, reference_rows(problem)[1])
+        fusion = _fuse(problem, covariance, kernel, posterior, draw_rows(problem).rows)
         return _model(problem, kernel, posterior, summary, fusion)
 
     # BLAS threads that the driver woke would spin on the tasks' cores.
@@ -95,7 +83,7 @@ def held_model(
     covariance, fusion = _covariance(problem, held.kernel, kind), held.fusion
     posterior = _solve(problem, covariance, held.kernel, held.summary, held)
     if has_raw_rows:
-        fusion = _fuse(problem, covariance, held.kernel, posterior, reference_rows(problem)[1])
+        fusion = _fuse(problem, covariance, held.kernel, posterior, draw_rows(problem).rows)
     elif fusion and not (
         problem.likelihood is held.likelihood
         and problem.plan.expert_samples == held.plan.expert_samples
@@ -158,7 +146,7 @@ def store_gram(problem: Problem, everything: bool) -> None:
     """Write only the Gram tensor that this fit would write, or that of all its samples."""
     count = len(problem.data) if everything else problem.plan.learn_samples
     problem = replace(problem, plan=replace(problem.plan, keep_gram=False))
-    layers = choose_layers(problem, *reference_rows(problem))
+    layers = choose_layers(problem, draw_rows(problem, to_screen=True)).layers
     with learning_gram(problem, layers, problem.data.draw_to_learn(count), stored=True):
         pass
 
@@ -192,10 +180,13 @@ def _model(
 
 
 def _learn(problem: Problem, earlier: Model | None) -> tuple[LocalizedKernel, Summary]:
-    entries, rows = reference_rows(problem)
-    layers = choose_layers(problem, entries, rows)
-    reference, inputs = fit_reference(problem, layers, entries, rows)
-    return learn(problem, layers, reference, inputs, earlier.kernel if earlier else None)
+    drawn = draw_rows(problem, to_screen=True)
+    chosen = choose_layers(problem, drawn)
+    if chosen.steep:
+        problem = replace(problem, settings=with_global_gates(problem.settings))
+    reference, inputs = fit_reference(problem, chosen.layers, *drawn.reference())
+    del drawn
+    return learn(problem, chosen, reference, inputs, earlier.kernel if earlier else None)
 
 
 @dataclass(frozen=True)
@@ -241,10 +232,14 @@ def _solve(
         problem.data,
         problem.likelihood,
     )
+    factors = kernel.weights.calibration.noise_factors
     precisions: tuple[str, ...] = (plan.precision,)
     if plan.precision == "float32" and plan.float64_fits and settings.precision == "auto":
-        signal = summary.cluster_trust.sum(axis=0).max()
-        quiet = np.exp(kernel.weights.levels.log_noise) < _FLOAT32_NOISE * signal
+        sizes = [layer.factor * layer.diagonal_mean for layer in kernel.layers]
+        sizes += [1.0] * bool(kernel.weights.structure.joint)
+        signal = (sizes @ summary.cluster_trust).max()
+        noise = np.exp(kernel.weights.levels.log_noise) * (1 if factors is None else factors.min())
+        quiet = noise < _FLOAT32_NOISE * signal
         precisions = ("float64",) if quiet else ("float32", "float64")
     gram = resolve_path(settings.store) if settings.store else None
     options = SolveOptions(
@@ -266,7 +261,8 @@ def _solve(
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
     problem.session.release_memory()
-    return solver.solve(covariance, _Encoded(data.targets, likelihood.solver_targets), options)
+    y = _Encoded(data.targets, likelihood.solver_targets)
+    return solve_by_noise(solver, covariance, y, options, factors)
 
 
 def _fuse(

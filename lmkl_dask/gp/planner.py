@@ -111,6 +111,16 @@ def continued_plan(shape: Shape, settings: Settings, session: Session, plan: Pla
         ) from None
 
 
+def has_room_for_linear_terms(
+    shape: Shape, settings: Settings, session: Session, plan: Plan
+) -> bool:
+    """Whether the memory holds a second copy of the features and layers beside the `plan`."""
+    more = 3 * plan.itemsize * shape.features * (plan.n_landmarks or shape.samples)
+    more += 8 * shape.layers * plan.learn_samples**2 * plan.keep_gram
+    planner = _Planner(shape, settings, session, session.resources())
+    return more + plan.worker_memory <= planner._room()
+
+
 def extendable_plan(plan: Plan, settings: Settings, earlier: Plan | None) -> Plan:
     """Choose tiles for a factor that will grow. Its last row is then remade, so they are smallish.
 

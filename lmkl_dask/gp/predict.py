@@ -100,7 +100,7 @@ class _Predictor:
             (there,) = session.share([KernelOnDevice(model.kernel, chosen)])
         self._means = model.posterior.means(session, there) if wanted.means else None
         needed = wanted.means and (wanted.variances or model.likelihood.needs_variance)
-        self.variances = model.posterior.variances(session, kernel) if needed else None
+        self.variances = model.posterior.column_variances(session, kernel) if needed else None
 
     def batches(self, views: dict[str, Any], clusters: Array, first: int) -> Iterator[Prediction]:
         """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+import dask.array as da
 from upath import UPath
 
 from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.data.blocks import stored_width
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
-from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.plan import Plan, Shape
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.kernels import Kernel
@@ -20,7 +22,8 @@ class FitInputs:
     """The user's data, with a row for every sample. For classes, `values` is one-hot, sparse.
 
     `kernels` maps each layer's name to its view and kernel. `clusters` is -1 where none is given.
-    `cells` spares a pass over the data to a caller who has already made it.
+    `cells` spares a pass over the data to a caller who has already made it. The fit picks the shape
+    of the kernel on the `unnamed` views.
     """
 
     samples: Samples
@@ -32,6 +35,19 @@ class FitInputs:
     unlabelled: Samples | None
     seed: int
     cells: Scan | None = None
+    unnamed: frozenset[str] = frozenset()
+
+    @property
+    def shape(self) -> Shape:
+        views, kernels = self.samples.views, self.kernels
+        features = sum(stored_width(views[view]) for view, _ in kernels.values())
+        held = sum(
+            stored_width(view) * view.shape[0] * view.dtype.itemsize
+            for view in views.values()
+            if not isinstance(view, da.Array)
+        )
+        columns, classes = self.values.shape[1], self.likelihood.has_classes
+        return Shape(len(self.samples), features, len(kernels), columns, held, classes)
 
 
 @dataclass(frozen=True)

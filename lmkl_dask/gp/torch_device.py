@@ -108,6 +108,10 @@ def _gaussian(_: Any, x: Tensor, z: Tensor) -> Tensor:
     return (2 * x @ z.T).sub_((x * x).sum(1)[:, None]).sub_((z * z).sum(1)).clamp_(max=0)
 
 
+def _heavy_tailed(kernel: Any, x: Tensor, z: Tensor) -> Tensor:
+    return (kernel.TIP - _gaussian(kernel, x, z)).sqrt_().sub_(kernel.TIP**0.5).mul_(-kernel.SLOPE)
+
+
 def _summed(term: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor) -> Tensor:
     strips = spans(len(x), max(_CELLS // z.numel(), 1))
     return _torch().cat([term(x[strip, None], z).sum(2) for strip in strips])
@@ -123,6 +127,7 @@ def _chi_squared(x: Tensor, z: Tensor) -> Tensor:
 
 _TILES: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
     kernels.Gaussian: _gaussian,
+    kernels.HeavyTailed: _heavy_tailed,
     kernels.Laplacian: lambda _, x, z: -_torch().cdist(x, z, p=1),
     kernels.ChiSquared: lambda kernel, x, z: _summed(_chi_squared, x, z) / -kernel.width_,
     kernels.Linear: lambda _, x, z: x @ z.T,

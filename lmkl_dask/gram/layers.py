@@ -11,8 +11,11 @@ from lmkl_dask.arrays import Array, Rows, dense, stack_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.data.scaling import WIDE, Scaling
 from lmkl_dask.errors import InputError, unknown_name
-from lmkl_dask.kernels import ExponentialKernel, Kernel, Precomputed
+from lmkl_dask.kernels import ExponentialKernel, HeavyTailed, Kernel, Precomputed
 from lmkl_dask.storage.schema import Stored
+
+LINEAR = ":linear"
+"""Ends the name of the linear term that a fit adds to a view."""
 
 _PROBE = 200
 """Rows on which a kernel's spread is measured."""
@@ -42,7 +45,7 @@ class Layer(Stored, kind="layer"):
         position: int,
         kernel: Kernel,
         reference: Rows,
-        scaling: str = "none",
+        scaling: str | Scaling = "none",
         normalize: bool = False,
     ) -> None:
         self.name, self.position = name, position
@@ -50,7 +53,7 @@ class Layer(Stored, kind="layer"):
         rows = self._as_trained(reference)
         rows = rows[row_states(reference) < MISSING]
         self.stand_in = rows[:1].copy()
-        self.scaling = Scaling(scaling, rows)
+        self.scaling = Scaling(scaling, rows) if isinstance(scaling, str) else scaling
         scaled = self._for_kernel(kernel, self.scaling.apply(rows))
         try:
             self.kernel = deepcopy(kernel).fit(scaled)
@@ -71,6 +74,13 @@ class Layer(Stored, kind="layer"):
     def exponential(self) -> bool:
         return isinstance(self.kernel, ExponentialKernel)
 
+    def rescaled(self, scaling: Scaling, reference: Rows) -> "Layer":
+        """The same kernel at the same size, on features of another scaling."""
+        other = Layer(self.name, self.position, self.kernel, reference, scaling)
+        if not self.exponential and other.variance > 0:
+            other.factor = self.factor * self.variance / other.variance
+        return other
+
     def prepare(self, raw: Rows, present: Array, dtype: Any = np.float64) -> Rows:
         """Missing rows become a stand-in, which the caller must give no weight."""
         rows = self._as_trained(raw)
@@ -90,6 +100,14 @@ class Layer(Stored, kind="layer"):
         tile = self.kernel.tile(rows, cols)
         return tile if self.factor == 1 else np.multiply(tile, self.factor, out=tile)
 
+    def squared_distances(self, tile: Array, rows: Rows, cols: Rows) -> Array:
+        """As a new array, from the `tile` of these rows and columns that `log` gives."""
+        if isinstance(self.kernel, HeavyTailed):
+            return self.kernel.squared_distances(tile)
+        if self.exponential:
+            return -tile
+        return self.diagonal(rows)[:, None] + self.diagonal(cols) - 2 * tile
+
     def diagonal(self, rows: Rows) -> Array:
         return self.kernel.diagonal(rows) * self.factor
 
@@ -102,6 +120,11 @@ class Layer(Stored, kind="layer"):
         return rows if kernel.accepts_sparse else dense(rows)
 
 
+def as_trained(raw: Rows) -> Rows:
+    """The form in which a layer fitted on these rows holds them."""
+    return (raw if raw.shape[1] > WIDE else dense(raw)).astype(np.float64, copy=False)
+
+
 def scalings_by_view(scaling: Any, views: Collection[str]) -> dict[str, str]:
     """The parameter `scaling`, which is one name or a map, as a name for every view."""
     if not isinstance(scaling, Mapping):
@@ -112,21 +135,22 @@ def scalings_by_view(scaling: Any, views: Collection[str]) -> dict[str, str]:
 
 
 def fit_layers(
-    kernels: Sequence[tuple[str, Kernel]], scaling: str, fit: Callable[[str, Kernel, str], Layer]
+    kernels: Sequence[tuple[str, Kernel]], scaling: str, fit: Callable[[str, Kernel, Any], Layer]
 ) -> list[Layer]:
     """Fit the named kernels of one view, each by `fit(name, kernel, scaling)`.
 
     `fit` settles "auto" for the first kernel on Euclidean features, and the others share its
     choice. The remaining kernels then take the features as they are.
     """
-    layers, chosen = [], scaling
+    layers = []
+    chosen: str | Scaling = scaling
     for name, kernel in kernels:
         if isinstance(kernel, Precomputed) and scaling not in ("auto", "none"):
             raise InputError(f"Kernel {name!r} is precomputed, so its scaling must be 'none'.")
         as_given = scaling == "auto" and not kernel.euclidean
         layers.append(fit(name, kernel, "none" if as_given else chosen))
         if chosen == "auto" and kernel.euclidean:
-            chosen = layers[-1].scaling.name
+            chosen = layers[-1].scaling
     return layers
 
 

@@ -3,7 +3,14 @@
 from lmkl_dask.kernels.algebra import Exp, Multiple, Normalized, PolynomialOf, Power, Product, Sum
 from lmkl_dask.kernels.base import ExponentialKernel, Kernel
 from lmkl_dask.kernels.best_match import BestMatch
-from lmkl_dask.kernels.euclidean import Bilinear, Gaussian, Laplacian, Linear, Polynomial
+from lmkl_dask.kernels.euclidean import (
+    Bilinear,
+    Gaussian,
+    HeavyTailed,
+    Laplacian,
+    Linear,
+    Polynomial,
+)
 from lmkl_dask.kernels.histograms import AdditiveChiSquared, ChiSquared, Intersection
 from lmkl_dask.kernels.maps import Mapped, OnColumns, Rescaled
 from lmkl_dask.kernels.point_sets import pack_sets
@@ -19,6 +26,7 @@ __all__ = [
     "Exp",
     "ExponentialKernel",
     "Gaussian",
+    "HeavyTailed",
     "Intersection",
     "Kernel",
     "Laplacian",

@@ -138,6 +138,25 @@ class Gaussian(ExponentialKernel, kind="rbf"):
         return negative_squared_distances(rows, cols)
 
 
+class HeavyTailed(Gaussian, kind="heavy_tailed"):
+    """k(x, z) = exp(-0.8 (√(d² + 0.02) - √0.02)), where `Gaussian` would give exp(-d²)
+
+    It falls with the distance and not with its square, which suits rough functions. The 0.02 keeps
+    it smooth at 0, where rounding would otherwise show.
+    """
+
+    SLOPE, TIP = 0.8, 0.02
+
+    def log_tile(self, rows: Rows, cols: Rows) -> Array:
+        tile = negative_squared_distances(rows, cols)
+        np.sqrt(np.subtract(self.TIP, tile, out=tile), out=tile)
+        tile -= np.sqrt(tile.dtype.type(self.TIP))
+        return np.multiply(tile, -self.SLOPE, out=tile)
+
+    def squared_distances(self, log_tile: Array) -> Array:
+        return (self.TIP**0.5 - log_tile / self.SLOPE) ** 2 - self.TIP
+
+
 class Laplacian(ExponentialKernel, kind="laplacian"):
     """k(x, z) = exp(-Σ |x - z| / width)
 

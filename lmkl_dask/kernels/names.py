@@ -48,8 +48,7 @@ def assign_kernels(spec: Any, defaults: Mapping[str, Any]) -> dict[str, tuple[st
     `defaults` maps every view to the kernel that its data asks for, or None. `spec` is None, one
     kernel for all views, or a map from view to kernel. A list puts several kernels on a view.
     """
-    per_view = isinstance(spec, Mapping) and ("kind" not in spec or "kind" in defaults)
-    chosen = dict(spec) if per_view else dict.fromkeys(defaults, spec)
+    chosen = _by_view(spec, defaults)
     for view in chosen.keys() - defaults.keys():
         raise unknown_name("view in kernels", view, defaults)
     assigned = {}
@@ -63,3 +62,14 @@ def assign_kernels(spec: Any, defaults: Mapping[str, Any]) -> dict[str, tuple[st
         for number, one in enumerate(wanted):
             assigned[f"{view}:{number}"] = (view, make_kernel(one))
     return assigned
+
+
+def unnamed_views(spec: Any, defaults: Mapping[str, Any]) -> frozenset[str]:
+    """The views for which neither `spec` nor the data asks for a kernel."""
+    chosen = _by_view(spec, defaults)
+    return frozenset(v for v in defaults if chosen.get(v) is None and defaults[v] is None)
+
+
+def _by_view(spec: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    per_view = isinstance(spec, Mapping) and ("kind" not in spec or "kind" in defaults)
+    return dict(spec) if per_view else dict.fromkeys(defaults, spec)

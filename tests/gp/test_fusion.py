@@ -132,6 +132,13 @@ def test_views_that_are_useless_alone_keep_their_accuracy():
     assert fitted.score(data.isel(sample=rows[80:])) > 0.9
 
 
+def test_a_sample_whose_views_all_look_odd_together_is_not_given_the_prior():
+    train, (views, truth) = sensors(200, 2), sensors(600, 3)
+    models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)
+    fused, plain = (np.std(one.predict(views) - truth) for one in models)
+    assert fused < 1.1 * plain
+
+
 def test_in_regression_a_failure_adds_less_error_and_intervals_hold():
     train, (views, truth) = sensors(200, 0), sensors(600, 1)
     models = regressor().fit(*train), regressor(failure_rate=0).fit(*train)
@@ -178,4 +185,6 @@ def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
     for gain in (0.6, 1.5):
         drifted = views | {"a": gain * views["a"] + (1 - gain) * views["a"].mean(axis=0)}
         assert fused.view_health(drifted).sel(view="a").mean() < 0.7
-        assert fused.score(drifted, labels) > joint.score(drifted, labels) - 0.03
+        dropped = fused.score(drifted | {"a": np.nan * views["a"]}, labels)
+        whole = joint.score(drifted, labels)
+        assert fused.score(drifted, labels) > whole - (whole - dropped) / 8

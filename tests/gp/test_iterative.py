@@ -181,7 +181,9 @@ def test_a_warm_start_saves_passes():
 
 def test_partial_fit_keeps_weights_and_noise_in_regression():
     (views, y), weights = waves(160), np.random.default_rng(0).uniform(0.5, 2, 160)
-    model = regressor(max_iter=3).fit(take(views, slice(120)), y[:120], weights[:120])
+    model = regressor(max_iter=3, kernels="rbf").fit(
+        take(views, slice(120)), y[:120], weights[:120]
+    )
     before = model.model_.posterior.noise
     model.partial_fit(take(views, slice(120, None)), y[120:], sample_weight=weights[120:])
     assert_allclose(model.model_.posterior.noise[:120], before)

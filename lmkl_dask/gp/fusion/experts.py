@@ -5,20 +5,22 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans
+from lmkl_dask.arrays import Array, Rows, squared_norms
 from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.fusion.typicality import Typicality, measure
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.leave_one_out import Folds, hold_out_dense
+from lmkl_dask.gp.learning.screening import Screen
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.kernels import Precomputed
 from lmkl_dask.storage.schema import Stored
 from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
 
-_NOISES = np.geomspace(1e-3, 10, 9)
+_NOISES = np.geomspace(1e-7, 10, 17)
 _POWERS = (1.0, 2.0, 4.0)
 """Times the power that the joint model learned for the layer."""
 _TUNING_SAMPLES = 300
+_WILD = 200.0
 
 
 class Opinion(NamedTuple):
@@ -52,10 +54,8 @@ class Expert(Stored, kind="expert"):
         for at, left, basis in zip(self.layers, rows, self.features, strict=True):
             layer, right = kernel.layers[at], basis.astype(left.dtype, copy=False)
             own = layer.tile(left, right, log=True)
-            if not distances and layer.exponential:
-                distances.append(-own)
-            elif not distances:
-                distances.append(layer.diagonal(left)[:, None] + layer.diagonal(right) - 2 * own)
+            if not distances:
+                distances.append(layer.squared_distances(own, left, right))
             if layer.exponential:
                 np.exp(np.multiply(own, float(self.powers[len(tiles)]), out=own), out=own)
             tiles.append(np.multiply(own, float(self.shares[len(tiles)]), out=own))
@@ -73,7 +73,11 @@ def fit_expert(
     """Fit on the `points` that have the view. Also gives the first `judged` held-out opinions."""
     trust = (points.gates[:, layers] ** 2).sum(axis=2)
     rows, expert = np.flatnonzero(trust.any(axis=1)), Expert()
-    observed = Observed(*(part[rows] for part in observed))
+    if kernel.layers[layers[0]].kernel.euclidean:
+        # One wild sample would outweigh all others in the distances that typicality rests on.
+        squares = squared_norms(points.features[layers[0]][rows])
+        rows = rows[squares <= _WILD * (np.quantile(squares, 0.8) or np.inf)]
+    observed = observed.take(rows)
     observed = observed._replace(weights=observed.weights / observed.weights.mean())
     features = [points.features[at][rows] for at in layers]
     expert.layers, expert.shares = layers, trust.sum(axis=0) / trust.sum()
@@ -120,20 +124,14 @@ def _tune(
 
     A view alone leaves more unexplained than all together, and may need another width.
     """
-    few = Observed(*(part[:_TUNING_SAMPLES] for part in observed))
+    screen, found = Screen(likelihood, observed.take(slice(_TUNING_SAMPLES))), {}
     expert.features = [part[:_TUNING_SAMPLES].astype(float) for part in features]
-    learned, folds = kernel.weights.mixture.powers[expert.layers], Folds(few.groups)
-    losses = {}
+    learned = kernel.weights.mixture.powers[expert.layers]
+    # Beside a linear term, which may be far larger than the targets, the noise is far smaller.
+    curved = all(kernel.layers[at].exponential for at in expert.layers)
     for factor in _POWERS:
         expert.powers = learned * factor
         matrix = expert._tile(kernel, expert.features)[0]
-        values, vectors = np.linalg.eigh(matrix / _level(matrix) + 1)
-        inverses, turned = 1 / (values.clip(0) + _NOISES[:, None]), vectors.T @ few.y
-        # Only the entries of each inverse that the folds need, a few at a time.
-        pairs = [(folds.rows[at], folds.cols[at]) for at in spans(len(folds.rows), _TUNING_SAMPLES)]
-        entries = np.hstack([inverses @ (vectors[i] * vectors[j]).T for i, j in pairs])
-        for noise, inverse, own in zip(_NOISES, inverses, entries, strict=True):
-            held = folds.hold_out(own, vectors @ (inverse[:, None] * turned))
-            losses[factor, noise] = likelihood.screening_loss(held.residual, few)
-    factor, noise = min(losses, key=losses.__getitem__)
-    return learned * factor, float(noise)
+        found[factor] = screen.tuned(matrix / _level(matrix), _NOISES[8 * curved :])
+    factor = min(found, key=lambda one: found[one].loss)
+    return learned * factor, found[factor].noise

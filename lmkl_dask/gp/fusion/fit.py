@@ -66,7 +66,7 @@ def fit_fusion(
         )
         for own in members
     ]
-    held = graph.add(_held_out_terms, shared, points, observed, judged)
+    held = graph.add(_held_out_by_noise, shared, points, observed, judged)
     final = posterior.means(session, shared)(graph, graph.add(_first, points), True)
     moments = [graph.add(_moments, raw[at]) if raw else None for at in np.unique(views)]
     task = graph.add(_assemble, shared, points, given, members, experts, held, final, moments)
@@ -80,6 +80,19 @@ def _first(points: Points) -> Points:
 def _moments(rows: Rows) -> Moments | None:
     present = row_states(rows) < MISSING
     return Moments.of(rows[present]) if present.any() else None
+
+
+def _held_out_by_noise(
+    kernel: LocalizedKernel, points: Points, observed: Observed, judged: int
+) -> Array:
+    if (factors := kernel.weights.calibration.noise_factors) is None:
+        return _held_out_terms(kernel, points, observed, judged)
+    terms = np.empty((judged, points.gates.shape[1] + 1, len(factors)))
+    for factor in np.unique(factors):
+        noisy, own = points._replace(noise=points.noise * factor), factors == factor
+        some = observed._replace(y=observed.y[:, own])
+        terms[..., own] = _held_out_terms(kernel, noisy, some, judged)
+    return terms
 
 
 def _held_out_terms(

@@ -139,6 +139,10 @@ class RegressionRule(Rule, kind="regression_rule"):
     def combine(self, evidence: Evidence, joint: Joint, odds: float, adapt: bool) -> Outputs:
         given, values = joint.outputs, np.concatenate([evidence.scores, joint.parts], axis=1)
         mean, variance = given.mean.copy(), given.variance.copy()
+        # Where all views look odd, the sample is; to doubt them all would leave only the prior.
+        least = np.where(evidence.present, evidence.surprise, np.inf).min(axis=1, keepdims=True)
+        shared = np.where(evidence.present.sum(axis=1, keepdims=True) > 1, least.clip(0), 0)
+        evidence = evidence._replace(surprise=evidence.surprise - shared * evidence.present)
         for rows, states, prior, fit in self._states(evidence, odds):
             chances = softmax(prior + fit, axis=1)
             votes, chances = (_heeded(chances, at) for at in (self.mean_doubt, self.variance_doubt))

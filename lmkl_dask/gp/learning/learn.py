@@ -1,7 +1,7 @@
 """Learns the weights on a subset of the samples."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
@@ -15,12 +15,16 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.gp.gates.base import GateInputs, Structure
 from lmkl_dask.gp.gates.clusters import ALPHA_BOUND
 from lmkl_dask.gp.kernel import LocalizedKernel, gate_inputs
+from lmkl_dask.gp.learning.layers import Chosen, folds_of
+from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.learning.noise_levels import with_noise_levels
 from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.gp.learning.optimizer import descend
 from lmkl_dask.gp.learning.reference import make_regions, warn_of_near_copies
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.parameters import ParameterVector
 from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.solvers.noise_levels import MOST_CELLS
 from lmkl_dask.gp.training_set import LARGEST_GROUP
 from lmkl_dask.gp.weights import GateFeatures, Weights, starting_weights
 from lmkl_dask.gram.layers import Layer
@@ -39,13 +43,14 @@ _CV_POWERS = (1.0, 0.25, 0.5, 2.0, 4.0, 8.0)
 
 def learn(
     problem: Problem,
-    layers: list[Layer],
+    chosen: Chosen,
     reference: Reference | None,
     reference_inputs: GateInputs,
     earlier: LocalizedKernel | None,
 ) -> tuple[LocalizedKernel, Summary]:
     """Learn the kernel, starting from the weights of `earlier` if it has the same layers."""
     settings, count, session = problem.settings, problem.plan.learn_samples, problem.session
+    layers = chosen.layers
     staged = count > 2 * _FIRST_STAGE and settings.clustering != "sample" and settings.max_iter
     structure, means, weights = (
         Structure.of(layers, settings.joint_view, settings.intercept),
@@ -63,6 +68,7 @@ def learn(
                     warn_of_near_copies(problem, comparison)
                 given = (problem.likelihood, reference_inputs, regions, problem.inputs.seed)
                 means = starting_weights(settings, structure, *given)
+                means = replace(means, levels=chosen.levels or means.levels)
             graph, (shared,) = Graph(), session.share([means])
             tasks = [graph.add(Weights.features, shared, block) for block in inputs]
             features = GateFeatures.join(session.compute(graph, tasks))
@@ -75,7 +81,7 @@ def learn(
             outcome = _optimize(problem, objective, start, weights or start, depends)
             weights = outcome[0]
             if size == count:
-                weights, summary = _conclude(problem, objective, *outcome)
+                weights, summary = _conclude(problem, objective, chosen, entries, *outcome)
     assert weights is not None
     return LocalizedKernel(layers, reference, weights), summary
 
@@ -158,9 +164,32 @@ def _optimize(
     return means.with_groups(parameters.groups(minimum.point)), minimum, evaluations, jitter
 
 
+def _holding_out(
+    problem: Problem, objective: Objective, chosen: Chosen, entries: Array, jitter: float
+) -> Callable[[Weights], HeldOut]:
+    """Leave-one-out under some weights, with column weights that have not seen the sample."""
+    y, folds = objective.observed.y, folds_of(problem.data, entries)
+
+    def held_out(weights: Weights) -> HeldOut:
+        if not chosen.unseen:
+            return objective.held_out(weights, jitter)
+        whole = HeldOut(np.empty_like(y), np.empty(len(y)), [])
+        blocks = problem.data.blocks(problem.session, problem.plan.learn_tile_size, entries)
+        for fold, layers in enumerate(chosen.unseen):
+            # The first tensor still holds its memory, so these tiles are not kept.
+            other, own = objective.on(GramTensor(blocks, layers, None, False, True)), folds == fold
+            held = other.held_out(weights, jitter)
+            whole.residual[own], whole.variance[own] = held.residual[own], held.variance[own]
+        return whole
+
+    return held_out
+
+
 def _conclude(
     problem: Problem,
     objective: Objective,
+    chosen: Chosen,
+    entries: Array,
     weights: Weights,
     minimum: Minimum,
     evaluations: int,
@@ -168,8 +197,16 @@ def _conclude(
 ) -> tuple[Weights, Summary]:
     """Calibrate if the objective has not, score against the plain average, and warn."""
     calibrated = problem.settings.objective == "loo" and minimum.losses
-    learned = objective.validate(weights, jitter, calibrate=not calibrated)
-    plain = objective.validate(weights.plain_average(), jitter)
+    held_out, average = (
+        _holding_out(problem, objective, chosen, entries, jitter),
+        weights.plain_average(),
+    )
+    held = held_out(weights)
+    if calibrated and problem.settings.noise == "learned" and not problem.likelihood.has_classes:
+        several = len(problem.data) * held.residual.shape[1] <= MOST_CELLS
+        weights, held = with_noise_levels(held_out, weights, held, several)
+    learned = objective.judge(held, weights.calibration, bool(chosen.unseen or not calibrated))
+    plain = objective.judge(held_out(average), average.calibration, True)
     weights = replace(weights, calibration=learned.calibration)
     scores = {"learned": learned.scores, "plain average": plain.scores}
     summary = Summary(objective, weights, minimum, evaluations, scores, learned.predictions)

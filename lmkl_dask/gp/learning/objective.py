@@ -3,6 +3,7 @@
 An objective supplies W = ∂loss/∂K as c · M + P Qᵀ, where M is tiled and P and Q are thin.
 """
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -61,6 +62,12 @@ class Objective:
         self._pattern = Pattern(gram.session, self._folds.rows, self._folds.cols, gram.spans)
         self._y = self._share(observed.y)
 
+    def on(self, gram: GramTensor) -> "Objective":
+        """The same for other layers of the same samples."""
+        other = copy(self)
+        other._gram = gram
+        return other
+
     def context(self, weights: Weights) -> Context:
         """What the parameters of `weights` need to know to choose their priors."""
         settings, columns = self._settings, self.observed.y.shape[1]
@@ -69,9 +76,14 @@ class Objective:
         classes, views = columns * self._likelihood.has_classes, weights.structure.view_shares
         return Context(settings, classes, columns, views.shape[1], not self.features.present.all())
 
+    def held_out(self, weights: Weights, jitter: float = 0.0) -> HeldOut:
+        return with_jitter(lambda amount: self._solve(weights, amount).held, jitter)[0]
+
     def validate(self, weights: Weights, jitter: float = 0.0, calibrate: bool = True) -> Validation:
-        likelihood, observed, calibration = self._likelihood, self.observed, weights.calibration
-        held = with_jitter(lambda amount: self._solve(weights, amount).held, jitter)[0]
+        return self.judge(self.held_out(weights, jitter), weights.calibration, calibrate)
+
+    def judge(self, held: HeldOut, calibration: Calibration, calibrate: bool) -> Validation:
+        likelihood, observed = self._likelihood, self.observed
         if calibrate or likelihood.calibrates_in_loss:
             calibration = likelihood.calibrated(held, observed, calibration)
         decoded = likelihood.decode(observed.y - held.residual, calibration)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,16 @@ from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.blocks import Origin
 from lmkl_dask.gp.gates.base import GateInputs
 from lmkl_dask.gp.kernel import gate_inputs
+from lmkl_dask.gp.learning.wild_cells import wild_cells
 from lmkl_dask.gp.plan import REFERENCE_SAMPLES
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gram.layers import Layer, prepare
 
+_SCREENED, _SCREENED_CELLS = 4000, 2**22
+"""The most samples, and cells, that columns are tested on."""
+_MOST_WILD = 0.25
+_TOLD_GAP = 15.0
+"""Lesser gaps, in ranges of the other cells, are common in heavy tails."""
 _UNLABELLED = 10_000
 """How many unlabelled samples join the clustering."""
 _NEAR_COPY_SHARE = 0.2
@@ -27,11 +33,57 @@ _FEWEST_FEATURES = 8
 """In fewer dimensions, one neighbour is often far closer than the next by chance."""
 
 
-def reference_rows(problem: Problem) -> tuple[Array, list[Rows]]:
-    """The entries of the reference set, and their raw rows in every view."""
-    data = problem.data
+class Drawn(NamedTuple):
+    """Some entries, and their raw rows in every view. The first `size` are the reference set."""
+
+    entries: Array
+    rows: list[Rows]
+    size: int
+
+    def reference(self) -> tuple[Array, list[Rows]]:
+        return self.entries[: self.size], [rows[: self.size] for rows in self.rows]
+
+
+def draw_rows(problem: Problem, to_screen: bool = False) -> Drawn:
+    """The reference set, without samples whose wild cells would set the scale for all.
+
+    `to_screen` adds more samples, on which weak columns show, and warns of the wild cells.
+    """
+    data, features = problem.data, problem.inputs.shape.features
     entries = data.draw_reference(REFERENCE_SAMPLES)
-    return entries, gather_rows(problem.session, data.views, data.rows[entries])
+    count = len(entries)
+    if to_screen and problem.settings.scaling != "none":
+        more = data.draw(int(min(_SCREENED, _SCREENED_CELLS / features)))
+        entries = np.concatenate([entries, more[~np.isin(more, entries)]])
+    rows = gather_rows(problem.session, data.views, data.rows[entries])
+    tame = _tame(problem, entries, rows, to_screen)
+    if tame.all():
+        return Drawn(entries, rows, count)
+    return Drawn(entries[tame], [one[tame] for one in rows], int(tame[:count].sum()))
+
+
+def _tame(problem: Problem, entries: Array, views: list[Rows], warn: bool) -> Array:
+    data, tame = problem.data, np.ones(len(entries), bool)
+    euclidean = {view for view, kernel in problem.inputs.kernels.values() if kernel.euclidean}
+    for name, rows, present in zip(data.views, views, data.present[entries].T, strict=True):
+        if name not in euclidean or not present.any():
+            continue
+        wild, places = wild_cells(rows[present]), np.flatnonzero(present)
+        left = tame & ~np.isin(np.arange(len(tame)), places[wild.rows])
+        # Where many rows have such cells, they are the nature of the data.
+        if not len(wild.rows) or left.mean() < 1 - _MOST_WILD:
+            continue
+        if (data.present[entries[left]].any(axis=0) == data.present[entries].any(axis=0)).all():
+            tame = left
+        if warn and wild.gaps[worst := wild.gaps.argmax()] > _TOLD_GAP:
+            text = (
+                f"View {name!r} has a cell far from all others in its column: "
+                f"{wild.values[worst]:g} in row {data.rows[entries[places[wild.rows[worst]]]]}, "
+                f"column {wild.columns[worst]} (both from 0). Such samples do not count in the "
+                "scaling, and teach little. If the value marks a gap, read it with missing_value."
+            )
+            warnings.warn(text, DataWarning, stacklevel=2)
+    return tame
 
 
 def fit_reference(

@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Observed(NamedTuple):
     replicates: Array
     scatter: Array
     groups: Array
+
+    def take(self, rows: Array | slice) -> "Observed":
+        return Observed(*(part[rows] for part in self))
 
 
 class Outputs(NamedTuple):
@@ -43,6 +46,10 @@ class Calibration(ParameterGroup, kind="calibration"):
 
     bias: Annotated[Array, "bias(output)"]
     log_temperature: Annotated[float, "log_temperature"] = float(np.log(2.0))
+
+    # What `TargetCalibration` learns.
+    log_spread: ClassVar[Any] = 0.0
+    noise_factors: ClassVar[Any] = None
 
     def priors(self, context: Context) -> dict[str, Prior]:
         if not context.classes or context.settings.objective != "loo":

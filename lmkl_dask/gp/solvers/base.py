@@ -37,6 +37,8 @@ class SolveOptions:
     """The answer for the same kernel on earlier data."""
     guess: Targets | None = None
     """Its coefficients, for each of today's samples."""
+    same_basis: Posterior | None = None
+    """The answer for other targets of these samples, whose basis this one must share."""
     device: Device = field(default_factory=Device)
     region_size: int = 0
     """This and the rest are as in `Plan`. A size of 0 takes all samples."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -30,6 +30,18 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
     """The basis is the landmarks. `factor` holds the lower tiles of the factor of I + ΦᵀΦ."""
 
     factor: Annotated[dict[tuple[int, int], Array], "factor(row, column)"]
+    other_factors: Annotated[dict | None, "other_factors(row, column)"] = None
+    """The same for each noise factor but 1."""
+    chosen: Array
+    """The landmarks' entries in the training set, while it is solved."""
+
+    def absorb(self, other: Self, factor: float) -> None:
+        self.other_factors = (self.other_factors or {}) | {factor: other.factor}
+
+    def at_noise(self, factor: float) -> Self:
+        part = super().at_noise(factor)
+        part.factor = (self.other_factors or {}).get(factor, self.factor)
+        return part
 
     def variances(self, session: Session, kernel: Ref) -> Variances:
         landmarks = share_points(session, self.basis, self.tile_size)
@@ -64,7 +76,10 @@ class NystromSolver(Solver):
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
         session, kernel, size = covariance.session, covariance.shared_kernel, covariance.tile_size
-        chosen = choose_landmarks(covariance, y, options.n_landmarks, options.seed)
+        if isinstance(options.same_basis, LandmarkPosterior):
+            chosen = options.same_basis.chosen
+        else:
+            chosen = choose_landmarks(covariance, y, options.n_landmarks, options.seed)
         graph, precision = Graph(), options.precisions[0]
         embed = covariance.embedder(size, precision, chosen)
         tasks = [embed(graph, at) for at in range(len(spans(len(chosen), size)))]
@@ -81,6 +96,7 @@ class NystromSolver(Solver):
         solved = session.compute(graph, solve_upper(graph, root, solve(graph, factor, sums)))
         posterior = LandmarkPosterior(basis, np.concatenate(solved, dtype=float), size, jitter)
         posterior.factor = {at: session.fetch([factor[at]])[0].astype(precision) for at in factor}
+        posterior.chosen = chosen
         return posterior
 
 

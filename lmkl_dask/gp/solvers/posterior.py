@@ -1,8 +1,9 @@
 """What a solve leaves: the mean k(x, basis) · coefficients, its variance, and leave-one-out."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
 from lmkl_dask.gp.solvers.variances import (
+    ByColumn,
     Variances,
     VarianceSource,
     exact_variances,
@@ -39,6 +41,8 @@ class Posterior(Stored, kind="posterior"):
     """Each basis sample's place among the training samples, where the solver has moved them."""
     residual: Annotated[float | None, "residual"] = None
     """|Y - K a| / |Y|, where the solver stops short of rounding."""
+    noise_factors: Annotated[Array | None, "noise_factors(output)"] = None
+    """What each column's noise is multiplied by, where they differ."""
     factor_path: str | None = None
     """A Zarr store that belongs to this posterior. Saving copies it into the model."""
 
@@ -61,6 +65,27 @@ class Posterior(Stored, kind="posterior"):
         """The basis, in memory."""
         basis = self.basis.take(slice(None))
         return basis if self.order is None else basis.take(np.argsort(self.order))
+
+    def absorb(self, other: Self, factor: float) -> None:
+        """Keep what is needed of the answer on this basis with `factor` times the noise."""
+        if other.residual is not None:
+            self.residual = max(self.residual or 0, other.residual)
+
+    def at_noise(self, factor: float) -> Self:
+        """The posterior of the columns with this noise factor."""
+        part = copy(self)
+        part.noise, part.noise_factors = self.noise * factor, None
+        part.coefficients = self.coefficients[:][:, self.noise_factors == factor]
+        part.factor_path = self.factor_path if factor == 1 else None
+        return part
+
+    def column_variances(self, session: Session, kernel: Ref) -> VarianceSource:
+        """As `variances`, with a column for each target where their noise differs."""
+        if self.noise_factors is None:
+            return self.variances(session, kernel)
+        levels, of_columns = np.unique(self.noise_factors, return_inverse=True)
+        sources = [self.at_noise(level).variances(session, kernel) for level in levels]
+        return ByColumn(sources, of_columns)
 
     def means(self, session: Session, kernel: Ref) -> Callable[..., Ref]:
         """Send the basis to the workers. The result adds the means of some points to a graph.

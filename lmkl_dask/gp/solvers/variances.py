@@ -71,6 +71,22 @@ class Variances:
         return [graph.add(_squares, tile, sign) for tile in inner]
 
 
+@dataclass(frozen=True)
+class ByColumn:
+    """Column c of Y takes its variances from `sources[of_columns[c]]`."""
+
+    sources: Sequence[VarianceSource]
+    of_columns: Array
+
+    @property
+    def source(self) -> str:
+        return max((one.source for one in self.sources), key=lambda name: name != "exact")
+
+    def of_function(self, graph: Graph, points: Ref) -> Ref:
+        each = graph.add(np.hstack, [one.of_function(graph, points) for one in self.sources])
+        return graph.add(np.take, each, self.of_columns, 1)
+
+
 def share_points(session: Session, points: Points, size: int) -> list[Ref]:
     return [session.share([points.take(cut)])[0] for cut in spans(len(points.gates), size)]
 

@@ -1,0 +1,58 @@
+"""Solves for targets that differ in their noise: once for each level, on one basis."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
+from lmkl_dask.gp.solvers.posterior import Posterior
+
+MOST_CELLS = 2**24
+"""Of (sample, target). The levels are joined on the driver, so larger problems have only one."""
+
+
+@dataclass(frozen=True)
+class _Columns:
+    targets: Targets
+    columns: Array
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.targets[rows][:, self.columns]
+
+
+def solve_by_noise(
+    solver: Solver,
+    covariance: Covariance,
+    y: Targets,
+    options: SolveOptions,
+    factors: Array | None,
+) -> Posterior:
+    """`factors` multiply the noise of each target, and some of them are 1."""
+    if factors is None or (factors == 1).all():
+        return solver.solve(covariance, y, options)
+
+    def solve(factor: float, options: SolveOptions) -> Posterior:
+        own = factors == factor
+        guess = options.guess and _Columns(options.guess, own)
+        return solver.solve(
+            covariance.with_noise(factor), _Columns(y, own), replace(options, guess=guess)
+        )
+
+    whole = solve(1.0, options)
+    coefficients = np.empty((len(whole.gates), len(factors)))
+    coefficients[:, factors == 1] = whole.coefficients[:]
+    others = replace(options, keep_factor=False, warm_start=None, same_basis=whole)
+    for number, factor in enumerate(np.unique(factors[factors != 1])):
+        folder = options.checkpoints and options.checkpoints / f"noise{number}"
+        part = solve(factor, replace(others, checkpoints=folder))
+        solved = (
+            part.coefficients[:]
+            if part.order is None
+            else part.coefficients[:][np.argsort(part.order)]
+        )
+        coefficients[:, factors == factor] = solved if whole.order is None else solved[whole.order]
+        whole.absorb(part, float(factor))
+    whole.coefficients, whole.noise_factors = coefficients, factors
+    return whole

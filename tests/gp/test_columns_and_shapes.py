@@ -1,0 +1,175 @@
+"""Irrelevant columns, linear targets, a noise for each target, and wild cells."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse, stats
+from sklearn.linear_model import RidgeCV
+
+from lmkl_dask import load
+from lmkl_dask.errors import DataWarning
+from lmkl_dask.gp.learning import relevance
+from lmkl_dask.gp.learning.wild_cells import wild_cells
+from lmkl_dask.kernels import HeavyTailed
+from tests.problems import classifier, regressor
+
+SOLVERS = [
+    {"solver": "exact"},
+    {"solver": "iterative"},
+    {"solver": "nystrom", "n_landmarks": 200},
+]
+NOISES = {
+    "normal": lambda random, shape: random.normal(size=shape),
+    "large": lambda random, shape: 1e4 * random.random(shape),
+    "skewed": lambda random, shape: random.lognormal(size=shape),
+    "correlated": lambda random, shape: random.normal(size=shape).cumsum(axis=1),
+}
+
+
+def test_the_test_of_a_column_is_the_analysis_of_variance():
+    random, codes = np.random.default_rng(0), np.arange(90) % 3
+    X, basis = (
+        random.normal(size=(90, 5)) + codes[:, None] * 0.2,
+        relevance.label_basis(np.eye(3)[codes]),
+    )
+    expected = stats.f_oneway(*(X[codes == code] for code in range(3))).pvalue
+    for rows in (X, sparse.csr_array(X)):
+        assert_allclose(relevance._p_value(relevance._explained(rows, basis), basis), expected)
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_irrelevant_columns_are_ignored(kind):
+    random, codes = np.random.default_rng(0), np.arange(600) % 4
+    useful = 2.5 * np.eye(4)[codes] + random.normal(size=(600, 4))
+    X = np.hstack([useful, NOISES[kind](random, (600, 200))])
+    clean = classifier().fit(useful[:160], codes[:160]).score(useful[160:], codes[160:])
+    model = classifier().fit(X[:160], codes[:160])
+    assert model.score(X[160:], codes[160:]) > clean - 0.04
+    weights = model.feature_weights_["features"]
+    assert weights[:4].min() > 2 * weights[4:].max()
+    # Correlated columns share their chance likeness to the labels, so more of them stay.
+    assert kind == "correlated" or (weights[4:] == 0).mean() > 0.9
+
+
+def test_wide_views_get_the_same_weights_dense_and_sparse():
+    random, codes = np.random.default_rng(0), np.arange(300) % 2
+    rates = np.full((300, 3000), 0.05)
+    rates[:, :10] += 0.8 * codes[:, None]
+    X = random.poisson(rates).astype(float)
+    one, other = (
+        classifier().fit(form(X[:150]), codes[:150]) for form in (np.array, sparse.csr_array)
+    )
+    assert_allclose(one.feature_weights_["features"], other.feature_weights_["features"])
+    assert_allclose(one.predict_proba(X[150:]), other.predict_proba(X[150:]), atol=1e-6)
+    assert other.score(sparse.csr_array(X[150:]), codes[150:]) > 0.93
+
+
+@pytest.mark.parametrize("make", [classifier, regressor])
+def test_two_columns_that_matter_only_together_are_found(make):
+    X = pd.DataFrame(np.random.default_rng(1).normal(size=(700, 20))).add_prefix("x")
+    y = X["x3"] * X["x11"] > 0 if make is classifier else X["x3"] * X["x11"]
+    model = make(views={"all": "*"}).fit(X[:250], y[:250])
+    assert set(model.feature_weights_["all"].to_series().nlargest(2).index) == {"x3", "x11"}
+    assert model.score(X[250:], y[250:]) > 0.9
+
+
+def test_shuffled_labels_score_at_chance():
+    found = []
+    for random in map(np.random.default_rng, range(4)):
+        model = classifier().fit(random.normal(size=(200, 2000)), np.arange(200) % 2)
+        found.append(model.loo_scores_.sel(model="learned", metric="accuracy"))
+    assert abs(np.mean(found) - 0.5) < 0.05
+
+
+def test_leave_one_out_is_not_flattered_by_weights_that_saw_the_labels():
+    gaps = []
+    for random in map(np.random.default_rng, range(4)):
+        codes, X = np.arange(1100) % 2, random.normal(size=(1100, 1000))
+        X[:, :30] += 0.62 * codes[:, None]
+        model = classifier().fit(X[:100], codes[:100])
+        assert model.feature_weights_["features"].min() == 0
+        told = model.loo_scores_.sel(model="learned", metric="accuracy")
+        gaps.append(told - model.score(X[100:], codes[100:]))
+    assert np.mean(gaps) < 0.04
+
+
+def spectra(count):
+    """The target is a faint direction beside a few strong ones."""
+    random = np.random.default_rng(0)
+    causes = random.normal(size=(count, 12))
+    X = causes * np.geomspace(1, 1e-3, 12) @ random.normal(size=(12, 80)) + 5
+    return X + random.normal(0, 1e-4, X.shape), causes[:, 9] + random.normal(0, 0.05, count)
+
+
+@pytest.mark.parametrize("settings", SOLVERS, ids=str)
+def test_a_linear_target_is_learned_as_well_as_by_ridge(settings, tmp_path):
+    X, y = spectra(400)
+    views = {"a": slice(40), "b": slice(40, 80)}
+    regressor(views=views, **settings).fit(X[:80], y[:80]).save(tmp_path / "model")
+    model, ridge = load(tmp_path / "model"), RidgeCV(np.logspace(-8, 2, 21)).fit(X[:80], y[:80])
+    assert model.score(X[80:], y[80:]) > ridge.score(X[80:], y[80:]) - 0.02
+    assert all(shape.endswith("+linear") for shape in model.kernel_shapes_.values())
+    assert model.weights_["view"].values.tolist() == ["a", "b", "joint"]
+    assert_allclose(model.weights_.sum(), 1)
+
+
+def test_a_kernel_or_a_scaling_that_was_named_stays():
+    X, y = spectra(80)
+    for settings in ({"kernels": "rbf"}, {"scaling": "standard"}, {"recipe": "paper"}):
+        assert regressor(**settings).fit(X, y).kernel_shapes_ == {"features": "rbf"}
+
+
+def test_a_rough_target_gets_the_heavier_tail():
+    random = np.random.default_rng(0)
+    x, y = np.sort(random.random((300, 1)), axis=0), random.normal(size=300).cumsum()
+    assert regressor().fit(x, y).kernel_shapes_["features"].startswith("heavy_tailed")
+    kernel, squares = HeavyTailed(width=1.0).fit(x), (x - x.T) ** 2
+    assert_allclose(kernel(x), np.exp(-0.8 * (np.sqrt(squares + 0.02) - 0.02**0.5)))
+    assert_allclose(kernel.squared_distances(np.log(kernel(x))), squares, atol=1e-12)
+
+
+@pytest.mark.parametrize("settings", SOLVERS, ids=str)
+def test_each_target_has_its_own_noise(settings, tmp_path):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(1200, 2)).clip(-2, 2), random.normal(size=(1200, 2))
+    y = np.column_stack([np.sin(2 * x[:, 0]), x[:, 1]]) + noise * [0.02, 1]
+    settings = settings | {"kernels": "rbf"}
+    regressor(**settings).fit(x[:200], y[:200]).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    mean, deviation = model.predict(x[200:], return_std=True)
+    assert_allclose(np.std(mean - y[200:], axis=0), [0.025, 1.05], rtol=0.25)
+    assert_allclose((np.abs(mean - y[200:]) < 1.645 * deviation).mean(axis=0), 0.9, atol=0.05)
+
+    kernel, basis = model.model_.kernel, model.model_.posterior.basis
+    calibration, likelihood = kernel.weights.calibration, model.model_.likelihood
+    assert calibration.noise_factors[1] > 50 * calibration.noise_factors[0]
+    if settings["solver"] == "exact":
+        matrix, (mean, deviation) = kernel.tile(basis, basis), model.predict(x[:200], True)
+        for at, factor in enumerate(calibration.noise_factors):
+            gain = np.linalg.solve(matrix + np.diag(basis.noise * factor), matrix)
+            expected = gain.T @ likelihood.encode(y[:200])[:, at]
+            assert_allclose(likelihood.encode(mean)[:, at], expected, atol=1e-6)
+            variance = np.diagonal(matrix - matrix @ gain) + basis.noise * factor
+            units = likelihood.scale[at] ** 2 * np.exp(calibration.log_spread[at])
+            assert_allclose(deviation[:, at] ** 2, variance * units, rtol=1e-4)
+
+
+@pytest.mark.parametrize("views", [None, {"a": slice(3), "b": slice(3, 6)}], ids=["one", "two"])
+@pytest.mark.parametrize(("rows", "value"), [([7], -9999), ([3, 7, 50, 90], 1e9)])
+def test_wild_cells_spoil_nothing_and_are_named(views, rows, value):
+    X = np.random.default_rng(2).normal(size=(500, 6))
+    y, given = 2 * X[:, 0] + np.sin(X[:, 1]) + X[:, 4], X[:200].copy()
+    given[rows, 0] = value
+    with pytest.warns(DataWarning, match=r"(-9999|1e\+09) in row (3|7|50|90), column 0"):
+        model = regressor(views=views).fit(given, y[:200])
+    assert model.score(X[200:], y[200:]) > 0.98
+
+
+def test_counts_and_ordinary_tails_are_not_wild():
+    random = np.random.default_rng(0)
+    cells = np.hstack([random.exponential(size=(200, 50)), random.poisson(0.05, (200, 50))])
+    cells[5, 60] = 40
+    assert not len(wild_cells(cells).rows)
+    cells[9, 3], cells[11, 3] = 500, -500
+    assert wild_cells(sparse.csr_array(cells)).rows.tolist() == [9, 11]
