@@ -18,8 +18,9 @@ from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Covariance, PointKernel, Points, join_points
 from lmkl_dask.gp.fit import announce, held_model
+from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel import LocalizedKernel
-from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.model import GivenRows, Model
 from lmkl_dask.gp.planner import make_plan
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.settings import Settings
@@ -51,7 +52,8 @@ def extend(session: Session, settings: Settings, model: Model, inputs: FitInputs
         plan = announce(session, replace(plan, learn_samples=model.plan.learn_samples), len(data))
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
         problem = Problem(session, settings, plan, inputs, data, likelihood, None)
-        return held_model(problem, model, _OfPoints, has_raw_rows=False)
+        given = model.labels and model.labels.given and _more_rows(model.labels.given, inputs, data)
+        return held_model(problem, model, given, _OfPoints, has_raw_rows=False)
 
     with one_blas_thread():
         return retrying(session, attempt)
@@ -83,6 +85,15 @@ def _together(session: Session, model: Model, inputs: FitInputs) -> TrainingSet:
         np.concatenate([labels.weights, inputs.weights]),
         _each_in_a_group(np.concatenate([labels.groups, groups])),
         seed=inputs.seed,
+    )
+
+
+def _more_rows(old: GivenRows, inputs: FitInputs, data: TrainingSet) -> GivenRows:
+    moved, added = np.split(data.entries, [-len(inputs.samples)])
+    return GivenRows(
+        Ids(old.ids.followed_by(inputs.samples.ids)),
+        np.concatenate([np.where(old.entries < 0, -1, moved[old.entries]), added]),
+        stack_rows([old.targets, inputs.values]),
     )
 
 

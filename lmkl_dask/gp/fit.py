@@ -20,18 +20,20 @@ from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.covariance import Covariance, Points, join_points
 from lmkl_dask.gp.fusion.fit import FusionInputs, fit_fusion
 from lmkl_dask.gp.fusion.model import Fusion
+from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.layers import choose_layers
 from lmkl_dask.gp.learning.learn import learn, learning_gram
 from lmkl_dask.gp.learning.reference import draw_rows, fit_reference
 from lmkl_dask.gp.learning.summary import Summary
-from lmkl_dask.gp.model import Labels, Model
+from lmkl_dask.gp.model import GivenRows, Labels, Model
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import solvers_for
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.settings import Settings, with_global_gates
 from lmkl_dask.gp.solvers.base import SolveOptions
 from lmkl_dask.gp.solvers.noise_levels import solve_by_noise
+from lmkl_dask.gp.solvers.nystrom import LandmarkPosterior
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gp.torch_device import device_named
 from lmkl_dask.gp.training_set import TrainingSet, training_set
@@ -60,7 +62,7 @@ def fit_model(
     def attempt() -> Model:
         problem = pose(session, settings, inputs, plan, checkpoints)
         if earlier and hold:
-            return held_model(problem, earlier)
+            return held_model(problem, earlier, _given(problem))
         # The folder belongs to one job on one state of the data, but the plan may change.
         path = checkpoints and checkpoints / "learned.zip"
         saved = Checkpoint(path, str(problem.plan.learn_samples))
@@ -68,7 +70,7 @@ def fit_model(
         covariance = _covariance(problem, kernel)
         posterior = _solve(problem, covariance, kernel, summary, None)
         fusion = _fuse(problem, covariance, kernel, posterior, draw_rows(problem).rows)
-        return _model(problem, kernel, posterior, summary, fusion)
+        return _model(problem, kernel, posterior, summary, fusion, _given(problem))
 
     # BLAS threads that the driver woke would spin on the tasks' cores.
     with one_blas_thread():
@@ -76,7 +78,11 @@ def fit_model(
 
 
 def held_model(
-    problem: Problem, held: Model, kind: type[Covariance] = Covariance, has_raw_rows: bool = True
+    problem: Problem,
+    held: Model,
+    given: GivenRows | None,
+    kind: type[Covariance] = Covariance,
+    has_raw_rows: bool = True,
 ) -> Model:
     """Solve with the weights of the `held` model. Its fusion stays, unless it can be bettered."""
     problem = replace(problem, likelihood=problem.likelihood.held_from(held.likelihood))
@@ -93,7 +99,7 @@ def held_model(
             _fuse(problem, covariance, held.kernel, posterior, []),
         )
         fusion = fusion and replace(fusion, baseline=replace(fusion.baseline, moments=moments))
-    return _model(problem, held.kernel, posterior, held.summary, fusion)
+    return _model(problem, held.kernel, posterior, held.summary, fusion, given)
 
 
 def announce(session: Session, plan: Plan, count: int) -> Plan:
@@ -165,18 +171,26 @@ def _check_device(session: Session, settings: Settings, kernel: LocalizedKernel 
         session.compute(graph, [graph.add(device_named(settings.device).check, shared)])
 
 
+def _given(problem: Problem) -> GivenRows:
+    inputs = problem.inputs
+    return GivenRows(Ids(inputs.samples.ids), problem.data.entries, inputs.values.copy())
+
+
 def _model(
     problem: Problem,
     kernel: LocalizedKernel,
     posterior: Posterior,
     summary: Summary,
     fusion: Fusion | None,
+    given: GivenRows | None,
 ) -> Model:
     data, plan = problem.data, replace(problem.plan, precision=posterior.precision)
-    labels = (
-        None if plan.n_landmarks else Labels(data.targets, data.weights, data.groups, data.hashes)
-    )
-    return Model(kernel, problem.likelihood, posterior, summary, plan, fusion, labels)
+    model = Model(kernel, problem.likelihood, posterior, summary, plan, fusion)
+    if isinstance(posterior, LandmarkPosterior):
+        ids = given and Ids(given.ids.values[given.firsts[posterior.chosen]])
+        return replace(model, landmark_ids=ids)
+    labels = Labels(data.targets, data.weights, data.groups, data.hashes, given)
+    return replace(model, labels=labels)
 
 
 def _learn(problem: Problem, earlier: Model | None) -> tuple[LocalizedKernel, Summary]:

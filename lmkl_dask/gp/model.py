@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,12 +10,31 @@ from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.gp.fusion.model import Fusion
+from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.storage.schema import Stored
+
+
+@dataclass(frozen=True)
+class GivenRows(Stored, kind="given_rows"):
+    """The training samples as the user gave them, before copies were merged.
+
+    `entries` has each one's place in `Labels`, or -1 if it had no weight or no view.
+    """
+
+    ids: Annotated[Ids, "ids"]
+    entries: Annotated[Array, "entries(row)"]
+    targets: Annotated[Rows, "targets(row, output)"]
+
+    @property
+    def firsts(self) -> Array:
+        """For each entry, its first row."""
+        entries, rows = np.unique(self.entries, return_index=True)
+        return rows[entries >= 0]
 
 
 @dataclass(frozen=True)
@@ -25,11 +45,12 @@ class Labels(Stored, kind="labels"):
     weights: Annotated[Array, "weights(sample)"]
     groups: Annotated[Array, "groups(sample)"]
     hashes: Annotated[Array, "hashes(sample)"]
+    given: Annotated[GivenRows | None, "given"] = None
 
 
 @dataclass(frozen=True)
 class Model(Stored, kind="gaussian_process"):
-    """A model on landmarks has no `labels`."""
+    """A model on landmarks has no `labels`, and only the `landmark_ids`."""
 
     kernel: Annotated[LocalizedKernel, "kernel"]
     likelihood: Annotated[Likelihood, "likelihood"]
@@ -38,6 +59,18 @@ class Model(Stored, kind="gaussian_process"):
     plan: Annotated[Plan, "plan"]
     fusion: Annotated[Fusion | None, "fusion"] = None
     labels: Annotated[Labels | None, "labels"] = None
+    landmark_ids: Annotated[Ids | None, "landmark_ids"] = None
+
+    @cached_property
+    def basis_ids(self) -> Array | None:
+        """The id of each row of the posterior's basis; of copies, the first one's.
+
+        A model from version 0.2 or before has none.
+        """
+        if not (self.labels and self.labels.given):
+            return self.landmark_ids.values if self.landmark_ids else None
+        ids, order = self.labels.given.ids.values[self.labels.given.firsts], self.posterior.order
+        return ids if order is None else ids[order]
 
     def with_classes(self, places: Array, count: int) -> "Model":
         """A start for a solve with `count` classes, among which its own have these `places`."""
@@ -58,4 +91,6 @@ class Model(Stored, kind="gaussian_process"):
         summary.held_out_truth = widened(summary.held_out_truth)
         spread = sparse.eye_array(count, format="csr")[places]
         labels = self.labels and replace(self.labels, targets=self.labels.targets @ spread)
+        if labels and (given := labels.given):
+            labels = replace(labels, given=replace(given, targets=given.targets @ spread))
         return replace(self, kernel=kernel, posterior=posterior, summary=summary, labels=labels)

@@ -44,6 +44,8 @@ class TrainingSet:
     present: Array
     shuffle_keys: Array
     """Sorting by these gives a random order of which every beginning is stratified."""
+    entries: Array
+    """For each row of `views`, its entry, or -1 if it is left out."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -117,14 +119,14 @@ def training_set(
         targets, weights = targets[used], weights[used]
     hashes, first, copy_of = np.unique(scan.hashes[used], return_index=True, return_inverse=True)
     totals = np.bincount(copy_of, weights)
-    order = np.argsort(first)
+    order, entries = np.argsort(first), np.full(len(none), -1)
+    entries[used] = np.argsort(order)[copy_of]
     if len(first) == len(used):
         means, scatter = targets, sparse.csr_array(targets.shape)
     else:
-        entries = np.argsort(order)[copy_of]
-        summing = sparse.csr_array((weights, (entries, np.arange(len(used)))))
+        summing = sparse.csr_array((weights, (entries[used], np.arange(len(used)))))
         means = (sparse.diags_array(1 / totals[order]) @ summing).tocsr() @ targets
-        scatter = summing @ (targets - means[entries]) ** 2
+        scatter = summing @ (targets - means[entries[used]]) ** 2
     if classes:
         strata = _rarest(targets)
         target_codes = targets @ np.random.default_rng(0).random(targets.shape[1])
@@ -148,6 +150,7 @@ def training_set(
         hashes[order],
         scan.present[rows],
         keys[order],
+        entries,
     )
 
 
