@@ -21,22 +21,24 @@ from protocol import (
     SEEDS,
     Baselines,
     in_memory,
+    logistic,
     public_set,
     split,
+    trees,
 )
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.utils.parallel import Parallel, delayed
 
-from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor
+from lmkl_dask import LocalizedGPClassifier
 from lmkl_dask.data.examples import four_gaussians
 
 GLOBAL = {"n_clusters": 1, "reliability": False, "failure_rate": 0}
 ABLATIONS = {
     "default": {},
     "scaling: always standard": {"scaling": "standard"},
+    "always a Gaussian kernel": {"kernels": "rbf"},
     "no joint view": {"joint_view": False},
     "no reliability clusters": {"reliability": False},
     "no fusion": {"failure_rate": 0},
@@ -96,6 +98,8 @@ def against_baselines(train: xr.Dataset, test: xr.Dataset, spoiled: np.ndarray, 
         return row | {"auc": np.mean(each)}
     calibrated = CalibratedClassifierCV(machine, cv=3, ensemble=False).fit(seen, baselines.labels)
     return row | {
+        "logistic": percent(logistic(train, test), test),
+        "trees": percent(trees(train, test), test),
         "svc log loss": log_loss(truth, calibrated.predict_proba(unseen), labels=model.classes_),
         "log loss": log_loss(truth, model.predict_proba(test), labels=model.classes_),
     }
@@ -163,7 +167,7 @@ def ablation(folder: Path, seeds: Any) -> None:
 
 
 def special(folder: Path, seeds: Any) -> None:
-    """The official protein split, the four Gaussians, and regression intervals."""
+    """The official protein split, and the four Gaussians."""
     options = {"label": "t", "precomputed": False}
     train, test = (in_memory(folder / "proteinfold", part=p, **options) for p in ("Train", "Test"))
     baselines = Baselines(train, test)
@@ -175,19 +179,6 @@ def special(folder: Path, seeds: Any) -> None:
         rows = train_test_split(range(800), train_size=40, stratify=data.label, random_state=seed)
         scores.append(fitted(data.isel(sample=rows[0])).score(data.isel(sample=rows[1])))
     print(f"four Gaussians, 20 labels a class: mean {np.mean(scores):.1%}, worst {min(scores):.1%}")
-    random = np.random.default_rng(0)
-    inputs = random.normal(size=(1500, 6))
-    waves = np.sin(2 * inputs[:, 0]) + inputs[:, 3] * inputs[:, 4] + random.normal(0, 0.3, 1500)
-    problems = {"diabetes": load_diabetes(return_X_y=True), "waves": (inputs, waves)}
-    for name, (X, y) in problems.items():
-        covered = []
-        for seed in seeds:
-            seen, unseen, known, truth = train_test_split(X, y, train_size=0.6, random_state=seed)
-            model = LocalizedGPRegressor(views={"a": slice(0, 3), "b": slice(3, None)})
-            model.set_params(random_state=0, verbose=False).fit(seen, known)
-            mean, deviation = model.predict(unseen, return_std=True)
-            covered.append(np.mean(np.abs(mean - truth) < 1.645 * deviation))
-        print(f"{name}: 90% intervals cover {np.mean(covered):.1%}")
 
 
 PARTS = {part.__name__: part for part in (margins, missing, copies, special, ablation)}

@@ -1,11 +1,14 @@
-"""The accuracy protocol: the public sets, their splits, and the two tuned baselines."""
+"""The accuracy protocol: the public sets, their splits, and the tuned baselines."""
 
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import cross_val_score, train_test_split
+from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
@@ -57,6 +60,22 @@ def split(data: xr.Dataset, condition: str, seed: int) -> tuple[xr.Dataset, xr.D
         np.arange(count), train_size=size, stratify=labels, random_state=seed
     )
     return data.isel(sample=seen), data.isel(sample=unseen[:1500]), spoiled[unseen[:1500]]
+
+
+def side_by_side(data: xr.Dataset) -> np.ndarray:
+    return np.hstack([view.to_numpy() for view in data.values()])
+
+
+def trees(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
+    forest = ExtraTreesClassifier(500, random_state=0)
+    return forest.fit(side_by_side(train), train["label"].to_numpy()).predict(side_by_side(test))
+
+
+def logistic(train: xr.Dataset, test: xr.Dataset) -> np.ndarray:
+    """On standardised columns, with the cost tuned by 3-fold cross-validation."""
+    search = GridSearchCV(LogisticRegression(max_iter=300), {"C": [0.01, 0.1, 1, 10]}, cv=3)
+    model = make_pipeline(StandardScaler(), search)
+    return model.fit(side_by_side(train), train["label"].to_numpy()).predict(side_by_side(test))
 
 
 class Baselines:
