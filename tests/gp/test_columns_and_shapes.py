@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.linear_model import RidgeCV
 
-from lmkl_dask import load
+from lmkl_dask import load, make_dataset, train
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.gp.learning import relevance
 from lmkl_dask.gp.learning.wild_cells import wild_cells
@@ -173,3 +173,28 @@ def test_counts_and_ordinary_tails_are_not_wild():
     assert not len(wild_cells(cells).rows)
     cells[9, 3], cells[11, 3] = 500, -500
     assert wild_cells(sparse.csr_array(cells)).rows.tolist() == [9, 11]
+
+
+def test_a_wild_target_is_named():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.warns(DataWarning, match="target -9999 in row 5 "):
+        regressor().fit(X, np.where(np.arange(60) == 5, -9999, X[:, 0]))
+
+
+@pytest.mark.parametrize("settings", SOLVERS, ids=str)
+def test_a_job_with_levels_of_noise_gives_the_estimator_s_answer(settings, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(120, 2))
+    data = make_dataset({"x": x}, np.sin(2 * x) + random.normal(size=x.shape) * [0.01, 1])
+    job = train(data, tmp_path / "run", task="regression", random_state=0, **settings)
+    assert np.ptp(job.model_.posterior.noise_factors) > 0
+    assert_allclose(job.predict(data), regressor(**settings).fit(data).predict(data), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_are_weighed_among_few_groups():
+    random, codes = np.random.default_rng(0), np.arange(120) % 2
+    X = random.normal(size=(120, 60))
+    X[:, 0] += 4 * codes
+    for groups in (np.arange(120) // 60, np.arange(120) // 40, np.arange(120) // 6):
+        assert classifier().fit(X, codes, groups=groups).score(X, codes) > 0.9

@@ -75,7 +75,7 @@ def test_variances_from_the_regions_are_close(monkeypatch):
     [
         None,
         {
-            "a": ["laplacian", "linear", "polynomial"],
+            "a": ["laplacian", "linear", "polynomial", "heavy_tailed"],
             "b": ["chi2", "intersection", "additive_chi2"],
         },
     ],

@@ -65,7 +65,7 @@ def learn(
                 regions = None
                 if reference and comparison:
                     regions = make_regions(problem, layers, reference, entries, comparison.position)
-                    warn_of_near_copies(problem, comparison)
+                    warn_of_near_copies(problem, layers, comparison)
                 given = (problem.likelihood, reference_inputs, regions, problem.inputs.seed)
                 means = starting_weights(settings, structure, *given)
                 means = replace(means, levels=chosen.levels or means.levels)

@@ -57,6 +57,8 @@ def draw_rows(problem: Problem, to_screen: bool = False) -> Drawn:
         entries = np.concatenate([entries, more[~np.isin(more, entries)]])
     rows = gather_rows(problem.session, data.views, data.rows[entries])
     tame = _tame(problem, entries, rows, to_screen)
+    if to_screen and not problem.likelihood.has_classes:
+        _warn_of_wild_targets(problem, entries[:REFERENCE_SAMPLES])
     if tame.all():
         return Drawn(entries, rows, count)
     return Drawn(entries[tame], [one[tame] for one in rows], int(tame[:count].sum()))
@@ -84,6 +86,17 @@ def _tame(problem: Problem, entries: Array, views: list[Rows], warn: bool) -> Ar
             )
             warnings.warn(text, DataWarning, stacklevel=2)
     return tame
+
+
+def _warn_of_wild_targets(problem: Problem, entries: Array) -> None:
+    wild = wild_cells(problem.data.targets[entries])
+    if len(wild.rows) and wild.gaps[worst := wild.gaps.argmax()] > _TOLD_GAP:
+        row = problem.data.rows[entries[wild.rows[worst]]]
+        text = (
+            f"The target {wild.values[worst]:g} in row {row} (from 0) is far from all others, and "
+            "will dominate the fit. If it marks a gap, leave that sample out."
+        )
+        warnings.warn(text, DataWarning, stacklevel=2)
 
 
 def fit_reference(
@@ -149,8 +162,11 @@ def _block_positions(views: list[Rows], layers: Sequence[Layer], reference: Refe
     return reference.compare(layers, prepared, np.full(len(prepared.present), -1)).position
 
 
-def warn_of_near_copies(problem: Problem, comparison: Comparison) -> None:
-    features = sum(view.shape[1] for view in problem.data.views.values())
+def warn_of_near_copies(problem: Problem, layers: list[Layer], comparison: Comparison) -> None:
+    widths = [view.shape[1] for view in problem.data.views.values()]
+    firsts = {layer.position: layer.scaling for layer in reversed(layers)}
+    # A column counts by its share of the squared distances.
+    features = sum((scaling.relevance(widths[at]) ** 2).sum() for at, scaling in firsts.items())
     fooled = problem.settings.objective == "loo" and features >= _FEWEST_FEATURES
     if fooled and (share := comparison.near_copy.mean()) > _NEAR_COPY_SHARE:
         text = (

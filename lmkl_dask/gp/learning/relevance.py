@@ -38,8 +38,8 @@ def label_basis(y: Array) -> Array:
 
 def relevance(rows: Rows, y: Array) -> Array:
     """A weight from 0 to 1 for each column. All are 0 if none seems to matter."""
-    basis, width = label_basis(y), rows.shape[1]
-    if not basis.size or len(y) < _FEWEST_ROWS:
+    width = rows.shape[1]
+    if len(y) < _FEWEST_ROWS or not (basis := label_basis(y)).size:
         return np.zeros(width)
     # Ranks or roots, since a few large cells would decide a test of the values.
     tamed = signed_root(rows) if width > WIDE else rankdata(rows.T, axis=1).T / (len(y) + 1)

@@ -38,6 +38,8 @@ class Screen:
             residual = hold_out_dense(matrix, self._folds, y)[0].residual
         except NotPositiveDefiniteError:
             return np.inf
+        if not np.isfinite(residual).all():
+            return np.inf
         return self.likelihood.screening_loss(residual.astype(float), self.observed)
 
     def tuned(self, gram: Array, noises: Array) -> Tuned:
