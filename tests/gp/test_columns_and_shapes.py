@@ -184,8 +184,9 @@ def test_a_wild_target_is_named():
 @pytest.mark.parametrize("settings", SOLVERS, ids=str)
 def test_a_job_with_levels_of_noise_gives_the_estimator_s_answer(settings, tmp_path):
     random = np.random.default_rng(0)
-    x = random.normal(size=(120, 2))
-    data = make_dataset({"x": x}, np.sin(2 * x) + random.normal(size=x.shape) * [0.01, 1])
+    x, noise = random.normal(size=(2, 200, 2))
+    y = np.column_stack([np.sin(2 * x[:, 0]), x[:, 1]]) + noise * [0.02, 1]
+    data = make_dataset({"x": x}, y)
     job = train(data, tmp_path / "run", task="regression", random_state=0, **settings)
     assert np.ptp(job.model_.posterior.noise_factors) > 0
     assert_allclose(job.predict(data), regressor(**settings).fit(data).predict(data), atol=1e-5)

@@ -35,7 +35,7 @@ def with_noise_levels(
         for step in range(direction, direction * (_MOST_STEPS + 1), direction):
             tried[step] = held_out(_at(weights, step))
             losses[step] = _losses(tried[step])
-            if (losses[step - direction] - losses[step]).max() < 1:
+            if (losses[step - direction] - losses[step]).max() < 0.1:
                 break
     steps = _few_levels(losses)
     residual = np.column_stack([tried[step].residual[:, at] for at, step in enumerate(steps)])
