@@ -146,9 +146,11 @@ class ClassRule(Rule, kind="class_rule"):
         evidence = self._allowing_drift(evidence)
         belief, prior = self._belief(evidence, odds), np.log(self.prior)
         whole = (belief.sound * (evidence.present.all(axis=1) | (not adapt)))[:, None]
-        own, late = _logits(joint.outputs) - prior, belief.late - prior
+        heard = evidence if joint.heard is True else evidence.keeping(joint.heard)
+        late = (belief if heard is evidence else self._belief(heard, odds)).late - prior
+        own = _logits(joint.outputs) - prior
         parts = self.joint_temperature * np.einsum("iv,ivc->ic", belief.health, joint.parts)
-        votes = np.einsum("iv,ivc->ic", belief.health * self.temperatures, evidence.scores)
+        votes = np.einsum("iv,ivc->ic", belief.health * self.temperatures, heard.scores)
         familiar = (belief.sound * joint.familiar * adapt)[:, None]
         # A loss is known where a view is missing or looks wrong, and else only suspected.
         count, sound = evidence.present.shape[1], belief.sound[:, None]

@@ -22,7 +22,7 @@ class Evidence(NamedTuple):
     def take(self, rows: Array | slice) -> "Evidence":
         return Evidence(*(part[rows] for part in self))
 
-    def keeping(self, kept: Array) -> "Evidence":
+    def keeping(self, kept: Array | bool) -> "Evidence":
         """With all but the `kept` views missing."""
         present = self.present & kept
         return Evidence(present, self.scores * present[..., None], self.surprise * present)
@@ -44,6 +44,8 @@ class Joint(NamedTuple):
     """(sample, view, column): each view's share of the predicted Y, about its mean."""
     familiar: Array
     """(sample,): whether it lacks views, and only such as were often missing in training."""
+    heard: Array | bool = True
+    """(view,): the experts whose votes are added. All of them still decide each vote's weight."""
 
 
 class HeldOutSamples(NamedTuple):

@@ -137,7 +137,8 @@ class RegressionRule(Rule, kind="regression_rule"):
         return found
 
     def combine(self, evidence: Evidence, joint: Joint, odds: float, adapt: bool) -> Outputs:
-        given, values = joint.outputs, np.concatenate([evidence.scores, joint.parts], axis=1)
+        given = joint.outputs
+        values = np.concatenate([evidence.keeping(joint.heard).scores, joint.parts], axis=1)
         mean, variance = given.mean.copy(), given.variance.copy()
         # Where all views look odd, the sample is; to doubt them all would leave only the prior.
         least = np.where(evidence.present, evidence.surprise, np.inf).min(axis=1, keepdims=True)

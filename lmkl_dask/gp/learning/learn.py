@@ -210,6 +210,7 @@ def _conclude(
     weights = replace(weights, calibration=learned.calibration)
     scores = {"learned": learned.scores, "plain average": plain.scores}
     summary = Summary(objective, weights, minimum, evaluations, scores, learned.predictions)
+    summary.held_out_variance = held.variance.reshape(len(entries), -1).astype(np.float32)
     state = "converged" if minimum.converged else "did not converge"
     problem.session.progress.say(f"{state} after {evaluations} evaluations")
     if not minimum.converged:

@@ -46,7 +46,7 @@ def with_noise_levels(
     calibration = TargetCalibration(
         weights.calibration.bias, log_spread=np.log(spread), noise_factors=_STEP ** (steps - usual)
     )
-    held = HeldOut(residual, tried[usual].variance, [])
+    held = HeldOut(residual, variance, [])
     return replace(_at(weights, usual), calibration=calibration), held
 
 

@@ -27,6 +27,7 @@ class Summary(Stored, kind="summary"):
     cluster_targets: Annotated[Array, "cluster_targets(cluster, output)"]
     held_out: Annotated[Array, "held_out(sample, output)"]
     held_out_truth: Annotated[Array, "held_out_truth(sample, output)"]
+    held_out_variance: Annotated[Array | None, "held_out_variance(sample, column)"] = None
 
     def __init__(
         self,
