@@ -16,6 +16,7 @@ from lmkl_dask.data.dataset import JOINT, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.estimators.auditing import Auditing
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
 from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.localized_method import LocalizedMethod
@@ -36,7 +37,7 @@ from lmkl_dask.storage.schema import kind_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LocalizedGP(MultiViewEstimator):
+class LocalizedGP(Auditing, MultiViewEstimator):
     """The parameters are described in docs/reference.md. None takes the recipe's value."""
 
     _method = LocalizedMethod

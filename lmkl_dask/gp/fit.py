@@ -124,16 +124,25 @@ def pose(
     checkpoints: UPath | None = None,
 ) -> Problem:
     """Check every cell, merge copies, and encode the targets."""
-    samples, kernels = inputs.samples, inputs.kernels.values()
-    if len(samples.views) == 1:
+    if len(inputs.samples.views) == 1:
         # There is no other view to agree with, or to trust instead.
         settings = replace(settings, reliability=False)
+    data = checked_training_set(session, inputs)
+    plan = announce(session, plan, len(data))
+    _check_device(session, settings, None)
+    likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
+    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
+
+
+def checked_training_set(session: Session, inputs: FitInputs) -> TrainingSet:
+    """Check every cell, and merge copies."""
+    samples, kernels = inputs.samples, inputs.kernels.values()
     # The last column of a precomputed row is its place, which would make copies differ.
     placed = {view for view, kernel in kernels if isinstance(kernel, Precomputed)}
     views = {name: view[:, :-1] if name in placed else view for name, view in samples.views.items()}
     cells = scan(session, views) if placed or inputs.cells is None else inputs.cells
     require_finite(cells.states, list(samples.views))
-    data = training_set(
+    return training_set(
         samples.views,
         cells,
         inputs.values,
@@ -142,10 +151,6 @@ def pose(
         clusters=inputs.clusters,
         seed=inputs.seed,
     )
-    plan = announce(session, plan, len(data))
-    _check_device(session, settings, None)
-    likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
-    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
 
 
 def store_gram(problem: Problem, everything: bool) -> None:

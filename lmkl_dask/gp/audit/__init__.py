@@ -1,0 +1,1 @@
+"""Finds training samples that are labelled wrongly, foreign, or copies of others."""

@@ -1,0 +1,118 @@
+"""One distance between samples over all their views, and each sample's nearest others."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lmkl_dask.arrays import Array, spans
+from lmkl_dask.gp.covariance import Points
+from lmkl_dask.gp.kernel import LocalizedKernel
+from lmkl_dask.gp.model import Model
+
+NEAR = 10
+"""Neighbours that are remembered of a sample."""
+_CROWD = 60
+"""Fewer foreign samples than this cannot hide by resembling each other."""
+_ROUNDING = 1e-6
+_STRIP = 256
+
+
+class Metric:
+    """The mean over a sample's views of log2(1 + squared distance), which is 1 for a usual pair.
+
+    Half of a view's weight is its trust. The logarithm keeps one odd view from deciding.
+    """
+
+    def __init__(self, model: Model, probes: Points) -> None:
+        self.kernel: LocalizedKernel = model.kernel
+        views = np.array([layer.position for layer in self.kernel.layers])
+        used, self._layers = np.unique(views, return_index=True)
+        trust = np.bincount(views, model.summary.trust[: len(views)])[used]
+        self._weights = trust + max(trust.mean(), 1e-9)
+        gram, self._units = self.kernel.gram(probes, probes), []
+        for at, present in zip(self._layers, self._present(probes).T, strict=True):
+            squares = self._squares(at, gram, probes, probes)[present][:, present]
+            apart = squares[squares > _ROUNDING * squares.max(initial=0)]
+            self._units.append(float(np.median(apart)) if len(apart) else 1.0)
+
+    def between(self, gram: Sequence[Array], rows: Points, cols: Points) -> Array:
+        """From the layers' tiles. A view that only the column lacks counts as usual."""
+        shares = self._present(rows) * self._weights
+        blind = ~shares.any(axis=1)
+        shares = (shares / np.where(blind, 1, shares.sum(axis=1))[:, None]).astype(np.float32)
+        out = np.zeros(gram[0].shape, np.float32)
+        each = zip(self._layers, self._units, shares.T, self._present(cols).T, strict=True)
+        for at, unit, share, present in each:
+            part = self._squares(at, gram, rows, cols).astype(np.float32, copy=False)
+            part *= 1 / unit
+            np.log1p(np.maximum(part, 0, out=part), out=part)
+            part[:, ~present] = np.log(2)
+            part *= share[:, None]
+            out += part
+        out *= 1 / np.log(2)
+        out[blind] = np.nan
+        return np.maximum(out, _ROUNDING, out=out)
+
+    def patterns(self, points: Points) -> Array:
+        """Equal for samples that have the same views."""
+        return np.unique(self._present(points), axis=0, return_inverse=True)[1].ravel()
+
+    def _present(self, points: Points) -> Array:
+        return points.gates[:, self._layers].any(axis=2)
+
+    def _squares(self, at: int, gram: Sequence[Array], rows: Points, cols: Points) -> Array:
+        layer = self.kernel.layers[at]
+        return layer.squared_distances(gram[at], rows.features[at], cols.features[at])
+
+
+class Neighbours(NamedTuple):
+    """Each sample's nearest others in order, as (sample, rank). Any that lack are at infinity."""
+
+    distances: Array
+    places: Array
+
+    @classmethod
+    def among(cls, distances: Array, places: Array, count: int) -> "Neighbours":
+        """The `count` least of each row. `places` names the columns, or each cell."""
+        if (short := count + 1 - distances.shape[1]) > 0:
+            distances = np.pad(distances, [(0, 0), (0, short)], constant_values=np.inf)
+        least = np.argpartition(distances, count, axis=1)[:, :count]
+        least = np.take_along_axis(least, np.take_along_axis(distances, least, 1).argsort(1), 1)
+        places = np.broadcast_to(places, (len(least), places.shape[-1]))
+        named = np.take_along_axis(places, least.clip(max=places.shape[1] - 1), 1)
+        return cls(np.take_along_axis(distances, least, 1), named)
+
+    @classmethod
+    def best_of(cls, parts: Sequence["Neighbours"]) -> "Neighbours":
+        """From the same samples' neighbours in several blocks."""
+        distances, places = map(np.hstack, zip(*parts, strict=True))
+        return cls.among(distances, places, parts[0].places.shape[1])
+
+    @classmethod
+    def join(cls, parts: Sequence["Neighbours"]) -> "Neighbours":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def reach(self) -> Array:
+        """(sample, 2): the distance to the nearest and to the last of them."""
+        last = np.maximum(np.isfinite(self.distances).sum(axis=1) - 1, 0)
+        return np.column_stack([self.distances[:, 0], self.distances[np.arange(len(last)), last]])
+
+
+def crowd_size(count: int) -> int:
+    """How many neighbours tell whether a sample is foreign among `count` samples."""
+    return int(np.clip(count // 8, NEAR, _CROWD))
+
+
+def nearest(
+    metric: Metric, rows: Points, own: Array, cols: Points, groups: Array, start: int, count: int
+) -> Neighbours:
+    """Among `cols`, whose places count from `start`, outside each row's `own` group."""
+    parts, places = [], start + np.arange(len(groups))
+    for strip in spans(len(own), _STRIP):
+        some = rows.take(strip)
+        distances = metric.between(metric.kernel.gram(some, cols), some, cols)
+        distances[own[strip, None] == groups] = np.inf
+        parts.append(Neighbours.among(distances, places, count))
+    return Neighbours.join(parts)
