@@ -1,6 +1,8 @@
 """Array types, and the few operations that treat dense and sparse rows alike."""
 
+import weakref
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +12,8 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = Any
 """Samples in rows, in memory: a 2-D NumPy array or a SciPy CSR array."""
+
+_NORMS: dict[int, Array] = {}
 
 
 def dense(rows: Rows) -> Array:
@@ -22,7 +26,18 @@ def stack_rows(parts: Sequence[Rows]) -> Rows:
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
+def with_norms(rows: Rows) -> Rows:
+    """The same rows, which must no longer change, with `squared_norms` worked out for good."""
+    twin, norms = copy(rows) if sparse.issparse(rows) else rows.view(), squared_norms(rows)
+    norms.flags.writeable = False
+    _NORMS[id(twin)] = norms
+    weakref.finalize(twin, _NORMS.pop, id(twin))
+    return twin
+
+
 def squared_norms(rows: Rows) -> Array:
+    if (known := _NORMS.get(id(rows))) is not None:
+        return known
     if sparse.issparse(rows):
         return np.asarray(rows.multiply(rows).sum(axis=1)).ravel()
     return np.einsum("ij,ij->i", rows, rows)

@@ -4,11 +4,12 @@ Only kernel values are used, so dense, sparse, histogram and precomputed views a
 """
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from copy import copy
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans
+from lmkl_dask.arrays import Array, Rows, spans, with_norms
 from lmkl_dask.gram.layers import Layer, Prepared
 from lmkl_dask.kernels import Precomputed
 from lmkl_dask.storage.schema import Stored
@@ -98,6 +99,14 @@ class Reference(Stored, kind="reference"):
         self.projection = vectors[:, leading] / np.sqrt(values[leading])
         if not len(leading):
             self.projection = np.zeros((count, 1))
+
+    def with_norms(self, dtype: Any) -> Self:
+        """A copy that is ready for many calls with samples of this type."""
+        ready = copy(self)
+        ready.views = [copy(view) for view in self.views]
+        for view in ready.views:
+            view.features = with_norms(view.features.astype(dtype, copy=False))
+        return ready
 
     def compare(self, layers: Sequence[Layer], samples: Prepared, groups: Array) -> Comparison:
         size = max(_CHUNK_CELLS // len(self.groups) // len(self.views), 128)

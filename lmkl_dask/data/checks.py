@@ -40,10 +40,9 @@ def scan(session: Session, views: Mapping[str, Any]) -> Scan:
 
 
 def require_finite(states: Array, names: Sequence[str], first_row: int = 0) -> None:
-    faults = np.argwhere(states > MISSING)
-    if not len(faults):
+    if not (faults := states > MISSING).any():
         return
-    row, view = faults[0]
+    row, view = np.argwhere(faults)[0]
     where = f"View {names[view]!r}, row {first_row + row}"
     if states[row, view] == INFINITE:
         raise InputError(f"{where} contains infinity.")
@@ -68,13 +67,15 @@ def row_states(rows: Rows) -> Array:
         states[any_in_row(np.isinf(rows.data))] = INFINITE
         states[missing_sparse_rows(rows)] = MISSING
         return states
-    ends = np.array([rows.max(axis=1, initial=0), rows.min(axis=1, initial=0)], np.float64)
-    largest = np.abs(ends).max(axis=0)
-    states = np.where(largest > 0, OBSERVED, ALL_ZERO).astype(np.int8)
-    odd = np.flatnonzero(~(largest <= LARGEST))
-    gaps = np.isnan(rows[odd])
-    faults = [gaps.all(axis=1), np.isinf(rows[odd]).any(axis=1), gaps.any(axis=1)]
-    states[odd] = np.select(faults, [MISSING, INFINITE, SOME_NAN], TOO_LARGE)
+    largest = np.abs(rows, dtype=np.float64).max(axis=1, initial=0)
+    states = (largest == 0).astype(np.int8)  # OBSERVED or ALL_ZERO
+    (odd,) = (~(largest <= LARGEST)).nonzero()
+    if len(odd):
+        gaps = np.isnan(rows[odd])
+        states[odd] = TOO_LARGE
+        states[odd[gaps.any(axis=1)]] = SOME_NAN
+        states[odd[np.isinf(rows[odd]).any(axis=1)]] = INFINITE
+        states[odd[gaps.all(axis=1)]] = MISSING
     return states
 
 

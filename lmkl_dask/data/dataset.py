@@ -28,18 +28,9 @@ def make_dataset(
     and DataArrays are matched by their index, which gives the ids if it has a name or holds text.
     A variable's attribute `kernel` names the view's default kernel, such as "precomputed".
     """
-    if not views:
-        raise InputError("The data has no view.")
     views, index = aligned(views)
-    tables = {str(name): as_rows(name, values) for name, values in views.items()}
-    _require_usable_names(tables)
+    tables = as_tables(views)
     first, count = next((name, rows.shape[0]) for name, rows in tables.items())
-    for name, rows in tables.items():
-        if rows.shape[0] != count:
-            raise InputError(
-                f"View {name!r} has {rows.shape[0]} rows, but view {first!r} has {count}. "
-                "Every view needs one row per sample; a row of NaN marks a missing view."
-            )
     if index is None and ids is not None and index_of(ids) is None:
         index = pd.Index(per_sample(ids, "sample", count, f"view {first!r}"))
     elif ids is None:
@@ -55,6 +46,22 @@ def make_dataset(
         if names := column_names(view):
             coords[f"{name}_feature"] = np.array(names, object)
     return xr.Dataset(variables, coords)
+
+
+def as_tables(views: Mapping[str, Any]) -> dict[str, Any]:
+    """Each view as rows of numbers, with as many rows in one as in another."""
+    if not views:
+        raise InputError("The data has no view.")
+    tables = {str(name): as_rows(name, values) for name, values in views.items()}
+    _require_usable_names(tables)
+    first, count = next((name, rows.shape[0]) for name, rows in tables.items())
+    for name, rows in tables.items():
+        if rows.shape[0] != count:
+            raise InputError(
+                f"View {name!r} has {rows.shape[0]} rows, but view {first!r} has {count}. "
+                "Every view needs one row per sample; a row of NaN marks a missing view."
+            )
+    return tables
 
 
 def sample_coordinates(

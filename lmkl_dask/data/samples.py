@@ -1,5 +1,6 @@
 """What the rooms above work on: the Dataset's parts as plain arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.dataset import make_dataset, per_sample
+from lmkl_dask.data.dataset import as_tables, make_dataset, per_sample
 from lmkl_dask.data.reading import PENDING, PendingError
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
@@ -50,6 +51,13 @@ class Samples:
         own = result.variables if isinstance(result, xr.Dataset) else result.coords
         kept = {name: ("sample", one) for name, one in self.coordinates.items() if name not in own}
         return result.assign_coords(kept | {"sample": self.ids})
+
+    @classmethod
+    def from_arrays(cls, views: Mapping[str, Any]) -> "Samples":
+        """From views that have no index and no names of features."""
+        tables = as_tables(views)
+        ids = np.arange(next(iter(tables.values())).shape[0])
+        return cls(tables, ids, attributes={name: {} for name in tables})
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset) -> "Samples":

@@ -32,7 +32,12 @@ class SparseView:
         part = self.matrix[key]
         if not sparse.issparse(part):
             return part
-        return SparseView(part) if part.ndim == 2 else part.toarray()
+        if part.ndim == 2:
+            return SparseView(part)
+        row, *columns = key if isinstance(key, tuple) else (key,)
+        if isinstance(row, int | np.integer):  # a missing row must come out wholly NaN
+            return np.asarray(self[[row], :])[0][tuple(columns)]
+        return part.toarray()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         rows = self.matrix.toarray()

@@ -24,6 +24,7 @@ from lmkl_dask.estimators.inputs import (
     InputLayout,
     in_order_of,
     is_pairwise,
+    new_samples,
     to_dataset,
     training_dataset,
 )
@@ -108,9 +109,7 @@ class MultiViewEstimator(Stored, BaseEstimator):
     def _matching_samples(
         self, X: Any, allow_absent: bool = False, variances: bool = False
     ) -> Samples:
-        dataset = to_dataset(self, X, reset=False)
-        samples = Samples.from_dataset(dataset)
-        return self.layout_.matching(dataset, samples, allow_absent, variances)
+        return new_samples(self, X, allow_absent, variances)
 
     def predict_groups(self, X: Any, groups: Any = None) -> xr.Dataset:
         """One `prediction` for each group, such as a product, from the mean over its `samples`.
@@ -147,7 +146,7 @@ def coordinate(X: Any, name: str) -> Any:
     """Its values, if X is labelled and has it."""
     X = X.dataset if isinstance(X, DatasetRows) else X
     labelled = isinstance(X, xr.Dataset | xr.DataArray)
-    return X[name].to_numpy() if labelled and name in X.coords else None
+    return np.atleast_1d(X[name].to_numpy()) if labelled and name in X.coords else None
 
 
 def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:

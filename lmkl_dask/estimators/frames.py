@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import validate_data
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.catalogue.reading import read_for_model, read_for_training
 from lmkl_dask.data.dataset import as_rows, column_names, make_dataset
 from lmkl_dask.data.readers.options import KINDS, NONE, ROLES
@@ -30,6 +31,12 @@ def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
         return _with_categories(estimator, X)
     if is_frame and not reset and _is_read_by_name(estimator, X):
         return _read_as_trained(estimator, X)
+    views, titles = table_views(estimator, X, reset)
+    return make_dataset(views).assign_coords({f"{view}_feature": titles[view] for view in titles})
+
+
+def table_views(estimator: Any, X: Any, reset: bool) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The views in a table of numbers, and the names of their columns if there are any."""
     if isinstance(X, da.Array) or hasattr(X, "to_dask_array"):
         _check_columns(estimator, X, reset)
         table = as_rows("X", X)
@@ -38,11 +45,8 @@ def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     names = list(getattr(estimator, "feature_names_in_", []))
     groups = _groups(estimator, table.shape[1], names, reset)
     whole = estimator.views is None
-    dataset = make_dataset({view: table if whole else table[:, at] for view, at in groups.items()})
-    titles = {
-        f"{view}_feature": np.array(names, object)[at] for view, at in groups.items() if names
-    }
-    return dataset.assign_coords(titles)
+    views = {view: table if whole else table[:, at] for view, at in groups.items()}
+    return views, {view: np.array(names, object)[at] for view, at in groups.items() if names}
 
 
 def _check_columns(estimator: Any, X: Any, reset: bool) -> None:

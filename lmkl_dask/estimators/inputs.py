@@ -18,18 +18,42 @@ from lmkl_dask.data.samples import Samples, kernels_dataset
 from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.data.xy import DatasetRows
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.frames import table_dataset
+from lmkl_dask.estimators.frames import table_dataset, table_views
 from lmkl_dask.estimators.method import has_tags
+from lmkl_dask.estimators.one_sample import as_batch
 from lmkl_dask.kernels import Kernel, Precomputed
 from lmkl_dask.storage.paths import is_location
 from lmkl_dask.storage.schema import Stored
+
+_DENSE_CELLS = 2**14
 
 
 def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     """From a Dataset, a dict of views, precomputed kernels or a table; for new data, also a path.
 
-    Unless the estimator is `reset`, photos, text and categories become the views that it knows.
+    Unless the estimator is `reset`, photos, text and categories become the views that it knows,
+    and X may be one sample.
     """
+    return _dataset(estimator, X if reset else as_batch(estimator, X), reset)
+
+
+def new_samples(estimator: Any, X: Any, allow_absent: bool, variances: bool) -> Samples:
+    """New data as the model's views. Bare arrays skip the Dataset, which takes milliseconds."""
+    X, dataset = as_batch(estimator, X), None
+    if _holds_views(X) and not isinstance(X, xr.Dataset) and all(map(_is_bare, X.values())):
+        samples = Samples.from_arrays(X)
+    elif isinstance(X, np.ndarray) and X.ndim == 2:
+        samples = Samples.from_arrays(table_views(estimator, X, reset=False)[0])
+    else:
+        samples = Samples.from_dataset(dataset := _dataset(estimator, X, reset=False))
+    return estimator.layout_.matching(dataset, samples, allow_absent, variances)
+
+
+def _is_bare(view: Any) -> bool:
+    return isinstance(view, np.ndarray | list | tuple) or sparse.issparse(view)
+
+
+def _dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     X = X.dataset if isinstance(X, DatasetRows) else X
     if isinstance(X, xr.Dataset):
         return X if reset else as_trained(X, estimator.view_attributes_)
@@ -136,7 +160,7 @@ class InputLayout(Stored, kind="input_layout"):
         return replace(samples, views=samples.views | laid_out)
 
     def matching(
-        self, dataset: xr.Dataset, samples: Samples, allow_absent: bool, variances: bool
+        self, dataset: xr.Dataset | None, samples: Samples, allow_absent: bool, variances: bool
     ) -> Samples:
         """The views in training order. An absent one, where allowed, is missing in every row."""
         expected, given = list(self.widths), list(samples.views)
@@ -167,13 +191,14 @@ class InputLayout(Stored, kind="input_layout"):
             )
         return kernel.test_rows(name, samples.views[name], own)
 
-    def _features(self, name: str, view: Any, dataset: xr.Dataset) -> Any:
+    def _features(self, name: str, view: Any, dataset: xr.Dataset | None) -> Any:
         if view.shape[1] != self.widths[name]:
             raise InputError(
                 f"View {name!r} has {view.shape[1]} features, but had {self.widths[name]} in "
                 "training."
             )
-        trained, given = self.feature_names.get(name), _feature_names(dataset, name)
+        trained = self.feature_names.get(name)
+        given = _feature_names(dataset, name) if trained and dataset is not None else None
         if not trained or not given or trained == given:
             return view
         place = {column: at for at, column in enumerate(given)}
@@ -192,5 +217,7 @@ def _feature_names(dataset: xr.Dataset, view: str) -> list[str] | None:
 
 def _all_missing(count: int, width: int) -> Any:
     """One stored NaN per row, so that a wide view takes no memory."""
+    if count * width <= _DENSE_CELLS:
+        return np.full((count, width), np.nan)
     cells = (np.full(count, np.nan), np.zeros(count, int), np.arange(count + 1))
     return sparse.csr_array(cells, shape=(count, width))

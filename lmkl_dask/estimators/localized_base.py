@@ -28,7 +28,7 @@ from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import make_plan, solvers_for
-from lmkl_dask.gp.predict import Prediction, Wanted, predict
+from lmkl_dask.gp.predict import Prediction, Wanted, predict, session_for
 from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings
 from lmkl_dask.gram.layers import LINEAR
@@ -335,10 +335,12 @@ class LocalizedGP(Auditing, MultiViewEstimator):
         return samples.labelling(xr.Dataset(variables, coords, {"variance": source}))
 
     def _batches(self, X: Any, wanted: Wanted) -> tuple[Samples, Iterator[Prediction], str | None]:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # the check itself is slow
+            check_is_fitted(self)
         diagonal = wanted.means and (wanted.variances or self.model_.likelihood.needs_variance)
-        samples = self._test_samples(X, self.allow_absent_views, diagonal)
-        session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
+        samples = self._matching_samples(X, self.allow_absent_views, diagonal)
+        session = session_for(self.model_, samples.views, wanted, self.device, self.verbose)
+        clusters = self._clusters(X, len(samples))
         return samples, *predict(session, self.model_, samples.views, clusters, wanted, self.device)
 
     def _predict(

@@ -31,6 +31,9 @@ class Resources:
 class Session(ABC):
     """Runs graphs. What it shares or keeps is freed when the last ref to it goes."""
 
+    place = "this process"
+    """Sessions of one place can use each other's refs."""
+
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress = progress or Progress()
         self.recovers = False

@@ -39,7 +39,7 @@ _told_of: set[str] = set()
 class ClusterSession(Session):
     def __init__(self, client: Client, progress: Progress | None = None) -> None:
         super().__init__(progress)
-        self._client = client
+        self._client, self.place = client, client.id
         self._address = client.scheduler.address if client.scheduler else "its last address"
         self._restarts: Counter[Any] = Counter()
         self._demand: Ref = None

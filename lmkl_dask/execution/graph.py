@@ -40,6 +40,19 @@ class Graph:
         return isinstance(ref, TaskRef) and ref.key in self.tasks
 
 
+class Immediate(Graph):
+    """Calls each function as it is added, so that its refs are plain values.
+
+    It is for work too small to be worth a scheduler, on what a `ThreadSession` holds.
+    """
+
+    def __init__(self) -> None:
+        self.tasks = {}
+
+    def add(self, function: Callable[..., Any], *args: Any) -> Ref:
+        return function(*args)
+
+
 def _resolvable(argument: Any) -> Any:
     # Dask unwraps a list whose only item is a plain list, so the items go in as one of its own.
     return List([_resolvable(item) for item in argument]) if type(argument) is list else argument

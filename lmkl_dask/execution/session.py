@@ -53,13 +53,16 @@ class ThreadSession(Session):
         )
 
 
-def current_session(verbose: bool | str = False) -> Session:
-    """The active client if there is one, else threads. Inside a worker's task, that one thread."""
+def current_session(verbose: bool | str = False, local: bool = False) -> Session:
+    """The active client if there is one, else threads. Inside a worker's task, that one thread.
+
+    `local` passes over the client.
+    """
     progress = Progress(verbose)
     distributed = sys.modules.get("distributed")
     if distributed and getattr(distributed.worker.thread_state, "key", None):
         return ThreadSession(progress, cores=1)
-    if (client := active_client()) is None:
+    if local or (client := active_client()) is None:
         return ThreadSession(progress)
     from lmkl_dask.execution.cluster import ClusterSession
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans, stack_rows
+from lmkl_dask.arrays import Array, Rows, spans, stack_rows, with_norms
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import Origin
@@ -28,6 +28,10 @@ class Points(NamedTuple):
 
     def astype(self, dtype: Any) -> "Points":
         return self._replace(features=[part.astype(dtype, copy=False) for part in self.features])
+
+    def with_norms(self) -> "Points":
+        """For points that many others will be compared with."""
+        return self._replace(features=[with_norms(part) for part in self.features])
 
 
 def join_points(parts: Sequence[Points]) -> Points:

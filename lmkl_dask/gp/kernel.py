@@ -70,8 +70,8 @@ def _require_in_range(layers: Sequence[Layer], prepared: Prepared, rows: Array) 
     """Refuse a sample so far out that its similarities would overflow."""
     for layer, features in zip(layers, prepared.features, strict=True):
         sizes = squared_norms(features) if layer.exponential else layer.diagonal(features)
-        for at in np.flatnonzero(~(np.abs(sizes) < np.finfo(features.dtype).max / 1e6))[:1]:
+        if not (within := np.abs(sizes) < np.finfo(features.dtype).max / 1e6).all():
             raise InputError(
-                f"View {layer.name!r}, row {rows[at]} lies too far from the training data for "
+                f"View {layer.name!r}, row {rows[within.argmin()]} lies too far from the training data for "
                 f"{features.dtype}. It probably holds a placeholder; a missing view is all NaN."
             )

@@ -31,7 +31,10 @@ class Mixture(NamedTuple):
     def terms(self, gram: list[Array], row_gates: Array, col_gates: Array, block: Array) -> Array:
         """tile @ block as (row, term, column): one term for each layer, and then the intercept."""
         out = np.empty((len(row_gates), len(self.powers) + 1, block.shape[1]))
-        out[:, -1], block = self.intercept * block.sum(axis=0), block.astype(gram[0].dtype)
+        out[:, -1], block = (
+            self.intercept * (np.ones(len(block)) @ block),
+            block.astype(gram[0].dtype, copy=False),
+        )
         for strip, layer, values in self._gated(gram, row_gates, col_gates):
             out[strip, layer] = values @ block
         return out

@@ -1,31 +1,46 @@
-"""Predicts with a fitted model, in batches of bounded memory."""
+"""Predicts with a fitted model, in batches of bounded memory.
+
+A small batch calls the same tasks in the caller's thread, with no scheduler.
+"""
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.errors import DataWarning
-from lmkl_dask.execution.graph import Graph, Ref
-from lmkl_dask.execution.recovery import resuming, retrying
-from lmkl_dask.execution.session import Session
+from lmkl_dask.execution.graph import Graph, Immediate, Ref
+from lmkl_dask.execution.recovery import LostWorkError, resuming, retrying
+from lmkl_dask.execution.session import Session, ThreadSession, current_session
+from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.devices import KernelOnDevice
 from lmkl_dask.gp.fusion.evidence import Evidence
 from lmkl_dask.gp.fusion.model import Fusion
+from lmkl_dask.gp.kept import Kept, room_of
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.likelihoods import Likelihood, Outputs
 from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.solvers.variances import VarianceSource
 from lmkl_dask.gp.torch_device import device_named
+from lmkl_dask.storage.stored_rows import StoredRows
 
 _BLOCK_CELLS = 2**21
 """Of a block's scores, (sample, layer, column)."""
+_SMALL_BATCH = 64
+_SMALL_BATCH_BASIS = 4096
+"""Training samples that a small batch meets at a time."""
+_ON_DRIVER = 2**29
+"""Bytes of factors that the driver of a cluster makes for a small batch."""
+_READY, _FACTORS = Kept(), Kept()
 
 
 class Wanted(NamedTuple):
@@ -57,6 +72,16 @@ class Prediction(NamedTuple):
         return Evidence(~np.isnan(self.health), self.scores, self.surprise)
 
 
+def session_for(
+    model: Model, views: dict[str, Any], wanted: Wanted, device: str, verbose: bool | str
+) -> Session:
+    """Where to predict. A small batch stays here, unless the model needs a cluster's memory."""
+    here = current_session(verbose, local=True)
+    if _is_small(here, model, views, wanted, device) and _factor_bytes(model, wanted) <= _ON_DRIVER:
+        return here
+    return current_session(verbose)
+
+
 def predict(
     session: Session,
     model: Model,
@@ -66,16 +91,22 @@ def predict(
     device: str = "cpu",
 ) -> tuple[Iterator[Prediction], str | None]:
     """Batches that go on when a worker is lost, and the source of their variances."""
-    ready, done = [retrying(session, lambda: _Predictor(session, model, wanted, device))], 0
+    if _is_small(session, model, views, wanted, device):
+        return _at_once(session, model, views, clusters, wanted)
+    ready, done = [retrying(session, lambda: _send(session, model, wanted, device))], 0
 
     def remaining() -> Iterator[Prediction]:
         nonlocal done
-        predictor = ready.pop() if ready else _Predictor(session, model, wanted, device)
-        for batch in predictor.batches(views, clusters, done):
-            done += len(batch.trust)
-            yield batch
+        try:
+            predictor = ready.pop() if ready else _send(session, model, wanted, device)
+            for batch in _batches(session, model, predictor, views, clusters, done):
+                done += len(batch.trust)
+                yield batch
+        except LostWorkError:
+            _FACTORS.forget(model, session.place)
+            raise
 
-    return resuming(session, remaining), ready[0].variances.source if ready[0].variances else None
+    return resuming(session, remaining), ready[0].source
 
 
 class _Parts(NamedTuple):
@@ -86,53 +117,142 @@ class _Parts(NamedTuple):
     fusion: Fusion | None
 
 
-class _Predictor:
-    """Sends a model to the workers once."""
+class _Predictor(NamedTuple):
+    """A model where its tasks run."""
 
-    def __init__(self, session: Session, model: Model, wanted: Wanted, device: str) -> None:
-        self._session, self._model, self._wanted = session, model, wanted
-        parts = _Parts(model.kernel, model.likelihood, model.fusion)
-        kernel, self._parts = session.share([model.kernel, parts])
-        there, self._on_device = kernel, device != "cpu"
-        if self._on_device:
-            graph, chosen = Graph(), device_named(device)
-            session.compute(graph, [graph.add(chosen.check, kernel)])
-            (there,) = session.share([KernelOnDevice(model.kernel, chosen)])
-        self._means = model.posterior.means(session, there) if wanted.means else None
-        needed = wanted.means and (wanted.variances or model.likelihood.needs_variance)
-        self.variances = model.posterior.column_variances(session, kernel) if needed else None
+    parts: Ref
+    precision: str
+    wanted: Wanted
+    means: Callable[..., Ref] | None
+    variances: VarianceSource | None
+    on_device: bool = False
 
-    def batches(self, views: dict[str, Any], clusters: Array, first: int) -> Iterator[Prediction]:
-        """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""
-        session, count, model = self._session, len(clusters), self._model
-        origin = Origin.unknown(np.arange(first, count))._replace(clusters=clusters[first:])
-        cells = len(model.kernel.layers) * len(model.likelihood.prior)
-        most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
-        cores = session.resources().cores
-        size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
-        blocks, empty = SampleBlocks(session, views, size, origin), 0
-        with session.progress.stage("predict", len(blocks)) as advance:
-            for wave in blocks.waves(1 if self.variances or size * cells > _BLOCK_CELLS / 4 else 4):
-                graph = Graph()
-                tasks = [self._task(graph, *blocks.samples(graph, at), tuple(views)) for at in wave]
-                parts = zip(*session.compute(graph, tasks), strict=True)
-                blind, *answers = map(np.concatenate, parts)
-                empty += int(blind.sum())
-                yield Prediction(*answers)
-                advance(len(wave))
-        if empty and self._wanted.means:
-            text = f"{empty} samples have no view; they get the prior of the training labels."
-            warnings.warn(text, DataWarning, stacklevel=2)
+    @property
+    def source(self) -> str | None:
+        return self.variances.source if self.variances else None
 
-    def _task(self, graph: Graph, views: list[Ref], origin: Origin, names: tuple[str, ...]) -> Ref:
-        precision = self._model.posterior.precision
-        block = graph.add(_describe, self._parts, views, origin, names, precision)
+    def task(self, graph: Graph, views: list[Ref], origin: Origin, names: tuple[str, ...]) -> Ref:
+        block = graph.add(_describe, self.parts, views, origin, names, self.precision)
         points = graph.add(_points, block)
         # A device hands back terms, which are far smaller than its tiles.
-        apart = self._on_device or graph.add(_is_fused, block)
-        mean = self._means(graph, points, apart) if self._means else None
+        apart = self.on_device or graph.add(_is_fused, block)
+        mean = self.means(graph, points, apart) if self.means else None
         variance = self.variances.of_function(graph, points) if self.variances else None
-        return graph.add(_finish, self._parts, block, mean, variance, self._wanted)
+        return graph.add(_finish, self.parts, block, mean, variance, self.wanted)
+
+
+def _is_small(
+    session: Session, model: Model, views: dict[str, Any], wanted: Wanted, device: str
+) -> bool:
+    """Whether a scheduler would only add to the time, with all that is needed in memory here."""
+    posterior, count = model.posterior, next(iter(views.values())).shape[0]
+    arrays = [*views.values(), *posterior.features, posterior.coefficients]
+    return (
+        isinstance(session, ThreadSession)
+        and device == "cpu"
+        and count <= min(_SMALL_BATCH, max(_BLOCK_CELLS // len(posterior.gates), 1))
+        and not any(isinstance(array, da.Array | StoredRows) for array in arrays)
+        and (
+            not _needs_variances(model, wanted) or _factor_bytes(model, wanted) <= room_of(session)
+        )
+    )
+
+
+def _at_once(
+    session: Session, model: Model, views: dict[str, Any], clusters: Array, wanted: Wanted
+) -> tuple[Iterator[Prediction], str | None]:
+    """One block's tasks, called in this thread."""
+    ready = _READY.get(model, lambda: _made_ready(session, model))
+    means, variances = ready.means if wanted.means else None, _variances(session, model, wanted)
+    predictor = ready._replace(wanted=wanted, means=means, variances=variances)
+    origin = Origin.unknown(np.arange(len(clusters)))._replace(clusters=clusters)
+    with one_blas_thread():
+        blind, *answers = predictor.task(Immediate(), list(views.values()), origin, tuple(views))
+    _warn_of_blind(int(blind.sum()), wanted)
+    return iter([Prediction(*answers)]), predictor.source
+
+
+def _made_ready(session: Session, model: Model) -> _Predictor:
+    """With all worked out that does not depend on the new samples."""
+    kernel, fusion, precision = model.kernel, model.fusion, model.posterior.precision
+    if kernel.reference:
+        kernel = replace(kernel, reference=kernel.reference.with_norms(precision))
+    if fusion:
+        fusion = replace(fusion, experts=[one.with_norms(precision) for one in fusion.experts])
+    means = model.posterior.means(session, kernel, _SMALL_BATCH_BASIS)
+    return _Predictor(_Parts(kernel, model.likelihood, fusion), precision, Wanted(), means, None)
+
+
+def _send(session: Session, model: Model, wanted: Wanted, device: str) -> _Predictor:
+    """Hand the model to the workers."""
+    kernel, parts = session.share(
+        [model.kernel, _Parts(model.kernel, model.likelihood, model.fusion)]
+    )
+    if on_device := device != "cpu":
+        graph, chosen = Graph(), device_named(device)
+        session.compute(graph, [graph.add(chosen.check, kernel)])
+        (kernel,) = session.share([KernelOnDevice(model.kernel, chosen)])
+    means = model.posterior.means(session, kernel) if wanted.means else None
+    variances = _variances(session, model, wanted)
+    return _Predictor(parts, model.posterior.precision, wanted, means, variances, on_device)
+
+
+def _needs_variances(model: Model, wanted: Wanted) -> bool:
+    return wanted.means and (wanted.variances or model.likelihood.needs_variance)
+
+
+def _factor_bytes(model: Model, wanted: Wanted) -> int:
+    if not _needs_variances(model, wanted):
+        return 0
+    levels = model.posterior.noise_factors
+    return model.posterior.variance_bytes() * (1 if levels is None else len(set(levels)))
+
+
+def _variances(session: Session, model: Model, wanted: Wanted) -> VarianceSource | None:
+    """Their factors are made at the first call, and kept if there is room."""
+    if not _needs_variances(model, wanted):
+        return None
+
+    def make() -> VarianceSource:
+        return model.posterior.column_variances(session, *session.share([model.kernel]))
+
+    return _FACTORS.get(model, make, session.place, _factor_bytes(model, wanted), room_of(session))
+
+
+def _batches(
+    session: Session,
+    model: Model,
+    predictor: _Predictor,
+    views: dict[str, Any],
+    clusters: Array,
+    first: int,
+) -> Iterator[Prediction]:
+    """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""
+    count, names = len(clusters), tuple(views)
+    origin = Origin.unknown(np.arange(first, count))._replace(clusters=clusters[first:])
+    cells = len(model.kernel.layers) * len(model.likelihood.prior)
+    most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
+    cores = session.resources().cores
+    size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
+    blocks, empty = SampleBlocks(session, views, size, origin), 0
+    with session.progress.stage("predict", len(blocks)) as advance:
+        for wave in blocks.waves(
+            1 if predictor.variances or size * cells > _BLOCK_CELLS / 4 else 4
+        ):
+            graph = Graph()
+            tasks = [predictor.task(graph, *blocks.samples(graph, at), names) for at in wave]
+            parts = zip(*session.compute(graph, tasks), strict=True)
+            blind, *answers = map(np.concatenate, parts)
+            empty += int(blind.sum())
+            yield Prediction(*answers)
+            advance(len(wave))
+    _warn_of_blind(empty, predictor.wanted)
+
+
+def _warn_of_blind(count: int, wanted: Wanted) -> None:
+    if count and wanted.means:
+        text = f"{count} samples have no view; they get the prior of the training labels."
+        warnings.warn(text, DataWarning, stacklevel=3)
 
 
 class _Block(NamedTuple):
@@ -148,7 +268,7 @@ def _describe(
 ) -> _Block:
     require_finite(np.column_stack([row_states(rows) for rows in views]), names, origin.rows[0])
     points, _, features = model.kernel.describe(views, origin, dtype)
-    present, cluster = features.present, np.asarray(features.membership.argmax(axis=1)).ravel()
+    present, cluster = features.present, features.membership.toarray().argmax(axis=1)
     fused = model.fusion.acts_on(present) if model.fusion else np.zeros(len(present), bool)
     return _Block(points, present, cluster, fused)
 

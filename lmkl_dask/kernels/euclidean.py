@@ -11,6 +11,9 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import settings
 from lmkl_dask.kernels.base import ExponentialKernel, Kernel
 
+_FEW_ROWS = 16
+"""Passes over a tile of so few rows cost less than a copy of the other samples."""
+
 
 class Linear(Kernel, kind="linear"):
     """k(x, z) = x · z"""
@@ -216,7 +219,7 @@ def whole_power(values: Array, exponent: int) -> Array:
 
 def negative_squared_distances(rows: Rows, cols: Rows) -> Array:
     row_norms, col_norms = squared_norms(rows), squared_norms(cols)
-    if sparse.issparse(rows) or sparse.issparse(cols):
+    if len(row_norms) <= _FEW_ROWS or sparse.issparse(rows) or sparse.issparse(cols):
         tile = dense((2 * rows) @ cols.T)
         tile -= row_norms[:, None]
         tile -= col_norms

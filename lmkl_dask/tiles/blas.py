@@ -38,6 +38,22 @@ def add_product(
     expected = (cols, inner) if transpose_b else (inner, cols)
     _require_shape(a, (inner, rows) if transpose_a else (rows, inner))
     _require_shape(b, expected)
+    if rows == 1:  # gemm would first copy all of b
+        _call(
+            "gemv",
+            out,
+            _flag(transpose_b),
+            *b.shape[::-1],
+            float(scale),
+            b,
+            b.shape[1],
+            a,
+            1,
+            1.0,
+            out,
+            1,
+        )
+        return
     flags = (_flag(transpose_b), _flag(transpose_a))
     operands = (b, b.shape[1], a, a.shape[1])
     _call("gemm", out, *flags, cols, rows, inner, float(scale), *operands, 1.0, out, cols)
@@ -97,6 +113,9 @@ def _triangular(
     lower = aligned(lower, out.dtype)
     rows, cols = out.shape
     _require_shape(lower, (rows, rows) if left else (cols, cols))
+    if rows == 1 and not left and scale == 1:  # trsv or trmv, which do not copy the triangle
+        _call(f"{name[:3]}v", out, b"U", _flag(transpose), b"N", cols, lower, cols, out, 1)
+        return
     flags = (b"R" if left else b"L", b"U", _flag(transpose), b"N")
     _call(name, out, *flags, cols, rows, scale, lower, len(lower), out, cols)
 

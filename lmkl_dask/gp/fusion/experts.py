@@ -1,11 +1,12 @@
 """A small Gaussian process on one view alone, which says what that view makes of a sample."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from copy import copy
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, squared_norms
+from lmkl_dask.arrays import Array, Rows, squared_norms, with_norms
 from lmkl_dask.gp.covariance import Points
 from lmkl_dask.gp.fusion.typicality import Typicality, measure
 from lmkl_dask.gp.kernel import LocalizedKernel
@@ -40,6 +41,12 @@ class Expert(Stored, kind="expert"):
     coefficients: Annotated[Array, "coefficients(basis, output)"]
     offset: Annotated[Array, "offset(output)"]
     typicality: Annotated[Typicality | None, "typicality"]
+
+    def with_norms(self, dtype: Any) -> Self:
+        """A copy that is ready for many calls with samples of this type."""
+        ready = copy(self)
+        ready.features = [with_norms(part.astype(dtype, copy=False)) for part in self.features]
+        return ready
 
     def ask(self, kernel: LocalizedKernel, points: Points) -> Opinion:
         tile, distances = self._tile(kernel, [points.features[at] for at in self.layers])

@@ -3,8 +3,10 @@
 from typing import Annotated
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.kernels.euclidean import whole_power
 from lmkl_dask.storage.schema import Stored
 
 _NEIGHBOUR = 2
@@ -13,15 +15,18 @@ _TYPICAL_FAILURES = 0.35
 """The share of failures that look like any sound view, as another sample's does."""
 _BROAD = 1 / 20
 """The density of all other failures, which may lie anywhere within a few deviations."""
-_TAIL = 6.0
+_TAIL = 6
 _FEWEST = 20
 
 
 def measure(distances: Array) -> Array:
     """(sample, 2): the log distance to the centre and to the neighbours. NaN is not counted."""
     at = min(_NEIGHBOUR, distances.shape[1] - 1)
-    near, mean = np.partition(distances, at, axis=1)[:, at], np.nanmean(distances, axis=1)
-    return np.column_stack([mean, np.where(np.isnan(near), mean, near)])
+    near, mean = np.partition(distances, at, axis=1)[:, at], distances.sum(1) / distances.shape[1]
+    if np.isnan(mean).any():
+        mean = np.nanmean(distances, axis=1)
+        near = np.where(np.isnan(near), mean, near)
+    return np.array([mean, near]).T
 
 
 class Typicality(Stored, kind="view_typicality"):
@@ -51,11 +56,11 @@ class Typicality(Stored, kind="view_typicality"):
         if count < _FEWEST:
             return np.zeros(len(measures))
         points, width = self._logs(measures) @ self.whitening, count ** (-1 / 3)
-        squares = sum((a[:, None] - b) ** 2 for a, b in zip(points.T, self.points.T, strict=True))
-        bumps = (1 + squares / (_TAIL * width)) ** (-_TAIL / 2 - 1)
+        squares = cdist(points, self.points, "sqeuclidean")
+        bumps = whole_power(_TAIL * width / (_TAIL * width + squares), _TAIL // 2 + 1)
         if own:
             np.fill_diagonal(bumps, 0)
-        density = bumps.mean(axis=1) / (2 * np.pi * width)
+        density = bumps.sum(axis=1) / (2 * np.pi * width * count)
         return np.log(_TYPICAL_FAILURES + (1 - _TYPICAL_FAILURES) * _BROAD / (density + 1e-30))
 
     def _logs(self, measures: Array) -> Array:

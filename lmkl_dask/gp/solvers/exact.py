@@ -14,6 +14,7 @@ from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.kept import room_of
 from lmkl_dask.gp.plan import Cost, Plan, Shape, task_memory, triangle
 from lmkl_dask.gp.solvers import variances
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
@@ -56,10 +57,21 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
         if path and usable_tiles(path, self.fingerprints) == places:
             session.require_access(path)
             basis = share_points(session, self.basis, self.tile_size)
-            return Variances(kernel, basis, self.precision, lambda g: [read_tiles(g, path, places)])
+            if self.variance_bytes() > room_of(session):
+                return Variances(
+                    kernel, basis, self.precision, lambda g: [read_tiles(g, path, places)]
+                )
+            graph = Graph()
+            root = keep_tiles(session, graph, read_tiles(graph, path, places))
+            return Variances(kernel, basis, self.precision, lambda _: [root])
         if self.remake_factor or len(self.gates) <= variances.LANDMARKS:
             return super().variances(session, kernel)
         return landmark_variances(session, kernel, self.basis, self.tile_size)
+
+    def variance_bytes(self) -> int:
+        if not self.factor_path:
+            return super().variance_bytes()
+        return variances.factor_bytes(len(self.gates), self.tile_size)
 
 
 class CholeskySolver(Solver):

@@ -16,7 +16,7 @@ from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.landmark_choice import CANDIDATES_PER_LANDMARK, choose_landmarks
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gp.solvers.projection import LEAST_JITTER, Wave, landmark_root, summarize
-from lmkl_dask.gp.solvers.variances import Variances, share_points
+from lmkl_dask.gp.solvers.variances import Variances, factor_bytes, share_points
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.storage.schema import digest
 from lmkl_dask.tiles.solve import solve, solve_upper
@@ -48,6 +48,9 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
         root, _ = landmark_root(session, kernel, landmarks, self.jitter, self.precision)
         inner = dict(zip(self.factor, session.share(list(self.factor.values())), strict=True))
         return Variances(kernel, landmarks, self.precision, lambda _: [root], inner)
+
+    def variance_bytes(self) -> int:
+        return factor_bytes(len(self.gates), self.tile_size)
 
 
 class NystromSolver(Solver):

@@ -12,10 +12,12 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
 from lmkl_dask.gp.solvers.variances import (
+    LANDMARKS,
     ByColumn,
     Variances,
     VarianceSource,
     exact_variances,
+    factor_bytes,
     landmark_variances,
 )
 from lmkl_dask.storage import stored_rows
@@ -24,7 +26,7 @@ from lmkl_dask.storage.stored_rows import StoredRows
 from lmkl_dask.tiles.layout import PANEL, add_up
 
 EXACT_UP_TO = 8192
-"""Up to here the factor is made again when it is needed, which takes seconds and stores nothing."""
+"""Up to here the factor is made again when first needed, which takes seconds and stores nothing."""
 
 
 class Posterior(Stored, kind="posterior"):
@@ -87,16 +89,19 @@ class Posterior(Stored, kind="posterior"):
         sources = [self.at_noise(level).variances(session, kernel) for level in levels]
         return ByColumn(sources, of_columns)
 
-    def means(self, session: Session, kernel: Ref) -> Callable[..., Ref]:
+    def means(self, session: Session, kernel: Ref, size: int | None = None) -> Callable[..., Ref]:
         """Send the basis to the workers. The result adds the means of some points to a graph.
 
         Given a third argument that is true, it keeps the kernel's terms of each mean apart.
+        The basis is cut into blocks of `size`, by default that of a tile.
         """
-        cuts, pairs = spans(len(self.gates), self.tile_size), []
+        cuts, pairs = spans(len(self.gates), size or self.tile_size), []
         # A few tiles at a time, since the arrays may be on disk.
         for panel in spans(len(cuts), PANEL):
             parts = [
-                part for at in cuts[panel] for part in (self.basis.take(at), self.coefficients[at])
+                part
+                for at in cuts[panel]
+                for part in (self.basis.take(at).with_norms(), self.coefficients[at])
             ]
             shared = session.share(parts)
             pairs += [shared[pair] for pair in spans(len(shared), 2)]
@@ -111,6 +116,12 @@ class Posterior(Stored, kind="posterior"):
             return landmark_variances(session, kernel, self.basis, self.tile_size)
         parts = self.basis, [self.noise], self.tile_size, self.jitter
         return exact_variances(session, kernel, *parts)
+
+    def variance_bytes(self) -> int:
+        """About how much memory the factors of `variances` take."""
+        if len(self.gates) > EXACT_UP_TO:
+            return 2 * factor_bytes(LANDMARKS, self.tile_size)
+        return factor_bytes(len(self.gates), self.tile_size)
 
     def leave_one_out(self, covariance: Covariance, y: Array) -> "LeftOut":
         """Predict each training sample from all the others.

@@ -22,7 +22,7 @@ from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers import exact
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.posterior import LeftOut, Posterior
-from lmkl_dask.gp.solvers.variances import Variances, exact_variances
+from lmkl_dask.gp.solvers.variances import Variances, exact_variances, factor_bytes
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.inverse import inverse
 from lmkl_dask.tiles.jitter import add_to_diagonal
@@ -45,6 +45,9 @@ class ProbitPosterior(Posterior, kind="probit_posterior"):
     def variances(self, session: Session, kernel: Ref) -> Variances:
         parts = self.basis, list(self.site_noise.T), self.tile_size, self.jitter
         return exact_variances(session, kernel, *parts)
+
+    def variance_bytes(self) -> int:
+        return self.site_noise.shape[1] * factor_bytes(len(self.gates), self.tile_size)
 
     def leave_one_out(self, covariance: Covariance, y: Array) -> LeftOut:
         """The cavities: the sites stand in for the targets and their noise."""

@@ -87,8 +87,15 @@ class ByColumn:
         return graph.add(np.take, each, self.of_columns, 1)
 
 
+def factor_bytes(count: int, tile_size: int) -> int:
+    """Of the lower tiles of a factor in float64."""
+    return 4 * count * (count + min(tile_size, count))
+
+
 def share_points(session: Session, points: Points, size: int) -> list[Ref]:
-    return [session.share([points.take(cut)])[0] for cut in spans(len(points.gates), size)]
+    return [
+        session.share([points.take(cut).with_norms()])[0] for cut in spans(len(points.gates), size)
+    ]
 
 
 def exact_variances(

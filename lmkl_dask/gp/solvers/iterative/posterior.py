@@ -30,6 +30,12 @@ class IterativePosterior(Posterior, kind="iterative_posterior"):
             return super().variances(session, kernel)
         return self.preconditioner(session, kernel)
 
+    def variance_bytes(self) -> int:
+        count, rank = len(self.gates), len(self.landmarks)
+        if count <= EXACT_UP_TO:
+            return super().variance_bytes()
+        return np.dtype(self.precision).itemsize * (count * (self.region_size + rank) + 2 * rank**2)
+
     def leave_one_out(self, covariance: Covariance, y: Array) -> LeftOut:
         """The residual is a / diag K⁻¹, with the preconditioner's diagonal for that of K⁻¹."""
         session, graph = covariance.session, Graph()
