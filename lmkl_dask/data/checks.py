@@ -67,7 +67,8 @@ def row_states(rows: Rows) -> Array:
         states[any_in_row(np.isinf(rows.data))] = INFINITE
         states[missing_sparse_rows(rows)] = MISSING
         return states
-    largest = np.abs(rows, dtype=np.float64).max(axis=1, initial=0)
+    lowest = rows.min(axis=1, initial=0).astype(np.float64)
+    largest = np.maximum(rows.max(axis=1, initial=0), -lowest)
     states = (largest == 0).astype(np.int8)  # OBSERVED or ALL_ZERO
     (odd,) = (~(largest <= LARGEST)).nonzero()
     if len(odd):

@@ -72,6 +72,7 @@ def _require_in_range(layers: Sequence[Layer], prepared: Prepared, rows: Array) 
         sizes = squared_norms(features) if layer.exponential else layer.diagonal(features)
         if not (within := np.abs(sizes) < np.finfo(features.dtype).max / 1e6).all():
             raise InputError(
-                f"View {layer.name!r}, row {rows[within.argmin()]} lies too far from the training data for "
-                f"{features.dtype}. It probably holds a placeholder; a missing view is all NaN."
+                f"View {layer.name!r}, row {rows[within.argmin()]} lies too far from the training "
+                f"data for {features.dtype}. It probably holds a placeholder; a missing view is "
+                "all NaN."
             )
