@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from lmkl_dask.catalogue import convert, read
-from lmkl_dask.data.convert import remove_samples
+from lmkl_dask.data.convert import relabel, remove_samples
 from lmkl_dask.data.readers import ReadOptions, read_ids
 from lmkl_dask.data.readers.options import KINDS
 from lmkl_dask.data.reading import reading_lines
@@ -80,6 +80,7 @@ def add_convert(subparsers: Any) -> argparse.ArgumentParser:
         "append": "add samples, and refuse ids that the store has",
         "update": "add samples, and replace those whose ids the store has",
         "remove": "take out the samples whose ids DATA lists, one a line",
+        "relabel": "take the corrected labels from DATA, a reviewed file of lmkl audit",
     }.items():
         modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=meaning)
     add_read_flags(parser)
@@ -90,10 +91,14 @@ def add_convert(subparsers: Any) -> argparse.ArgumentParser:
 def _convert(args: argparse.Namespace) -> Output:
     if args.mode == "remove":
         change = remove_samples(args.out, read_ids(args.path, **read_options(args)))
+    elif args.mode == "relabel":
+        for name in read_options(args):
+            raise InputError(f"The option {name} does not apply to --relabel.")
+        change = relabel(args.out, args.path)
     else:
         change = convert(args.path, args.out, args.mode, verbose=True, **read_options(args))
     counts = [f"{change[word]} {word}" for word in ("added", "replaced", "removed") if change[word]]
-    lines = [f"{args.out} has {change['samples']} samples: {', '.join(counts)}."]
+    lines = [f"{args.out} has {change['samples']} samples: {', '.join(counts) or 'none changed'}."]
     return "\n".join(lines + _unused(change)), change
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from lmkl_dask.cli import model_commands, operating_commands
 from lmkl_dask.cli.arguments import add_cluster_flags, cluster_options
+from lmkl_dask.cli.audit_command import add_audit
 from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
@@ -36,6 +37,7 @@ _COMMANDS = (
     model_commands.add_train,
     model_commands.add_predict,
     model_commands.add_evaluate,
+    add_audit,
     add_monitor,
     add_compare,
     add_report,

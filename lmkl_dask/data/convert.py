@@ -10,10 +10,12 @@ import xarray as xr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.corrections import corrected_labels
 from lmkl_dask.data.dataset import has_own_ids
 from lmkl_dask.data.readers import read, read_like
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.store.layout import LAYOUT, NEXT, REMOVED_IN, State, root_metadata
+from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.data.store.replacing import finish_move, new_store
 from lmkl_dask.data.store.writing import Draft, as_json, coordinates_of, start_store
 from lmkl_dask.errors import InputError, unknown_name
@@ -85,6 +87,32 @@ def remove_samples(store: Location, ids: Any) -> dict[str, Any]:
         draft.remove(rows.to_numpy(np.int64))
         draft.commit()
         return _outcome(target, {}, removed=len(rows))
+
+
+def relabel(store: Location, reviewed: Location) -> dict[str, Any]:
+    """Give the samples of a store the corrected labels of a `reviewed` audit file: all, or none.
+
+    As with an update, the samples that change keep their ids and move to the end.
+    """
+    target, session = existing(store), current_session()
+    with _changing(target):
+        if not _holds_data(target):
+            raise InputError(f"{target} holds no data to correct.")
+        state, dataset = State.of(target), open_dataset(target)
+        if any(view.attrs.get("kernel") == "precomputed" for view in dataset.values()):
+            raise InputError("Rows of precomputed kernels cannot move. Correct them at the source.")
+        rows, labels = corrected_labels(dataset, reviewed)
+        if len(rows):
+            changed = dataset.isel(sample=rows)
+            samples = Samples.from_dataset(changed)
+            columns = _sample_columns(changed, samples) | {"label": labels}
+            # These rows are known by their stored ids, so they are no batch that comes twice.
+            layout = {LAYOUT: state.layout | {"own_ids": True}}
+            draft = Draft.after(target, State(state.attributes | layout, state.arrays))
+            draft.remove(np.flatnonzero(state.removed_in() == 0)[rows])
+            draft.add(session, samples, columns)
+            draft.commit()
+        return _outcome(target, {}, replaced=len(rows))
 
 
 def _outcome(

@@ -128,7 +128,7 @@ def test_wrong_tags_and_targets_are_found():
     assert flagged(found, "suspect_label") == [5, 9]
 
 
-@pytest.mark.parametrize("width", [2, 12])
+@pytest.mark.parametrize("width", [1, 2, 12])
 def test_overlapping_classes_are_no_fault(width):
     labels = np.arange(300) % 2
     x = np.random.default_rng(width).normal(size=(300, width))

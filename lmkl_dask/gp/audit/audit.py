@@ -10,8 +10,9 @@ from lmkl_dask.arrays import Array, Rows, dense, spans
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.audit.copies import copy_families, originals
+from lmkl_dask.gp.audit.copies import copy_families, growth_of, originals
 from lmkl_dask.gp.audit.distances import NEAR, Neighbours
+from lmkl_dask.gp.audit.foreign import clumps, far_out
 from lmkl_dask.gp.audit.neighbourhoods import (
     LeftOut,
     Part,
@@ -31,8 +32,6 @@ from lmkl_dask.gp.training_set import TrainingSet, training_set
 
 _DOUBTED, _MOST_DOUBTED, _TOGETHER = 0.02, 2000, 250
 """The share and count of samples that get a second look, and how many share one part."""
-_FAR = 4.0
-"""In deviations of the log distance to a crowd."""
 
 
 class Audit(NamedTuple):
@@ -86,9 +85,7 @@ def _audit(
         entries[used],
         model.likelihood.decode(found.mean, model.kernel.weights.calibration),
     )
-    signs = signs_of(model, found.reach, scores)
-    yardstick = Yardstick.of(signs)
-    foreign = _foreign(model, data, found, yardstick.deviations(signs))[at]
+    outlier, foreign = (one[at] for one in _outliers(model, data, found, scores))
     verdict = _judge(model, data, found, scores[at], at, targets[np.flatnonzero(used)], ~foreign)
 
     def by_row(values: Array, fill: float) -> Array:
@@ -100,7 +97,7 @@ def _audit(
         by_row(scores[at], np.nan),
         by_row(verdict.error, np.nan),
         by_row(verdict.suspect & ~foreign, False),
-        by_row(yardstick.score(signs)[at], np.nan),
+        by_row(outlier, np.nan),
         by_row(foreign, False),
         originals(copy_families(found.distances, found.closest), entries),
         len(parts) == 1,
@@ -143,14 +140,18 @@ def _look_again(
         found.variance[members[surer]] = some.variance[surer]
 
 
-def _foreign(model: Model, data: TrainingSet, found: LeftOut, deviations: Array) -> Array:
-    """Far from any crowd, unless that is the nature of the sample's class."""
-    far = (deviations[1] > _FAR) & np.isfinite(deviations[1])
+def _outliers(
+    model: Model, data: TrainingSet, found: LeftOut, scores: Array
+) -> tuple[Array, Array]:
+    """Each entry's outlier score, and whether it is foreign."""
+    signs, growth = signs_of(model, found.reach, scores), growth_of(found.distances)
+    yardstick = Yardstick.of(signs)
+    outlier, deviations = yardstick.score(signs), yardstick.deviations(signs)
     if not isinstance(model.likelihood, Classes):
-        return far
+        return outlier, far_out(deviations, growth, None)
     codes = _codes(data.targets)
-    usual = pd.Series(deviations[1]).groupby(codes).transform("median").to_numpy()
-    return far & (deviations[1] - usual > _FAR / 2)
+    added, clumped = clumps(deviations[2], scores.argmax(axis=1) != codes, found.strangers)
+    return outlier + added, far_out(deviations, growth, codes) | clumped
 
 
 def _judge(

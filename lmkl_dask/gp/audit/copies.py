@@ -12,17 +12,23 @@ _BY_CHANCE = 0.01
 """Pairs in all the data that may be that close by chance."""
 
 
+def growth_of(distances: Array) -> float:
+    """The power of the rank by which squared distances grow: 2 / m, in data of m dimensions.
+
+    The higher it is, the closer neighbours come by chance. `distances` is (entry, rank).
+    """
+    known = distances[np.isfinite(distances[:, -1])]
+    ratios = known[:, -1] / known[:, distances.shape[1] // 2 - 1]
+    return float(np.log2(np.median(ratios))) if len(known) else 0.0
+
+
 def copy_families(distances: Array, closest: Array) -> Array:
     """A code for each entry, shared by near-copies. `distances` is (entry, rank), in order."""
     count, ranks = distances.shape
-    known = np.isfinite(distances[:, -1])
-    copies = np.flatnonzero(known)
-    if len(copies):
-        # The fewer dimensions the data fills, the closer neighbours come by chance. With m of
-        # them, squared distances grow as rank^(2 / m).
-        growth = np.median(np.log2(distances[known, -1] / distances[known, ranks // 2 - 1]))
-        ratio = min((_BY_CHANCE / count / ranks) ** growth, _LARGEST_RATIO)
-        copies = copies[distances[known, 0] < ratio * distances[known, -1]]
+    ratio = min((_BY_CHANCE / count / ranks) ** growth_of(distances), _LARGEST_RATIO)
+    copies = np.flatnonzero(
+        (distances[:, 0] < ratio * distances[:, -1]) & (distances[:, -1] < np.inf)
+    )
     links = sparse.coo_array((np.ones(len(copies)), (copies, closest[copies])), (count, count))
     return connected_components(links, directed=False)[1]
 

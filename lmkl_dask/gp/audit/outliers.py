@@ -40,9 +40,8 @@ class Yardstick:
 
     @classmethod
     def of(cls, signs: Sequence[Array]) -> Self:
-        known = [one[np.isfinite(one)] for one in signs]
-        usual, upper = np.transpose([np.quantile(x if len(x) else 0, [0.5, _UPPER]) for x in known])
-        return cls(usual, np.maximum((upper - usual) / ndtri(_UPPER), _LEAST_SPREAD))
+        usual, spread = np.transpose([usual_and_spread(one) for one in signs])
+        return cls(usual, np.maximum(spread, _LEAST_SPREAD))
 
     def deviations(self, signs: Sequence[Array]) -> Array:
         """(sign, sample). Being closer than usual counts only so far."""
@@ -51,6 +50,13 @@ class Yardstick:
     def score(self, signs: Sequence[Array]) -> Array:
         near, crowd, unlike = self.deviations(signs)
         return np.maximum(near, crowd - _CROWD_HANDICAP) + unlike
+
+
+def usual_and_spread(values: Array) -> tuple[float, float]:
+    """The median, and the deviation of a normal distribution that reaches as far upwards."""
+    known = values[np.isfinite(values)]
+    usual, upper = np.quantile(known if len(known) else 0, [0.5, _UPPER])
+    return usual, (upper - usual) / ndtri(_UPPER)
 
 
 def signs_of(model: Model, reach: Array, scores: Array) -> list[Array]:

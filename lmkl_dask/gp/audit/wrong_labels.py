@@ -27,6 +27,8 @@ _LEARNED, _WELL_LEARNED = 0.2, 0.7
 """Of a label's samples, the share that the others must confirm before any is blamed."""
 _CLEAR, _RARE = 0.6, 0.15
 """A clear margin as a share of the usual one, and the most of those that may contradict."""
+_BY_CHANCE = 1.3
+"""The errors of a few neighbours are often this much larger than is usual."""
 _HEAVY_TAILS = 1.5
 """Errors of sound targets reach this much farther than normal ones."""
 
@@ -109,7 +111,7 @@ def judge_targets(misses: Array, neighbours: Array) -> Verdict:
     limit, suspect = -_HEAVY_TAILS * ndtri(0.005 / sizes.size), np.zeros(len(sizes), bool)
     for own in sizes.T:
         around = np.median(own[neighbours], axis=1) / ndtri(0.75)
-        suspect |= own > limit * np.maximum(around, 1)
+        suspect |= own > limit * np.maximum(around / _BY_CHANCE, 1)
     return Verdict(sizes.max(axis=1), suspect)
 
 

@@ -1,0 +1,131 @@
+"""Reads the corrected labels in a reviewed audit file, whatever a spreadsheet did to it.
+
+A spreadsheet turns an id such as 007 into 7. So each row has a `key` that it leaves alone: a letter
+for the kind of label, a hash of the id, and a hash of the label that was audited.
+"""
+
+import csv
+import hashlib
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.storage.paths import Location, existing
+
+KEY, CORRECTION = "key", "correction"
+_CLASS, _NUMBER = "k", "n"
+
+
+def row_keys(ids: Array, labels: Array, has_classes: bool) -> list[str]:
+    kind, rows = _CLASS if has_classes else _NUMBER, labels.reshape(len(ids), -1)
+    return [f"{kind}{_id_hash(one)}-{_label_hash(row)}" for one, row in zip(ids, rows, strict=True)]
+
+
+def column_suffixes(labels: xr.DataArray) -> list[str]:
+    """What ends the name of each label's columns: nothing for one, else its name or number."""
+    if labels.ndim == 1:
+        return [""]
+    return [f"_{name}" for name in labels[labels.dims[1]].to_numpy()]
+
+
+def corrected_labels(dataset: xr.Dataset, path: Location) -> tuple[Array, Array]:
+    """The rows of `dataset` whose labels the file changes, and their new labels."""
+    if "label" not in dataset.coords:
+        raise InputError("The store has no labels to correct.")
+    table, ids, labels = _read(path), dataset["sample"].to_numpy(), dataset["label"].to_numpy()
+    names = [CORRECTION + suffix for suffix in column_suffixes(dataset["label"])]
+    found = [name for name in table if name.startswith(CORRECTION)]
+    if sorted(found) != sorted(names) or list(table).count(KEY) != 1:
+        raise InputError(
+            f"{path} needs the columns {KEY} and {', '.join(names)} once each, as lmkl audit "
+            f"writes them for this data. It has {', '.join(table)}."
+        )
+    table = table[(table[names].map(str.strip) != "").any(axis=1)]
+    if table.empty:
+        raise InputError(f"{path} has no corrections. Type them into the column {names[0]}.")
+    old, places = labels.reshape(len(ids), -1), {_id_hash(one): at for at, one in enumerate(ids)}
+    classes, changes = [pd.unique(own[~pd.isna(own)]).tolist() for own in old.T], dict[int, list]()
+    for line, key, *cells in table[[KEY, *names]].itertuples():
+        try:
+            if (row := places.get(key[1:].partition("-")[0])) is None or key[0] not in "kn":
+                raise InputError(f"The store has no sample with the key {key!r}.")
+            new = [
+                (_class(cell, known) if key[0] == _CLASS else _number(cell))
+                if cell.strip()
+                else own
+                for cell, known, own in zip(cells, classes, old[row].tolist(), strict=True)
+            ]
+            if labels.dtype.kind == "f":
+                new = np.array(new, labels.dtype).tolist()
+            if key.partition("-")[2] != _label_hash(old[row]) and new != old[row].tolist():
+                raise InputError(f"The label of sample {ids[row]} is not the one that was audited.")
+            if changes.setdefault(row, new) != new:
+                raise InputError(f"Sample {ids[row]} has another correction above.")
+        except InputError as error:
+            raise InputError(f"{path}, row {line + 2}: {error} Nothing was changed.") from None
+    rows = sorted(row for row, new in changes.items() if new != old[row].tolist())
+    return np.array(rows, int), np.array([changes[row] for row in rows]).reshape(
+        -1, *labels.shape[1:]
+    )
+
+
+def _read(path: Location) -> pd.DataFrame:
+    """Every cell as text."""
+    source = existing(path)
+    try:
+        content = source.read_bytes()
+        if source.suffix.lower() == ".parquet":
+            return pd.read_parquet(io.BytesIO(content)).astype("string").fillna("")
+        text = content.decode("utf-8-sig")
+        separator = max(",;\t", key=text.partition("\n")[0].count)
+        header, *rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    except (ValueError, csv.Error, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {path}. Save it as CSV in UTF-8. ({error})") from None
+    for line, row in enumerate(rows, 2):
+        if row and len(row) != len(header):
+            raise InputError(f"{path}, row {line} has {len(row)} cells, not {len(header)}.")
+    return pd.DataFrame([row or [""] * len(header) for row in rows], columns=header, dtype=object)
+
+
+def _class(cell: str, classes: Sequence[Any]) -> Any:
+    """An apostrophe marks text. Without one, 7 may be what is left of 007."""
+    named = {str(one): one for one in classes}
+    if cell.startswith("'") and cell not in named and cell[1:] in named:
+        return named[cell[1:]]
+    alike = [one for one in classes if _as_shown(one) == _as_shown(cell)]
+    if len(alike) > 1:
+        raise InputError(f"{cell!r} may stand for any of {alike}. Write it as '{alike[0]}.")
+    if not alike:
+        raise unknown_name("class", cell, list(named))
+    return alike[0]
+
+
+def _as_shown(value: Any) -> Any:
+    text = str(value).strip()
+    try:
+        number = float({"true": "1", "false": "0"}.get(text.lower(), text))
+    except ValueError:
+        return text
+    return number if math.isfinite(number) else text
+
+
+def _number(cell: str) -> float:
+    if isinstance(value := _as_shown(cell.removeprefix("'")), str):
+        raise InputError(f"{cell!r} is not a number such as 1.5.")
+    return value
+
+
+def _id_hash(name: Any) -> str:
+    return hashlib.blake2b(str(name).encode(), digest_size=8).hexdigest()
+
+
+def _label_hash(values: Array) -> str:
+    plain = [one if isinstance(one, str | None) else float(one) for one in values.tolist()]
+    return hashlib.blake2b(repr(plain).encode(), digest_size=3).hexdigest()
