@@ -8,7 +8,7 @@ import csv
 import hashlib
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,23 @@ import pandas as pd
 import xarray as xr
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.tags import has_columns, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.storage.paths import Location, existing
 
 KEY, CORRECTION = "key", "correction"
-_CLASS, _NUMBER = "k", "n"
+_CLASS, _TAGS, _NUMBER = "k", "t", "n"
 
 
 def row_keys(ids: Array, labels: Array, has_classes: bool) -> list[str]:
-    kind, rows = _CLASS if has_classes else _NUMBER, labels.reshape(len(ids), -1)
+    kind = (_TAGS if has_columns(labels) else _CLASS) if has_classes else _NUMBER
+    rows = labels.reshape(len(ids), -1)
     return [f"{kind}{_id_hash(one)}-{_label_hash(row)}" for one, row in zip(ids, rows, strict=True)]
 
 
 def column_suffixes(labels: xr.DataArray) -> list[str]:
     """What ends the name of each label's columns: nothing for one, else its name or number."""
-    if labels.ndim == 1:
+    if labels.ndim == 1 or labels.shape[1] == 1:
         return [""]
     return [f"_{name}" for name in labels[labels.dims[1]].to_numpy()]
 
@@ -51,20 +53,19 @@ def corrected_labels(dataset: xr.Dataset, path: Location) -> tuple[Array, Array]
     if table.empty:
         raise InputError(f"{path} has no corrections. Type them into the column {names[0]}.")
     old, places = labels.reshape(len(ids), -1), {_id_hash(one): at for at, one in enumerate(ids)}
-    classes, changes = [pd.unique(own[~pd.isna(own)]).tolist() for own in old.T], dict[int, list]()
+    known, changes = pd.unique(old[~pd.isna(old)]).tolist(), dict[int, list]()
     for line, key, *cells in table[[KEY, *names]].itertuples():
         try:
-            if (row := places.get(key[1:].partition("-")[0])) is None or key[0] not in "kn":
+            kind, (sample, _, audited) = key[:1], key[1:].partition("-")
+            if (row := places.get(sample)) is None or kind not in _READERS:
                 raise InputError(f"The store has no sample with the key {key!r}.")
             new = [
-                (_class(cell, known) if key[0] == _CLASS else _number(cell))
-                if cell.strip()
-                else own
-                for cell, known, own in zip(cells, classes, old[row].tolist(), strict=True)
+                _READERS[kind](cell, known) if cell.strip() else own
+                for cell, own in zip(cells, old[row].tolist(), strict=True)
             ]
-            if labels.dtype.kind == "f":
-                new = np.array(new, labels.dtype).tolist()
-            if key.partition("-")[2] != _label_hash(old[row]) and new != old[row].tolist():
+            new = np.array(new, labels.dtype).tolist() if labels.dtype.kind == "f" else new
+            now = tag_matrix(old[[row]])[0] if kind == _TAGS else old[row]
+            if audited != _label_hash(now) and new != old[row].tolist():
                 raise InputError(f"The label of sample {ids[row]} is not the one that was audited.")
             if changes.setdefault(row, new) != new:
                 raise InputError(f"Sample {ids[row]} has another correction above.")
@@ -116,10 +117,22 @@ def _as_shown(value: Any) -> Any:
     return number if math.isfinite(number) else text
 
 
-def _number(cell: str) -> float:
+def _tag(cell: str, known: list) -> Any:
+    """In the store's own spelling, which may be -1 and 1, or no and yes."""
+    spellings = dict(zip(tag_matrix(np.array([known * 2], object))[0], known * 2, strict=True))
+    wanted = {0: False, 1: True, "no": False, "yes": True}.get(_as_shown(cell.lower()))
+    if wanted not in spellings:
+        raise InputError(f"A tag is 0 or 1, not {cell!r}.")
+    return spellings[wanted]
+
+
+def _number(cell: str, known: Sequence[Any]) -> float:
     if isinstance(value := _as_shown(cell.removeprefix("'")), str):
         raise InputError(f"{cell!r} is not a number such as 1.5.")
     return value
+
+
+_READERS: dict[str, Callable[[str, list], Any]] = {_CLASS: _class, _TAGS: _tag, _NUMBER: _number}
 
 
 def _id_hash(name: Any) -> str:

@@ -52,6 +52,7 @@ def reviewed(labels, has_classes, name="review.csv", **corrections):
     shutil.rmtree("data.zarr", ignore_errors=True)
     convert(data := make_dataset({"x": np.eye(4)}, np.array(labels)), "data.zarr")
     label, zeros = data["label"].variable, ("sample", np.zeros(4))
+    label = label.clip(0) if label.ndim == 2 else label  # a model has tags of 0 and 1
     audit = xr.Dataset(
         {"label": label, "prediction": label, "label_error": zeros, "outlier": zeros}
     )
@@ -76,6 +77,7 @@ def stored_labels():
         ([1, 2, 3, 4], False, {"correction": ["2", "2.5"]}, "int64"),
         ([0.5, 1, 2, 3], False, {"correction": ["1", "1,5"]}, "not a number"),
         ("abab", True, {"correction": ["b"], "key": ["k0-0"]}, "no sample"),
+        ([[0, 1]] * 4, True, {"correction_0": ["1", "2"]}, "0 or 1"),
         ("abab", True, {}, "no corrections"),
     ],
 )
@@ -98,9 +100,9 @@ def test_a_file_of_other_labels_or_another_form_is_refused():
 
 
 def test_tags_and_targets_are_corrected_by_column():
-    reviewed([[0, 1], [1, 0], [0, 0], [1, 1]], True, "review.parquet", correction_1=["", "1"])
+    reviewed([[-1, 1], [1, -1], [1, 1], [1, 1]], True, "review.parquet", correction_1=["0", "1"])
     relabel("data.zarr", "review.parquet")
-    assert stored_labels() == [[0, 1], [1, 1], [0, 0], [1, 1]]
+    assert stored_labels() == [[-1, -1], [1, 1], [1, 1], [1, 1]]
     reviewed([0.5, 1, 2, 3], False, correction=["-2.5e-1"])
     relabel("data.zarr", "review.csv")
     assert stored_labels() == [-0.25, 1, 2, 3]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -42,8 +44,8 @@ def faulty():
     [
         {},
         {"solver": "iterative"},
-        {"solver": "nystrom", "n_landmarks": 60},
-        {"likelihood": "probit"},
+        pytest.param({"solver": "nystrom", "n_landmarks": 60}, marks=pytest.mark.slow),
+        pytest.param({"likelihood": "probit"}, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -98,7 +100,7 @@ def test_groups_are_left_out_as_a_dense_refit_would():
     assert found.attrs == {"leave_one_out": "exact"}
 
 
-def test_neighbourhoods_find_the_same_and_never_see_the_own_group(monkeypatch):
+def test_neighbourhoods_find_the_same_and_never_see_the_own_group(monkeypatch, session):
     views, labels = blobs(400)
     groups = np.arange(400) % 100
     labels[groups == 7] = 0
@@ -166,3 +168,23 @@ def test_precomputed_kernels_are_audited():
     assert roc_auc_score(np.arange(10) < 5, model.outlier_score(new)) == 1
     with pytest.raises(InputError, match="similarity to itself"):
         model.outlier_score(whole[120:])
+
+
+def test_a_near_clump_with_scrambled_labels_is_foreign():
+    views, labels = blobs(400)
+    for view in views.values():
+        view[:24] += 6 * (np.eye(10)[0] - np.eye(10)[labels[:24]]) + np.eye(10)[1] * 6
+    found = LocalizedGPClassifier(**QUICK).fit(views, labels).audit()
+    assert len(flagged(found, "foreign")) >= 20
+    assert max(flagged(found, "foreign")) < 24
+    assert roc_auc_score(np.arange(400) < 24, found["outlier"]) > 0.99
+
+
+def test_a_model_without_its_rows_needs_them_given():
+    views, labels = blobs(60)
+    model = LocalizedGPClassifier(**QUICK).fit(views, labels)
+    model.model_ = replace(model.model_, labels=replace(model.model_.labels, given=None))
+    assert model.partial_fit(*blobs(8, seed=1)).model_.basis_ids is None
+    with pytest.raises(InputError, match="earlier version"):
+        model.audit()
+    assert_array_equal(model.audit(views, labels)["prediction"], labels)

@@ -76,9 +76,6 @@ def test_every_solver_gives_the_dense_posterior(problem, solver):
     (mean, variance), across = moments(posterior, covariance, new), rbf(new, x)
     assert_allclose(mean, across @ inverse @ y, atol=1e-6)
     assert_allclose(variance[:, 0], 1 - np.diagonal(across @ inverse @ across.T), atol=1e-6)
-    left_out, diagonal = posterior.leave_one_out(covariance, y), np.diagonal(inverse)[:, None]
-    assert_allclose(left_out.mean, y - inverse @ y / diagonal, atol=1e-5)
-    assert_allclose(left_out.variance, 1 / diagonal, atol=1e-5)
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 1])
@@ -103,7 +100,3 @@ def test_probit_is_close_to_the_posterior_by_importance_sampling():
     expected = np.average(draws, axis=0, weights=weights)
     assert_allclose(mean[:, 1], expected, atol=0.02)
     assert_allclose(variance[:, 0], np.average((draws - expected) ** 2, 0, weights), atol=0.03)
-    without_first = np.average(draws[:, 0], weights=each[:, 1:].prod(axis=1))
-    assert posterior.leave_one_out(covariance, y).mean[0, 1] == pytest.approx(
-        without_first, abs=0.03
-    )

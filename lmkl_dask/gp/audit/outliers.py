@@ -16,6 +16,7 @@ from lmkl_dask.gp.audit.distances import Metric, Neighbours, crowd_size, nearest
 from lmkl_dask.gp.audit.neighbourhoods import own_groups
 from lmkl_dask.gp.blocks import Origin, SampleBlocks
 from lmkl_dask.gp.covariance import Points
+from lmkl_dask.gp.kept import Kept
 from lmkl_dask.gp.likelihoods import Classes, Probit
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -29,6 +30,7 @@ _UPPER = 0.85
 _LEAST_SPREAD = np.array([0.02, 0.02, 0.05])
 _CROWD_HANDICAP = 1.5
 """The distance to a crowd says less than that to the nearest, until it is far out."""
+_KEPT = Kept()
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ def probe_rows(model: Model) -> Array:
 
 
 def metric_of(model: Model) -> Metric:
-    return Metric(model, model.posterior.basis.take(probe_rows(model)))
+    return _KEPT.get(
+        model, lambda: Metric(model, model.posterior.basis.take(probe_rows(model))), "metric"
+    )
 
 
 def searcher(
@@ -96,16 +100,20 @@ def searcher(
 
 def outlier_scores(session: Session, model: Model, views: dict[str, Any], clusters: Array) -> Array:
     """Of new samples, against the model's basis. One without any view gets NaN."""
-    posterior, labels, rows = _gaussian(model), model.labels, probe_rows(model)
+    metric, kernel = session.share([metric_of(model), model.kernel])
+    posterior, labels = _KEPT.get(model, lambda: _gaussian(model), "posterior"), model.labels
     groups = np.arange(len(posterior.gates)) if labels is None else own_groups(labels.groups)
     groups = groups if posterior.order is None else groups[posterior.order]
-    metric, kernel, probes = session.share(
-        [metric_of(model), model.kernel, posterior.basis.take(rows)]
-    )
-    blocks, graph = share_points(session, posterior.basis, BLOCK), Graph()
+    blocks = share_points(session, posterior.basis, BLOCK)
     search = searcher(session, metric, blocks, spans(len(groups), BLOCK), groups)
-    (usual,) = session.compute(graph, [search(graph, probes, groups[rows])])
-    yardstick = Yardstick.of(signs_of(model, usual.reach, model.summary.held_out))
+
+    def measure() -> Yardstick:
+        graph, rows = Graph(), probe_rows(model)
+        task = search(graph, session.share([posterior.basis.take(rows)])[0], groups[rows])
+        (usual,) = session.compute(graph, [task])
+        return Yardstick.of(signs_of(model, usual.reach, model.summary.held_out))
+
+    yardstick = _KEPT.get(model, measure, "yardstick")
     means, calibration = posterior.means(session, kernel), model.kernel.weights.calibration
     origin = Origin.unknown(np.arange(len(clusters)))._replace(clusters=clusters)
     samples, scores = SampleBlocks(session, views, min(block_size(views), 1024), origin), []

@@ -1,20 +1,18 @@
-"""What a solve leaves: the mean k(x, basis) · coefficients, its variance, and leave-one-out."""
+"""What a solve leaves: the mean k(x, basis) · coefficients, and its variance."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows, spans, stack_rows
-from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.graph import Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
+from lmkl_dask.gp.covariance import PointKernel, Points
 from lmkl_dask.gp.solvers.variances import (
     LANDMARKS,
     ByColumn,
-    Variances,
     VarianceSource,
     exact_variances,
     factor_bytes,
@@ -122,29 +120,6 @@ class Posterior(Stored, kind="posterior"):
         if len(self.gates) > EXACT_UP_TO:
             return 2 * factor_bytes(LANDMARKS, self.tile_size)
         return factor_bytes(len(self.gates), self.tile_size)
-
-    def leave_one_out(self, covariance: Covariance, y: Array) -> "LeftOut":
-        """Predict each training sample from all the others.
-
-        With h the share of a sample's own target in its mean m, the residual is (y - m) / (1 - h).
-        """
-        session, kernel, graph = covariance.session, covariance.shared_kernel, Graph()
-        means, variances = self.means(session, kernel), self.variances(session, kernel)
-        assert isinstance(variances, Variances)
-        points, noise = covariance.points(self.precision), covariance.noise(self.precision)[:, None]
-        tasks = [[means(graph, one), variances.of_mean(graph, one)] for one in points]
-        parts = session.compute(graph, [graph.add(tuple, pair) for pair in tasks])
-        mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        rest = np.maximum(1 - variance / noise, 1e-12)
-        return LeftOut(y - (y - mean) / rest, noise / rest)
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """Predictions of Y as (sample, column), and their variances with the noise as (sample, 1)."""
-
-    mean: Array
-    variance: Array
 
 
 def collect(

@@ -21,7 +21,7 @@ from lmkl_dask.gp.plan import Cost, Plan, Shape
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers import exact
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
-from lmkl_dask.gp.solvers.posterior import LeftOut, Posterior
+from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gp.solvers.variances import Variances, exact_variances, factor_bytes
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.inverse import inverse
@@ -48,16 +48,6 @@ class ProbitPosterior(Posterior, kind="probit_posterior"):
 
     def variance_bytes(self) -> int:
         return self.site_noise.shape[1] * factor_bytes(len(self.gates), self.tile_size)
-
-    def leave_one_out(self, covariance: Covariance, y: Array) -> LeftOut:
-        """The cavities: the sites stand in for the targets and their noise."""
-        graph, session = Graph(), covariance.session
-        variances = self.variances(session, covariance.shared_kernel)
-        tasks = [variances.of_function(graph, one) for one in covariance.points()]
-        variance = np.concatenate(session.compute(graph, tasks))
-        cavity = variance / np.maximum(1 - variance / self.site_noise, 1e-12)
-        mean = covariance.matmul(self.coefficients, self.basis) - cavity * self.coefficients
-        return LeftOut(mean, cavity + self.noise[:, None])
 
 
 class ProbitSolver(Solver):

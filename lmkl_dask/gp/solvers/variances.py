@@ -52,23 +52,16 @@ class Variances:
         explained = []
         for whitened in self._whitened(graph, points):
             parts = [graph.add(_squares, tile, 1.0) for tile in whitened]
-            explained.append(add_up(graph, parts + self._uncertain(graph, whitened, -1.0)))
+            explained.append(add_up(graph, parts + self._uncertain(graph, whitened)))
         return graph.add(_remaining, self.kernel, points, explained)
-
-    def of_mean(self, graph: Graph, points: Ref) -> Ref:
-        """The part of that variance which the coefficients' uncertainty causes."""
-        if not self.inner:
-            return self.of_function(graph, points)
-        (whitened,) = self._whitened(graph, graph.add(Points.astype, points, self.precision))
-        return add_up(graph, self._uncertain(graph, whitened, 1.0))
 
     def _whitened(self, graph: Graph, points: Ref) -> list[list[Ref]]:
         row = [graph.add(kernel_tile, self.kernel, points, block) for block in self.basis]
         return [solve_rows(graph, root, row) for root in self.roots(graph)]
 
-    def _uncertain(self, graph: Graph, whitened: list[Ref], sign: float) -> list[Ref]:
+    def _uncertain(self, graph: Graph, whitened: list[Ref]) -> list[Ref]:
         inner = solve_rows(graph, self.inner, whitened) if self.inner else []
-        return [graph.add(_squares, tile, sign) for tile in inner]
+        return [graph.add(_squares, tile, -1.0) for tile in inner]
 
 
 @dataclass(frozen=True)

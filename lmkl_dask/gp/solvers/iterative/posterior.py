@@ -7,11 +7,10 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance
 from lmkl_dask.gp.devices import Device
 from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner, make_preconditioner
 from lmkl_dask.gp.solvers.iterative.regions import gather
-from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO, LeftOut, Posterior
+from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO, Posterior
 from lmkl_dask.gp.solvers.variances import VarianceSource
 
 
@@ -35,14 +34,6 @@ class IterativePosterior(Posterior, kind="iterative_posterior"):
         if count <= EXACT_UP_TO:
             return super().variance_bytes()
         return np.dtype(self.precision).itemsize * (count * (self.region_size + rank) + 2 * rank**2)
-
-    def leave_one_out(self, covariance: Covariance, y: Array) -> LeftOut:
-        """The residual is a / diag K⁻¹, with the preconditioner's diagonal for that of K⁻¹."""
-        session, graph = covariance.session, Graph()
-        tasks = self.preconditioner(session, covariance.shared_kernel).inverse_diagonal(graph)
-        assert self.order is not None
-        variance, back = 1 / np.concatenate(session.compute(graph, tasks)), np.argsort(self.order)
-        return LeftOut(y - (self.coefficients[:] * variance[:, None])[back], variance[back, None])
 
     def preconditioner(self, session: Session, kernel: Ref) -> Preconditioner:
         """It is made again, since it is several times as large as the model."""

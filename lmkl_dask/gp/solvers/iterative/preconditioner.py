@@ -5,7 +5,7 @@ with the noise, as C Cᵀ. With G = C⁻¹ F and I + GᵀG = S Sᵀ, Woodbury's 
 
     M⁻¹ = C⁻ᵀ (I - G S⁻ᵀ S⁻¹ Gᵀ) C⁻¹
 
-M also stands in for K where its inverse is needed, in variances and in leave-one-out.
+M also stands in for K where its inverse is needed, in variances.
 """
 
 from collections.abc import Sequence
@@ -61,10 +61,6 @@ class Preconditioner:
         projected = add_up(graph, [graph.add(_project, self.device, *pair) for pair in pairs])
         solved = graph.add(_solve_inner, self.device, self.inner, projected)
         return [graph.add(_correct, self.device, *pair, solved) for pair in pairs]
-
-    def inverse_diagonal(self, graph: Graph) -> list[Ref]:
-        """Of M⁻¹, for each panel."""
-        return [graph.add(_inverse_diagonal, factor, self.inner) for factor in self.factors]
 
     def of_function(self, graph: Graph, points: Ref) -> Ref:
         """The latent variances, as (sample, 1), with each sample put into its nearest region."""
@@ -179,14 +175,6 @@ def _correct(device: Device, regions: list[_Region], vector: Array, solved: Arra
         rest = inverse @ there[one.rows] - device.put(one.whitened) @ solved
         out[one.rows] = device.get(inverse.T @ rest)
     return out
-
-
-def _inverse_diagonal(regions: list[_Region], inner: Array) -> Array:
-    parts = [
-        squared_norms(one.inverse.T) - squared_norms(one.inverse.T @ one.whitened @ inner.T)
-        for one in regions
-    ]
-    return np.concatenate(parts).astype(np.float64)
 
 
 def _features_of(kernel: PointKernel, points: Points, landmarks: _Landmarks) -> Array:
