@@ -47,7 +47,8 @@ def irrelevant(folder: Path, seeds: Any) -> None:
 def synthetic(_: Path, seeds: Any) -> None:
     pairs, shuffled = [], []
     for seed in range(10):
-        random, model = np.random.default_rng(seed), LocalizedGPClassifier(random_state=0)
+        random = np.random.default_rng(seed)
+        model = LocalizedGPClassifier(random_state=0, verbose=False)
         X = random.normal(size=(1400, 20))
         y = X[:, 3] * X[:, 11] > 0
         pairs.append(model.fit(X[:400], y[:400]).score(X[400:], y[400:]))
@@ -78,7 +79,9 @@ def regression(folder: Path, seeds: Any) -> None:
         for seed in range(5):
             found = {key: np.zeros(y.shape) for key in ("default", "deviation", *peers)}
             for seen, unseen in KFold(4, shuffle=True, random_state=seed).split(y):
-                model = LocalizedGPRegressor(random_state=0).fit(data.isel(sample=seen))
+                model = LocalizedGPRegressor(random_state=0, verbose=False).fit(
+                    data.isel(sample=seen)
+                )
                 answer = model.predict(data.isel(sample=unseen), return_std=True)
                 found["default"][unseen], found["deviation"][unseen] = answer
                 for key, peer in peers.items():

@@ -36,6 +36,8 @@ _FEWEST_FOR_UNIT = 10
 _EVEN = 0.6
 """Weights are tried only if they leave less than this share of the columns, in effect."""
 _WEIGHING_GAIN = 5.0
+_DAMPING_CREDIT = 1 / 60
+"""In nats for each sample."""
 
 Gram = Callable[[Rows], Array]
 """Fits a kernel to scaled rows, and gives its matrix on them."""
@@ -96,7 +98,9 @@ def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihoo
     width = np.count_nonzero(scaling.relevance(len(weights)))
     if width >= _NARROW and all(one.can_damp(len(weights)) for one in [scaling, *unseen]):
         given = reference.rows, label_basis(reference.observed.y)
-        if loss(damped := scaling.damping_nuisance(*given)) < least + _WEIGHING_GAIN:
+        # It helps all views together more than one alone, but few samples cannot show the way.
+        allowed = _DAMPING_CREDIT * len(few.folds) - _WEIGHING_GAIN
+        if loss(damped := scaling.damping_nuisance(*given)) < least + allowed:
             return Choice(damped, [one.damping_nuisance(*given) for one in unseen])
     return Choice(scaling, unseen)
 
