@@ -11,6 +11,7 @@ from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, re
 from lmkl_dask.cli.printing import class_lines, figures, model_text
 from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.estimators.conformal import require_coverage
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gram.store import read_gram
@@ -18,7 +19,7 @@ from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.failed_views import chosen_views, warn_of_faults, without_views
 from lmkl_dask.runs.loading import holds_model, load
 from lmkl_dask.runs.planning import plan
-from lmkl_dask.runs.predictions import prediction_frames
+from lmkl_dask.runs.predictions import prediction_frames, require_single_samples
 from lmkl_dask.runs.sources import prediction_data
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.runs.training import train, write_gram
@@ -72,6 +73,12 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--per-group", action="store_true", help=meaning)
     meaning = "add a column for each view, with the probability that it is sound"
     parser.add_argument("--health", action="store_true", help=meaning)
+    meaning = "add each view's contribution, and the ids of the 5 nearest training samples"
+    parser.add_argument("--explain", action="store_true", help=meaning)
+    meaning = "add label sets or intervals that hold the truth for this share of samples, as 0.9"
+    parser.add_argument("--coverage", type=float, metavar="SHARE", help=meaning)
+    meaning = "base --coverage on labelled samples that training never saw, for a guarantee"
+    parser.add_argument("--conformalize", metavar="LABELLED", help=meaning)
     wanted = parser.add_mutually_exclusive_group()
     meaning = "flag each class or tag so that this share of the flags is right, as 0.9"
     wanted.add_argument("--precision", type=float, metavar="SHARE", help=meaning)
@@ -82,8 +89,18 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _predict(args: argparse.Namespace) -> Output:
-    require_table_name(args.out, inputs=[args.path])
+    require_table_name(args.out, inputs=filter(None, [args.path, args.conformalize]))
+    if args.coverage is not None:
+        require_coverage(args.coverage)
+    elif args.conformalize:
+        raise InputError("--conformalize needs --coverage, as in --coverage 0.9.")
     model, dataset, dropped = _without_dropped_views(args)
+    if args.conformalize:
+        require_single_samples(model, args.per_group, coverage=args.coverage)
+        model.conformalize(without_views(model, _read(args.conformalize, model, args), dropped))
+    elif dropped and args.coverage:
+        text = "The coverage was set with all views, and may be missed. --conformalize mends that."
+        warnings.warn(text, DataWarning, stacklevel=2)
     lines, thresholds, result = _left_out(dropped), None, dict[str, Any]()
     if args.precision is not None or args.recall is not None:
         table = choose_thresholds(model, args.precision, args.recall).to_pandas().rename(index=str)
@@ -94,7 +111,8 @@ def _predict(args: argparse.Namespace) -> Output:
         if dropped:
             text = "The thresholds were chosen with all views, and may miss without some."
             warnings.warn(text, DataWarning, stacklevel=2)
-    frames = prediction_frames(model, dataset, args.top_k, args.per_group, args.health, thresholds)
+    wanted = (args.top_k, args.per_group, args.health, thresholds, args.coverage, args.explain)
+    frames = prediction_frames(model, dataset, *wanted)
     result |= {"samples": write_table(frames, args.out), "out": args.out}
     result |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
     return "\n".join([*lines, f"Wrote {result['samples']} rows to {args.out}"]), result
@@ -135,8 +153,11 @@ def model_and_data(args: argparse.Namespace, allow_absent_views: bool) -> tuple[
         model.device = args.device
     if allow_absent_views:
         model.allow_absent_views = True
-    recorded = getattr(model, "read_options_", {})
-    return model, prediction_data(args.path, model, recorded, read_options(args))
+    return model, _read(args.path, model, args)
+
+
+def _read(path: str, model: Any, args: argparse.Namespace) -> xr.Dataset:
+    return prediction_data(path, model, getattr(model, "read_options_", {}), read_options(args))
 
 
 def _add_drop_views(parser: argparse.ArgumentParser) -> None:

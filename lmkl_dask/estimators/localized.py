@@ -15,6 +15,8 @@ from lmkl_dask.data.tags import has_columns, require_learnable, tag_matrix
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.class_weights import class_factors
+from lmkl_dask.estimators.conformal import ConformalIntervals, ConformalSets
+from lmkl_dask.estimators.explaining import Explaining
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
@@ -26,7 +28,9 @@ from lmkl_dask.gp.predict import Wanted
 
 @documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
-class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp_classifier"):
+class LocalizedGPClassifier(
+    ConformalSets, Explaining, MultiViewClassifier, LocalizedGP, kind="localized_gp_classifier"
+):
     """A Gaussian process classifier that learns where to trust each view of the samples.
 
     With two or more label columns of 0 and 1 it learns tags, of which a sample may have any number.
@@ -133,7 +137,9 @@ class LocalizedGPClassifier(MultiViewClassifier, LocalizedGP, kind="localized_gp
 
 @documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
-class LocalizedGPRegressor(MultiViewRegressor, LocalizedGP, kind="localized_gp_regressor"):
+class LocalizedGPRegressor(
+    ConformalIntervals, Explaining, MultiViewRegressor, LocalizedGP, kind="localized_gp_regressor"
+):
     """A Gaussian process for one or several targets that learns where to trust each view."""
 
     _column: ClassVar[str] = "target"

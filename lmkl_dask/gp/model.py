@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.gp.conformal import HeldOutErrors
 from lmkl_dask.gp.fusion.model import Fusion
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel import LocalizedKernel
@@ -60,6 +61,7 @@ class Model(Stored, kind="gaussian_process"):
     fusion: Annotated[Fusion | None, "fusion"] = None
     labels: Annotated[Labels | None, "labels"] = None
     landmark_ids: Annotated[Ids | None, "landmark_ids"] = None
+    conformal: Annotated[HeldOutErrors | None, "conformal"] = None
 
     @cached_property
     def basis_ids(self) -> Array | None:

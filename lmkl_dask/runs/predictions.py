@@ -1,6 +1,6 @@
 """Any model's predictions as the table that users get, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.conformal import half_widths, least_probabilities, require_coverage
+from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.method import Batch, has_tags, method_of
 from lmkl_dask.estimators.pooling import pool
 
@@ -21,6 +23,8 @@ def prediction_frames(
     per_group: bool = False,
     health: bool = False,
     thresholds: Array | None = None,
+    coverage: float | None = None,
+    explain: bool = False,
 ) -> Iterator[pd.DataFrame]:
     """One row per sample or group, in order. One that could not be read has its reason instead.
 
@@ -28,11 +32,12 @@ def prediction_frames(
     """
     if top_k < 1 or (top_k > 1 and (has_tags(model) or not is_classifier(model))):
         raise InputError("top-k must be 1 or more, and applies to classes only.")
-    if health and (per_group or not hasattr(model, "view_health")):
-        raise InputError("--health is for single samples, and for the localized Gaussian process.")
+    require_single_samples(model, per_group, health=health, coverage=coverage, explain=explain)
     if per_group and thresholds is not None:
         raise InputError("--precision and --recall hold for single samples, not with --per-group.")
-    sound = model.view_health(dataset).to_pandas().add_prefix("health_") if health else {}
+    covering = _covering(model, coverage)
+    details = _health(model, dataset) if health else {}
+    details |= _explanation(model, dataset) if explain else {}
     problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
     if per_group:
         ids, sizes, whole = pool(model, dataset)
@@ -48,15 +53,76 @@ def prediction_frames(
             columns = _classes(model, batch, top_k, thresholds)
         else:
             columns = _targets(model, batch)
-        columns |= {name: values.to_numpy()[batch.rows] for name, values in sound.items()}
-        frame = pd.DataFrame(columns | ({"samples": sizes} if per_group else {}))
+        more = covering(batch) | {name: values[batch.rows] for name, values in details.items()}
+        frame = pd.DataFrame(columns | more | ({"samples": sizes} if per_group else {}))
         if problems is not None:
             reasons = pd.Series(problems[batch.rows], dtype="string").fillna("")
-            frame = frame.convert_dtypes(convert_integer=is_classifier(model))
-            frame.loc[(reasons != "").to_numpy(bool), list(columns)] = pd.NA
+            frame = pd.DataFrame({name: _nullable(values) for name, values in frame.items()})
+            frame.loc[(reasons != "").to_numpy(bool), [*columns, *more]] = pd.NA
             frame["problem"] = reasons
         frame.insert(0, "group" if per_group else "sample", ids[batch.rows])
         yield frame
+
+
+def _nullable(values: pd.Series) -> pd.Series:
+    """Figures that happen to be whole in one batch must keep the type of the next."""
+    return values.astype("Float64") if values.dtype.kind == "f" else values.convert_dtypes()
+
+
+def require_single_samples(model: Any, per_group: bool, **flags: Any) -> None:
+    """Refuse the `flags` that are set, unless a Gaussian process predicts sample by sample."""
+    for name, value in flags.items():
+        asked = value is not None and value is not False
+        if asked and (per_group or not isinstance(model, LocalizedGP)):
+            text = f"--{name} is for single samples, and for the localized Gaussian process."
+            raise InputError(text)
+
+
+def _health(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
+    health = model.view_health(dataset).to_pandas()
+    return {f"health_{view}": values.to_numpy() for view, values in health.items()}
+
+
+def _explanation(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
+    found, columns = model.explain(dataset), dict[str, Any]()
+    each = {"": found}
+    for dim in found["score"].dims[1:]:
+        named = has_tags(model) or hasattr(model, "target_names_")
+        names = found[dim].to_numpy() if named else found[dim].to_numpy() + 1
+        each = {f"_{name}": found.isel({dim: at}) for at, name in enumerate(names)}
+    for suffix, one in each.items():
+        if is_classifier(model):
+            columns[f"score{suffix}"] = one["score"].to_numpy()
+        columns[f"intercept{suffix}"] = one["intercept"].to_numpy()
+        for view, values in one["contribution"].to_pandas().items():
+            columns[f"contribution_{view}{suffix}"] = values.to_numpy()
+    for rank, ids in found["neighbour"].to_pandas().items():
+        columns[f"neighbour_{rank}"] = ids.convert_dtypes().array
+    return columns
+
+
+def _covering(model: Any, coverage: float | None) -> Callable[[Batch], dict[str, Any]]:
+    """A function that gives the columns of a batch's sets or intervals."""
+    if coverage is None:
+        return lambda batch: {}
+    require_coverage(coverage)
+    if is_classifier(model):
+        least = least_probabilities(model, coverage)
+        return lambda batch: _sets(model, batch.values >= least)
+    return lambda batch: _intervals(model, batch.values, half_widths(model, coverage, batch.std))
+
+
+def _sets(model: Any, members: Array) -> dict[str, Array]:
+    return {"set": _listed(model, members), "set_size": members.sum(axis=1)}
+
+
+def _listed(model: Any, members: Array) -> Array:
+    names = model.classes_.astype(str)
+    return np.array([";".join(names[row]) for row in members])
+
+
+def _intervals(model: Any, means: Array, half: Array) -> dict[str, Array]:
+    return _by_target(model, {"lower": means - half, "upper": means + half})
 
 
 def _classes(model: Any, batch: Batch, top_k: int, thresholds: Array | None) -> dict[str, Array]:
@@ -73,8 +139,7 @@ def _classes(model: Any, batch: Batch, top_k: int, thresholds: Array | None) -> 
 
 def _tags(model: Any, batch: Batch, thresholds: Array | None) -> dict[str, Array]:
     flags = batch.values > 0.5 if thresholds is None else batch.values >= thresholds
-    names = model.classes_.astype(str)
-    columns = {"prediction": np.array([";".join(names[row]) for row in flags])}
+    columns = {"prediction": _listed(model, flags)}
     columns |= _by_name("probability", model, batch.values)
     return columns | _by_name("prediction", model, flags.astype(int))
 
@@ -84,12 +149,16 @@ def _by_name(prefix: str, model: Any, values: Array) -> dict[str, Array]:
 
 
 def _targets(model: Any, batch: Batch) -> dict[str, Array]:
+    spread = {} if batch.std is None else {"std": batch.std}
+    return _by_target(model, {"prediction": batch.values} | spread)
+
+
+def _by_target(model: Any, figures: dict[str, Array]) -> dict[str, Array]:
     """Several targets go by number, and also by name if they have any."""
-    count, columns = batch.values.shape[1], dict[str, Array]()
+    count, columns = next(iter(figures.values())).shape[1], dict[str, Array]()
     suffixes = [f"_{at + 1}" * (count > 1) for at in range(count)]
     named = [f"_{name}" for name in getattr(model, "target_names_", []) if count > 1]
     for at, suffix in [*enumerate(suffixes), *enumerate(named)]:
-        columns.setdefault(f"prediction{suffix}", batch.values[:, at])
-        if batch.std is not None:
-            columns.setdefault(f"std{suffix}", batch.std[:, at])
+        for name, values in figures.items():
+            columns.setdefault(f"{name}{suffix}", values[:, at])
     return columns
