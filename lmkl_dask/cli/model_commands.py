@@ -71,7 +71,7 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="list K classes")
     meaning = "write one row for each group, from the mean over its samples"
     parser.add_argument("--per-group", action="store_true", help=meaning)
-    meaning = "add a column for each view, with the probability that it is sound"
+    meaning = "add the probability that each view is sound, and the sample's outlier score"
     parser.add_argument("--health", action="store_true", help=meaning)
     meaning = "add each view's contribution, and the ids of the 5 nearest training samples"
     parser.add_argument("--explain", action="store_true", help=meaning)

@@ -32,7 +32,8 @@ class Explaining:
 
         ids = model.basis_ids[found.neighbours] if count else found.neighbours
         if (found.neighbours < 0).any():
-            ids = np.where(found.neighbours < 0, None, ids.astype(object))
+            ids = ids.astype(object)
+            ids[found.neighbours < 0] = None
         dims, joint = ("sample", self._column), [JOINT] * bool(model.kernel.weights.structure.joint)
         variables = {
             "prediction": (dims, (found.score > 0).astype(int) if has_tags(self) else found.score),

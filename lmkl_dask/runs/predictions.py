@@ -80,7 +80,11 @@ def require_single_samples(model: Any, per_group: bool, **flags: Any) -> None:
 
 def _health(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
     health = model.view_health(dataset).to_pandas()
-    return {f"health_{view}": values.to_numpy() for view, values in health.items()}
+    columns = {f"health_{view}": values.to_numpy() for view, values in health.items()}
+    # The outlier score needs self-similarities, which precomputed kernels in a file lack.
+    if not model.layout_.precomputed:
+        columns["outlier"] = model.outlier_score(dataset).to_numpy()
+    return columns
 
 
 def _explanation(model: Any, dataset: xr.Dataset) -> dict[str, Any]:

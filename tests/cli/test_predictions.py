@@ -26,7 +26,7 @@ def test_classes(lmkl):
     classifier(**QUICK).fit(read("train.npz")).save("model.zarr")
     command, model = ("predict", "model.zarr", "new.npz", "--out=out.parquet"), load("model.zarr")
 
-    lmkl(*command, "--coverage=0.95", "--explain")
+    lmkl(*command, "--coverage=0.95", "--explain", "--health")
     table, found = pd.read_parquet("out.parquet"), model.explain("new.npz")
     members = model.predict_set("new.npz", 0.95)
     assert table["set"].tolist() == [";".join(NAMES[row]) for row in members]
@@ -34,6 +34,7 @@ def test_classes(lmkl):
     assert_allclose(table.filter(like="contribution_").sum(axis=1) + table.intercept, table.score)
     assert_allclose(table["contribution_b"], found["contribution"].sel(view="b"))
     assert_array_equal(table.filter(like="neighbour_"), found["neighbour"])
+    assert_allclose(table["outlier"], model.outlier_score("new.npz"))
 
     lmkl(*command, "--coverage=0.8", "--conformalize=given.npz", "--drop-views=a")
     given, new = ({"b": np.load(f"{name}.npz")["b"]} for name in ("given", "new"))

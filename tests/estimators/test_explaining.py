@@ -111,6 +111,8 @@ def test_each_tag_and_each_target_has_its_own_contributions():
     assert found["contribution"].dims == ("sample", "view", "target")
     assert_allclose(total(found), model.predict(X), atol=1e-5)
     assert_allclose(found["contribution"].sel(view="a")[:10], 0, atol=1e-9)
+    wild = abs(found["contribution"].sel(view="b"))
+    assert (wild[10:30].median("sample") <= 0.05 * wild[30:].median("sample")).all()
 
 
 def test_sparse_views_and_precomputed_kernels():
