@@ -20,7 +20,7 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.conformal import HeldOutErrors
+from lmkl_dask.gp.conformal import HeldOutErrors, with_margin
 from lmkl_dask.gp.predict import Wanted
 from lmkl_dask.images.features import PROBLEM
 
@@ -79,7 +79,8 @@ def least_probabilities(estimator: Any, coverage: float) -> Array:
     """For each class or tag, the predicted probability from which it is in a set."""
     require_coverage(coverage)
     check_is_fitted(estimator)
-    given = estimator.model_.conformal
+    given, count = estimator.model_.conformal, len(estimator.model_.summary.held_out)
+    coverage = coverage if given else with_margin(coverage, count)
     cut = (given or _leave_one_out_label_errors(estimator)).least_probability(coverage)
     least = np.full(len(estimator.classes_), cut)
     if cut and not given:
@@ -95,7 +96,8 @@ def half_widths(estimator: Any, coverage: float, deviations: Array | None) -> Ar
     summary, spread = model.summary, np.exp(model.kernel.weights.calibration.log_spread)
     held, residuals = summary.held_out_variance, summary.held_out_truth - summary.held_out
     held = None if held is None else model.likelihood.scale * np.sqrt(held * spread)
-    return HeldOutErrors.of_targets(residuals, held).half_widths(coverage, deviations)
+    errors = HeldOutErrors.of_targets(residuals, held)
+    return errors.half_widths(with_margin(coverage, len(residuals)), deviations)
 
 
 def _leave_one_out_label_errors(estimator: Any) -> HeldOutErrors:

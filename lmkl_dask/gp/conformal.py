@@ -50,6 +50,15 @@ class HeldOutErrors(Stored, kind="held_out_errors"):
         return _cut(self.scaled, coverage) * deviations.clip(1e-300)
 
 
+def with_margin(coverage: float, count: int) -> float:
+    """What to ask of `count` leave-one-out errors: one standard error more, if there is room.
+
+    The weights were tuned to these errors, which makes them too small, the more so if they are few.
+    """
+    raised = coverage + math.sqrt(coverage * (1 - coverage) / count)
+    return max(min(raised, count / (count + 1)), coverage)
+
+
 def _cut(errors: Array, coverage: float) -> Array:
     rank = max(math.ceil(coverage * (len(errors) + 1) - 1e-9), 1)
     if rank <= len(errors):

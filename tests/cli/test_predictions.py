@@ -19,6 +19,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_classes(lmkl):
     for seed, name in enumerate(("train", "given", "new")):
         views, y = blobs(90, seed=seed, spread=2)

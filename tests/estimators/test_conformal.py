@@ -58,6 +58,7 @@ def test_a_likely_label_is_always_in_the_set_and_a_sample_like_no_class_gets_non
     assert_array_equal(members[1:], np.eye(3, dtype=bool)[predicted[1:]])
 
 
+@pytest.mark.slow
 def test_given_samples_make_split_sets_that_are_saved_until_the_next_solve(classes, tmp_path):
     (given, y), (X, _) = overlapping(99, 2), overlapping(200, 3)
     least = np.sort(classes.predict_proba(given)[np.arange(99), y])[9]
@@ -78,7 +79,7 @@ def test_a_set_of_tags_holds_all_tags_of_its_sample():
 
 def test_intervals_cover_each_target_also_in_heavy_tails(targets):
     X, y = two_targets(2000, 1)
-    for coverage, tolerance in ((0.5, 0.06), (0.9, 0.04), (0.99, 0.012)):
+    for coverage, tolerance in ((0.5, 0.07), (0.9, 0.04), (0.99, 0.012)):
         lower, upper = targets.predict_interval(X, coverage)
         assert_allclose(((lower <= y) & (y <= upper)).mean(), coverage, atol=tolerance)
 
@@ -101,7 +102,7 @@ def test_without_variances_all_intervals_have_the_width_of_the_held_out_errors(t
     del summary.held_out_variance
     older.model_ = replace(older.model_, summary=summary)
     lower, upper = older.predict_interval(two_targets(5, 1)[0])
-    half = np.sort(np.abs(summary.held_out - summary.held_out_truth), axis=0)[360]
+    half = np.sort(np.abs(summary.held_out - summary.held_out_truth), axis=0)[366]  # 91.5% of 401
     assert_allclose(upper - lower, np.tile(2 * half, (5, 1)), rtol=1e-6)
 
     views, y = waves(700)
@@ -111,6 +112,7 @@ def test_without_variances_all_intervals_have_the_width_of_the_held_out_errors(t
     assert np.mean((lower <= y[200:]) & (y[200:] <= upper)) == pytest.approx(0.9, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_probit_needs_given_samples():
     model = classifier(likelihood="probit", **QUICK).fit(*overlapping(60, 0))
     X, y = overlapping(99, 1)

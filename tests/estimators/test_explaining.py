@@ -49,7 +49,17 @@ def test_the_plain_model_is_split_as_dense_algebra_says():
     assert_array_equal(found["neighbour"], 2 * np.argsort(-sum(across), axis=1)[:, :8])
 
 
-def test_a_missing_or_failed_view_contributes_nothing(model, session):
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_explanation(model, request):
+    X = troubled(blob_dataset(600, first=500, **SHAPE))
+    here = model.explain(X)
+    request.getfixturevalue("client")
+    there = model.explain(X)
+    assert_allclose(there["contribution"], here["contribution"], atol=1e-6)
+    assert_array_equal(there["neighbour"], here["neighbour"])
+
+
+def test_a_missing_or_failed_view_contributes_nothing(model):
     X = troubled(blob_dataset(60, first=500, **SHAPE))
     found = model.explain(X)
     assert_allclose(total(found), model.decision_function(X).max(axis=1), atol=1e-6)
@@ -91,6 +101,7 @@ def test_other_models_add_up_and_name_their_samples(settings):
     assert np.mean(labels.values == train["label"].values) > 0.95
 
 
+@pytest.mark.slow
 def test_the_probit_explains_its_log_probability():
     model = classifier(likelihood="probit", **QUICK).fit(*blobs(60, **SHAPE))
     X = troubled(blobs(40, seed=1, **SHAPE)[0])
@@ -115,6 +126,7 @@ def test_each_tag_and_each_target_has_its_own_contributions():
     assert (wild[10:30].median("sample") <= 0.05 * wild[30:].median("sample")).all()
 
 
+@pytest.mark.slow
 def test_sparse_views_and_precomputed_kernels():
     views, y = blobs(60)
     gram = {name: rbf_kernel(view, gamma=0.1) for name, view in views.items()}
