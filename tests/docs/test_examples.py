@@ -69,6 +69,24 @@ def write_inputs():
 
 
 @pytest.mark.slow
+def test_the_first_example_gives_what_its_comments_say():
+    code, names = next(code for language, code in blocks(PAGES[0]) if language == "python"), {}
+    checked = []
+    for line in code.splitlines():
+        statement, _, comment = line.partition("  # ")
+        if ".score(" in statement:
+            checked.append(eval(statement, names) == pytest.approx(float(comment), abs=0.006))
+        elif "monitor(" in statement:
+            checked.append(eval(statement, names).startswith(comment.strip('". ')))
+        elif ".view_health(" in statement:
+            pixels, *others = eval(statement, names)
+            checked.append(pixels < 0.15 and min(others) > 0.9)
+        else:
+            exec(statement, names)
+    assert checked == [True] * 4
+
+
+@pytest.mark.slow
 @each_page
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
