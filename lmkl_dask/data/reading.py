@@ -11,6 +11,9 @@ from lmkl_dask.errors import DataWarning, InputError
 RECORD, READING, UNUSED, OWN_IDS = "read_options", "reading", "unused", "own_ids"
 """Attributes of the Dataset."""
 
+ABSENT_LABELS = "absent_labels"
+"""The attribute for the label columns that new data lacks, where it has some of the others."""
+
 PENDING = "pending_columns"
 """The attribute for columns of photos, text or categories that are not yet views."""
 

@@ -8,6 +8,7 @@ import xarray as xr
 from sklearn.base import is_classifier
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.reading import ABSENT_LABELS, some
 from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch, has_tags, method_of
@@ -32,6 +33,11 @@ def answers_of(model: Any, dataset: xr.Dataset, rows: Array | None = None) -> An
     The data may have only some of the model's tags.
     """
     if "label" not in dataset.variables:
+        if absent := dataset.attrs.get(ABSENT_LABELS):
+            raise InputError(
+                "The data must have a column for each of the model's "
+                f"{'tags' if has_tags(model) else 'targets'}, but lacks {some(absent)}."
+            )
         raise InputError("The data has no labels to score against. Name them with --label.")
     usable = scorable(dataset)
     rows = np.flatnonzero(usable) if rows is None else rows[usable[rows]]

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from lmkl_dask import LocalizedGPClassifier, compare, retrain
+from lmkl_dask import LocalizedGPClassifier, compare, retrain, train
+from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import current_session
@@ -61,6 +62,18 @@ def test_other_labels_than_the_models_tags_are_refused(model):
     for message, other in cases.items():
         with pytest.raises(InputError, match=message):
             evaluate(model, other)
+
+
+def test_a_table_that_lacks_a_tag_is_told_which(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    table = pd.DataFrame(x, columns=list("abc")).join(pd.DataFrame(1 * (x > 0), columns=NAMES))
+    table.to_csv("train.csv", index=False)
+    table.drop(columns="loud").to_csv("test.csv", index=False)
+    train("train.csv", "run", read_options={"label": ",".join(NAMES)}, **TAGS)
+    assert main(["evaluate", "run", "test.csv"]) == 2
+    assert "tags, but lacks 'loud'" in capsys.readouterr().err
+    assert main(["predict", "run", "test.csv", "--out", "tags.csv"]) == 0
 
 
 def test_compare_scores_every_baseline_by_its_probabilities(model):

@@ -21,7 +21,16 @@ from lmkl_dask.data.readers.selection import Sheet, not_found
 from lmkl_dask.data.readers.side_tables import SELF_SIMILARITY
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
 from lmkl_dask.data.readers.views import MismatchError, Share, Views, group_views
-from lmkl_dask.data.reading import OWN_IDS, PENDING, READING, RECORD, UNUSED, raw_name, warn
+from lmkl_dask.data.reading import (
+    ABSENT_LABELS,
+    OWN_IDS,
+    PENDING,
+    READING,
+    RECORD,
+    UNUSED,
+    raw_name,
+    warn,
+)
 from lmkl_dask.data.vocabulary import is_label_name
 from lmkl_dask.errors import InputError
 
@@ -92,6 +101,10 @@ def assemble(
     _describe_views(dataset, groups, options, expected)
     if labels is not None and labels.ndim == 2:
         _name_targets(dataset, used)
+    elif labels is None and expected:
+        titles = {title for sheet in sheets + side_sheets for title in sheet.table.header or []}
+        if titles & set(expected.targets) and (absent := set(expected.targets) - titles):
+            dataset.attrs[ABSENT_LABELS] = sorted(absent)
     if not (expected or options.views):
         leaks.warn_of_suspect_features(dataset)
     _add_self_similarity(dataset, sides[SELF_SIMILARITY])
