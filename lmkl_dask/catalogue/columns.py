@@ -38,15 +38,8 @@ def featurized(
 
     Vocabularies are learned from the data, unless `like` has them. `store` keeps photos' features.
     """
-    dataset = dataset.copy()
+    dataset = with_cells(dataset, source, training=like is None)
     kinds, options = dataset.attrs.pop(PENDING, {}), dataset.attrs.get(RECORD, {})
-    for column, kind in kinds.items():
-        cells = _cells(dataset, column)
-        if like is None and not any(cells):
-            raise InputError(f"The column {column!r} is empty. Name it under ignore.")
-        if kind == "photos":
-            cells = located(column, cells, source, training=like is None)
-        dataset.coords[raw_name(column)] = ("sample", cells)
     if like is not None:
         return as_trained(dataset, like)
     if not kinds:
@@ -60,6 +53,19 @@ def featurized(
     dataset.attrs[RECORD] = options | {"found": options["found"] | {"made": list(made)}}
     reading = dataset.attrs[READING]
     return dataset.assign_attrs({READING: reading | {"views": reading["views"] | made}})
+
+
+def with_cells(dataset: xr.Dataset, source: Any, training: bool) -> xr.Dataset:
+    """A copy whose pending columns are text, with absolute paths for photos."""
+    dataset = dataset.copy()
+    for column, kind in dataset.attrs.get(PENDING, {}).items():
+        cells = _cells(dataset, column)
+        if training and not any(cells):
+            raise InputError(f"The column {column!r} is empty. Name it under ignore.")
+        if kind == "photos":
+            cells = located(column, cells, source, training)
+        dataset.coords[raw_name(column)] = ("sample", cells)
+    return dataset
 
 
 def _cells(dataset: xr.Dataset, column: str) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from lmkl_dask.catalogue.columns import featurized
+from lmkl_dask.catalogue.columns import featurized, with_cells
 from lmkl_dask.data import convert as stores
 from lmkl_dask.data import readers
 from lmkl_dask.data.readers.options import KINDS
@@ -33,6 +33,11 @@ def read_for_training(
 ) -> xr.Dataset:
     """`store` keeps the features of photos, so that a later call extracts only new ones."""
     return featurized(readers.read(path, **_checked(options)), path, store=store)
+
+
+def read_cells(path: Any, options: Mapping[str, Any]) -> xr.Dataset:
+    """As `read`, but photos, text and categories stay cells, and nothing is extracted."""
+    return with_cells(readers.read(path, **_checked(options)), path, training=False)
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:

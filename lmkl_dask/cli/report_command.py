@@ -8,11 +8,11 @@ from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 
 
 def add_report(subparsers: Any) -> argparse.ArgumentParser:
-    text = "write one HTML page on what a model learned"
+    text = "write one HTML page on what to fix, and what a model learned"
     parser = add_command(subparsers, "report", text, _report)
     parser.add_argument("model", metavar="RUN", help="a run, a retraining folder or a saved model")
     parser.add_argument("--out", required=True, metavar="FILE", help="an .html file")
-    meaning = "samples to score and plot; by default the training data, by leave-one-out"
+    meaning = "new samples to check and score; without them, scores are by leave-one-out"
     parser.add_argument("--data", metavar="DATA", help=meaning)
     parser.add_argument("--comparison", metavar="FILE", help="the table from lmkl compare --out")
     add_read_flags(parser)

@@ -15,7 +15,7 @@ from lmkl_dask.data.tags import in_tag_order, tag_matrix
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.estimators.method import has_tags, method_of
-from lmkl_dask.report.trust import MOST_SAMPLES, at_most
+from lmkl_dask.report.trust import MOST_SAMPLES, draw
 from lmkl_dask.runs.evaluation import scorable
 from lmkl_dask.runs.scoring.classes import class_codes
 
@@ -26,6 +26,7 @@ class Outcomes:
 
     For tags, which `has_tags` marks, they are (sample, tag) booleans and probabilities.
     `confidence` is the probability of the predicted class, where the model gives one.
+    `rows` are the samples' places in the given data.
     """
 
     source: str
@@ -34,6 +35,7 @@ class Outcomes:
     classes: Array | None = None
     confidence: Array | None = None
     has_tags: bool = False
+    rows: Array | None = None
 
     def claims(self) -> pd.DataFrame | None:
         """Each `claimed` probability, and whether what it was claimed for is `right`."""
@@ -83,7 +85,8 @@ def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
         usable &= class_codes(model.classes_, dataset["label"].to_numpy()) >= 0
     if not usable.any():
         raise InputError("No sample has both features and a label that the model knows.")
-    dataset = at_most(dataset if usable.all() else dataset.isel(sample=usable), MOST_SAMPLES)
+    rows = np.flatnonzero(usable)[draw(int(usable.sum()), MOST_SAMPLES)]
+    dataset = dataset if len(rows) == len(usable) else dataset.isel(sample=rows)
     labels, parts = dataset["label"].to_numpy(), list(method_of(model).batches(dataset))
     values = np.concatenate([part.values for part in parts])
     if has_tags(model):
@@ -95,4 +98,4 @@ def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
         return Outcomes(source, truth, values)
     confidence = None if parts[0].probability is None else values.max(axis=1)
     codes = class_codes(model.classes_, labels)
-    return Outcomes(source, codes, values.argmax(axis=1), model.classes_, confidence)
+    return Outcomes(source, codes, values.argmax(axis=1), model.classes_, confidence, rows=rows)

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.report.findings import findings
+from lmkl_dask.report.fixes import fixes
 from lmkl_dask.report.sections import sections
 from lmkl_dask.report.subject import gather
 from lmkl_dask.report.tables import tables
@@ -33,8 +34,8 @@ def write_report(
 ) -> Path:
     """Write the report on a fitted model, a run or a retraining folder; return its path.
 
-    `data`, a Dataset or a path, is scored if it has labels, and supplies the samples for the
-    plots. `comparison` is the result of `compare`, or the table from `lmkl compare --out`.
+    `data`, a Dataset or a path, is checked for failing views, and scored if it has labels.
+    `comparison` is the result of `compare`, or the table from `lmkl compare --out`.
     """
     path = Path(out).absolute()
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
@@ -51,6 +52,7 @@ def write_report(
     text = environment.get_template("page.html").render(
         subject=subject,
         estimator=type(fitted).__name__,
+        fixes=fixes(subject),
         findings=findings(subject),
         sections=sections(subject),
         tables=tables(subject),

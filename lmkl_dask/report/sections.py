@@ -7,10 +7,8 @@ from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
 from lmkl_dask.estimators.method import has_tags
-from lmkl_dask.images.loading import UnreadableImageError, load_image
-from lmkl_dask.report import score_plots, trust_plots, version_plots, weight_plots
+from lmkl_dask.report import score_plots, version_plots, weight_plots
 from lmkl_dask.report.subject import Subject
-from lmkl_dask.report.trust import Trust
 
 
 class Section(NamedTuple):
@@ -32,19 +30,12 @@ def sections(subject: Subject) -> Iterator[Section]:
 
 
 def _trust_sections(subject: Subject) -> Iterator[Section]:
-    model, trust = subject.model, subject.trust
+    model = subject.model
     caption = "A view with a larger share has more say in which samples count as similar."
     yield Section("Trust in each view", caption, weight_plots.plot_weights(model))
     if len(weight_plots.patch_shares(model)) > 1:
-        figure = weight_plots.plot_patch_weights(model, _first_photo(trust))
+        figure = weight_plots.plot_patch_weights(model, _first_photo(subject))
         yield Section("Trust in each patch", "Brighter patches weigh more.", figure)
-    if trust and trust.values.shape[1] > 1:
-        caption = "Each dot is a sample, and similar samples lie close together."
-        yield Section("Where each view is trusted", caption, trust_plots.draw_map(trust))
-    # With global weights, no sample is trusted less than another.
-    if trust and trust.relative.min(axis=None) < 0.99:
-        caption = "Look at these first for spoiled or unusual inputs. Missing views are not shown."
-        yield Section("Least trusted samples", caption, trust_plots.draw_least_trusted(trust))
     if weight_plots.has_clusters(model) and is_classifier(model):
         caption = "Clusters are regions of the data with their own weights, found without labels."
         what = "Tags" if has_tags(model) else "Classes"
@@ -73,10 +64,6 @@ def _score_sections(subject: Subject) -> Iterator[Section]:
         yield Section("Calibration", caption, score_plots.draw_calibration(outcomes))
 
 
-def _first_photo(trust: Trust | None) -> object:
-    if trust is None or trust.image_folder is None:
-        return None
-    try:
-        return load_image(trust.image_folder / str(trust.values.dropna(how="all").index[0]))
-    except UnreadableImageError:
-        return None
+def _first_photo(subject: Subject) -> object:
+    samples = subject.given or subject.training
+    return samples and samples.photo(0)

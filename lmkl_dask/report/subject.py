@@ -9,14 +9,14 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator
 from lmkl_dask.estimators.inputs import to_dataset
-from lmkl_dask.estimators.monitoring import can_monitor, monitor
-from lmkl_dask.images.folder import holds_images
+from lmkl_dask.estimators.monitoring import can_monitor
+from lmkl_dask.report import training
+from lmkl_dask.report.cards import Deck
+from lmkl_dask.report.failing import ViewCheck, check_views
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
-from lmkl_dask.report.trust import Trust, trust_in
 from lmkl_dask.runs.comparison.scores import leading_metric
 from lmkl_dask.runs.evaluation import evaluate, leave_one_out_answers
 from lmkl_dask.runs.folder import RunFolder
@@ -28,15 +28,19 @@ from lmkl_dask.runs.sources import prediction_data
 
 @dataclass
 class Subject:
-    """`scores` and `monitored` are of the given data. `gaps` says what is left out, and why."""
+    """`scores` and `views` are of the `given` data, and `audit` is of the
+    `training` samples. `gaps` says what could not be checked or shown, and why.
+    """
 
     name: str
     model: Any
     scores: dict[str, Any] | None = None
     by_class: list[dict[str, Any]] | None = None
     outcomes: Outcomes | None = None
-    trust: Trust | None = None
-    monitored: dict[str, Any] | None = None
+    given: Deck | None = None
+    training: Deck | None = None
+    audit: xr.Dataset | None = None
+    views: ViewCheck | None = None
     comparison: xr.Dataset | None = None
     versions: list[Version] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
@@ -60,16 +64,41 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
         subject.by_class = subject.scores.get("by_class")
     elif held := leave_one_out_answers(model):
         subject.outcomes, subject.by_class = outcomes_of(model), held.details().get("by_class")
-    if dataset is not None and can_monitor(model):
-        subject.monitored = monitor(model, dataset)
-    if hasattr(model, "view_weights") and dataset is not None:
-        subject.trust = trust_in(model, dataset)
-    elif hasattr(model, "view_weights"):
-        try:
-            subject.trust = trust_in(model, _training_data(source, job))
-        except InputError as error:
-            subject.gaps.append(f"To see the trust in each sample, give data (--data). {error}")
+    if dataset is not None:
+        subject.given = Deck.of(dataset, model)
+    _check_training(subject, source, job, dataset)
+    _check_views(subject, dataset)
     return subject
+
+
+def _check_training(
+    subject: Subject, source: Any, job: Job | None, dataset: xr.Dataset | None
+) -> None:
+    model = subject.model
+    try:
+        subject.audit = audit = training.audit_of(model, source, job)
+    except InputError as error:
+        subject.gaps.append(f"Wrong labels and foreign samples were not looked for. {error}")
+        return
+    if dataset is not None and training.is_training_data(model, dataset, audit):
+        subject.training = subject.given
+        return
+    try:
+        subject.training = Deck.of(training.training_cells(source, job, audit), model)
+    except InputError as error:
+        subject.training = Deck.of(audit, model)
+        if job or training.has_photos(model):
+            subject.gaps.append(f"Training samples are shown by their ids alone. {error}")
+
+
+def _check_views(subject: Subject, dataset: xr.Dataset | None) -> None:
+    model = subject.model
+    if not can_monitor(model):
+        subject.gaps.append("Failing views were not looked for: this model cannot judge its views.")
+    elif dataset is None:
+        subject.gaps.append("Failing views were not looked for: that needs new data (--data).")
+    else:
+        subject.views = check_views(model, dataset)
 
 
 def _open(source: Any) -> tuple[Subject, Job | None]:
@@ -87,13 +116,6 @@ def _open(source: Any) -> tuple[Subject, Job | None]:
         return subject, make_job(run.job)
     except InputError:
         return subject, None
-
-
-def _training_data(source: Any, job: Job | None) -> xr.Dataset:
-    if job is None:
-        raise InputError("The model does not say where its training data is.")
-    # A run keeps the features of its photos, and a report changes nothing in a run.
-    return read(Path(source) / "features.zarr") if holds_images(job.path or "") else job.read()
 
 
 def _read_comparison(path: Any) -> xr.Dataset:

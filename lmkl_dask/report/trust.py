@@ -60,14 +60,14 @@ def trust_in(model: Any, data: Any) -> Trust:
 
 def at_most(dataset: xr.Dataset, count: int) -> xr.Dataset:
     total = dataset.sizes["sample"]
-    return dataset if total <= count else dataset.isel(sample=_draw(total, count))
+    return dataset if total <= count else dataset.isel(sample=draw(total, count))
 
 
 def map_of(dataset: xr.Dataset) -> tuple[Array, Array]:
     """Some rows, and their places in a t-SNE plane, in which all views count alike."""
     views = Samples.from_dataset(dataset).views
     fitting = max(int(_MOST_CELLS / (1 + sum(map(stored_width, views.values())))), 50)
-    rows = _draw(dataset.sizes["sample"], min(_MOST_MAPPED, fitting))
+    rows = draw(dataset.sizes["sample"], min(_MOST_MAPPED, fitting))
     parts = [_condensed(view) for view in gather_rows(current_session(), views, rows)]
     joined = np.hstack(parts)
     if joined.shape[1] <= 2 or len(rows) < _FEWEST_EMBEDDED or not joined.any():
@@ -89,5 +89,5 @@ def _condensed(view: Rows) -> Array:
     return part / (np.sqrt(part.var(axis=0).sum()) or 1.0)
 
 
-def _draw(total: int, count: int) -> Array:
+def draw(total: int, count: int) -> Array:
     return np.sort(np.random.default_rng(0).permutation(total)[:count])

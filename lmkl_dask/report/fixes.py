@@ -1,0 +1,192 @@
+"""What to fix: each fault with the samples that show it, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.estimators.method import has_tags
+from lmkl_dask.report.cards import Card, Deck
+from lmkl_dask.report.faults import model_faults
+from lmkl_dask.report.subject import Subject
+from lmkl_dask.report.wording import NAMED, counted, listed, quoted, ranked_names
+
+_MOST_CARDS, _EXAMPLES, _EXAMPLES_OF_CLASS = 120, 6, 2
+_MOST_CLASSES, _FEWEST_TO_JUDGE = 3, 5
+_WEAK_AUC, _DEVIATIONS = 0.6, 3
+_DROP = "Until then, `lmkl predict --drop-views auto` predicts without it."
+_REMEDIES = {
+    "missing": "Find out why its source delivers nothing. The model predicts from the other views.",
+    "repeated": f"Look for a stuck source, or a placeholder that stands for a gap. {_DROP}",
+    "units": f"Convert it to the units of training. {_DROP}",
+    "unusual": f"Find out what changed at its source, and retrain if that is to stay. {_DROP}",
+    "shift": f"Find out what changed at its source, and retrain if that is to stay. {_DROP}",
+    "disagreement": f"Check that its rows are joined to the right samples. {_DROP}",
+    "undecided": "Check how these views were joined, and name the wrong one in `--drop-views`.",
+}
+
+
+class Fix(NamedTuple):
+    """One that is not `alarming` claims no fault."""
+
+    heading: str
+    sentences: list[str]
+    remedy: str = ""
+    cards: Sequence[Card] = ()
+    alarming: bool = True
+
+
+def fixes(subject: Subject) -> list[Fix]:
+    """The faults first. A group that is in several lists gets its card in the earliest."""
+    found = [*_wrong_labels(subject), *_failing_views(subject), *_foreign(subject)]
+    found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
+    if others := list(model_faults(subject)):
+        found.append(Fix("Faults of the model", others))
+    return sorted(found, key=lambda fix: not fix.alarming)
+
+
+def _wrong_labels(subject: Subject) -> Iterator[Fix]:
+    audit, deck = subject.audit, subject.training
+    if audit is None or deck is None or not audit["suspect_label"].any():
+        return
+    rows = _worst_first(audit["suspect_label"].to_numpy(), audit["label_error"].to_numpy())
+    labels, predictions = (audit[name].to_numpy() for name in ("label", "prediction"))
+
+    def note(row: int) -> str:
+        return _contrast(subject.model, labels[row], predictions[row])
+
+    cards = deck.deal(rows, note, _MOST_CARDS)
+    found = (
+        f"The other training samples speak against the label of {_size(deck, rows)}. "
+        "The clearest cases come first."
+    )
+    remedy = (
+        "Look at each, correct the labels that are wrong, and train again. Some may only be hard "
+        "cases. `lmkl audit RUN --out audit.csv` lists them all for review in a spreadsheet."
+    )
+    yield Fix("Likely wrong labels", [found, *_unshown(rows, cards)], remedy, cards)
+
+
+def _contrast(model: Any, label: Array, prediction: Array) -> str:
+    if has_tags(model):
+        extra, lacking = (
+            model.classes_[a > b] for a, b in [(label, prediction), (prediction, label)]
+        )
+        parts = [f"Has {listed(map(quoted, extra))}, but should not."] * bool(len(extra))
+        return " ".join(parts + [f"Lacks {listed(map(quoted, lacking))}."] * bool(len(lacking)))
+    if hasattr(model, "classes_"):
+        return f"Labelled {quoted(label)}, looks like {quoted(prediction)}"
+    given, expected = (listed(map("{:.4g}".format, np.ravel(one))) for one in (label, prediction))
+    return f"Given {given}, expected {expected}"
+
+
+def _foreign(subject: Subject) -> Iterator[Fix]:
+    audit, deck = subject.audit, subject.training
+    if audit is None or deck is None or not audit["foreign"].any():
+        return
+    rows = _worst_first(audit["foreign"].to_numpy(), audit["outlier"].to_numpy())
+    cards = deck.deal(rows, lambda row: "", _MOST_CARDS)
+    found = f"Nothing else in the training data looks like {_size(deck, rows)}."
+    remedy = (
+        "Remove or replace those that do not belong, and train again. If one is of a rare kind "
+        "that matters, add more like it."
+    )
+    yield Fix("Foreign samples", [found, *_unshown(rows, cards)], remedy, cards)
+
+
+def _failing_views(subject: Subject) -> Iterator[Fix]:
+    if subject.views is None or subject.given is None:
+        return
+    for kind, reasons, samples in subject.views.failures:
+        found = [
+            f"In the given data, view {quoted(view)} is faulty. {reason}"
+            for view, reason in list(reasons.items())[:NAMED]
+        ]
+        view = next(iter(reasons))
+        cards = subject.given.deal(samples.index, samples.__getitem__, _EXAMPLES, view)
+        heading = f"Failing view{'s' * (len(reasons) > 1)} {listed(map(quoted, reasons))}"
+        yield Fix(heading, found, _REMEDIES[kind], cards)
+
+
+def _worst_classes(subject: Subject) -> Iterator[Fix]:
+    if (outcomes := subject.outcomes) is None or outcomes.classes is None:
+        return
+    counts = outcomes.confusion().to_numpy()
+    sizes, errors = counts.sum(axis=1), counts - np.diag(counts.diagonal())
+    missed = np.where(sizes >= _FEWEST_TO_JUDGE, errors.sum(axis=1) / sizes.clip(1), 0)
+    if not missed.any():
+        return
+    sentences, cards = [], []
+    for code in _worst_first(missed > 0, missed)[:_MOST_CLASSES]:
+        name, rival = outcomes.classes[code], outcomes.classes[errors[code].argmax()]
+        sentences.append(
+            f"{quoted(name)} is missed in {errors[code].sum():,} of {sizes[code]:,} samples "
+            f"({missed[code]:.0%}), and taken for {quoted(rival)} in {errors[code].max():,}."
+        )
+        cards += _misses(subject, code)
+    # A small class may be unlucky.
+    lost = outcomes.classes[missed > 0.5 + _DEVIATIONS * 0.5 / np.sqrt(sizes.clip(1))]
+    if names := listed(map(quoted, lost)):
+        sentences.append(f"These are clearly missed more often than found: {names}.")
+    remedy = (
+        "Add samples of these classes, or a view that tells them from their rivals. Merge classes "
+        "that mean the same."
+    )
+    if subject.scores and subject.views and subject.views.failures:
+        remedy = "Mend the failing views first, since they may be the cause."
+    source = "on the given data" if subject.scores else "by leave-one-out"
+    yield Fix(f"The weakest classes, {source}", sentences, remedy, cards, bool(names))
+
+
+def _misses(subject: Subject, code: int) -> list[Card]:
+    """The samples of a class that are most surely taken for another."""
+    outcomes, name = subject.outcomes, subject.model.classes_[code]
+    if outcomes and outcomes.rows is not None and (deck := subject.given):
+        missed = (outcomes.truth == code) & (outcomes.predicted != code)
+        places = _worst_first(
+            missed, missed * 1 if outcomes.confidence is None else outcomes.confidence
+        )
+        rows, taken = outcomes.rows[places], subject.model.classes_[outcomes.predicted[places]]
+    elif (audit := subject.audit) is not None and (deck := subject.training):
+        predictions = audit["prediction"].to_numpy()
+        missed = (audit["label"].to_numpy() == name) & (predictions != name) & pd.notna(predictions)
+        rows = _worst_first(missed, audit["label_error"].to_numpy())
+        taken = predictions[rows]
+    else:
+        return []
+    notes = {
+        row: f"{quoted(name)}, taken for {quoted(one)}"
+        for row, one in zip(rows, taken, strict=True)
+    }
+    return deck.deal(rows, notes.__getitem__, _EXAMPLES_OF_CLASS)
+
+
+def _weak_tags(subject: Subject) -> Iterator[Fix]:
+    judged = [one for one in subject.by_class or [] if one["support"] >= _FEWEST_TO_JUDGE]
+    areas = pd.Series({one["class"]: one["auc"] for one in judged}, dtype=float)
+    if names := ranked_names(areas[areas < _WEAK_AUC], "{name} (AUC {value:.2f})"):
+        found = f"Some tags are hardly told better than by a guess: {names}."
+        yield Fix("Weak tags", [found], "Check their labels, or add a view that shows them.")
+    if names := listed(quoted(one["class"]) for one in judged if one["precision"] is None):
+        found = f"Some tags are never predicted, as no probability is high enough: {names}."
+        remedy = "Lower their thresholds with `choose_thresholds`, or add samples that have them."
+        yield Fix("Tags that are never predicted", [found], remedy)
+
+
+def _worst_first(chosen: Array, scores: Array) -> Array:
+    rows = np.flatnonzero(chosen)
+    return rows[np.argsort(-scores[rows], kind="stable")]
+
+
+def _size(deck: Deck, rows: Array) -> str:
+    groups = len(np.unique(deck.groups[rows]))
+    text = f"{len(rows):,} of the {len(deck.names):,} samples"
+    return text + f", in {counted(groups, 'group')}" * (groups < len(rows))
+
+
+def _unshown(rows: Array, cards: list[Card]) -> list[str]:
+    left = len(rows) - sum(1 + len(card.others) for card in cards)
+    cause = "for lack of room" if len(cards) == _MOST_CARDS else "as their group is shown above"
+    return [f"This list leaves out {left:,}, {cause}."] if left else []

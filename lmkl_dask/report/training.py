@@ -1,0 +1,81 @@
+"""The audit of a model's training samples, and their photos and texts."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lmkl_dask.catalogue.reading import read_cells
+from lmkl_dask.data.checks import scan
+from lmkl_dask.data.dataset import has_own_ids
+from lmkl_dask.data.readers import read
+from lmkl_dask.data.samples import Samples
+from lmkl_dask.errors import InputError
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.images.folder import holds_images
+from lmkl_dask.images.records import EXTRACTOR, view_attributes
+from lmkl_dask.runs.job import Job
+
+
+def audit_of(model: Any, source: Any, job: Job | None) -> xr.Dataset:
+    """An `InputError` says why there is none."""
+    if not hasattr(model, "audit"):
+        raise InputError(f"{type(model).__name__} has no audit.")
+    try:
+        return model.audit()
+    except InputError:
+        if job is None:
+            raise
+    return model.audit(_features(source) if _is_photo_folder(job) else job.read())
+
+
+def has_photos(model: Any) -> bool:
+    return any(EXTRACTOR in own for own in view_attributes(model).values())
+
+
+def is_training_data(model: Any, dataset: xr.Dataset, audit: xr.Dataset) -> bool:
+    """New data may have the same ids and labels, so the features decide."""
+    labels = model.model_.labels
+    if labels is None or not np.array_equal(dataset["sample"], audit["sample"]):
+        return False
+    views = Samples.from_dataset(dataset).views
+    views = {name: views[name] for name in model.layout_.widths if name in views}
+    return bool(np.isin(labels.hashes, scan(current_session(), views).hashes).all())
+
+
+def training_cells(source: Any, job: Job | None, audit: xr.Dataset) -> xr.Dataset:
+    """The audited samples as they are in the job's data. No features are extracted."""
+    if job is None:
+        raise InputError("The model does not say where its training data is. Give it as data.")
+    options = {name: value for name, value in job.data.items() if value is not None}
+    cells = _features(source) if _is_photo_folder(job) else read_cells(job.path, options)
+    ids = pd.Index(cells["sample"].to_numpy())
+    rows = ids.get_indexer(audit["sample"].to_numpy()) if ids.is_unique else np.array([-1])
+    if rows.min() >= 0:
+        # Row numbers would name other samples, had a row been added or removed.
+        own, cells = has_own_ids(cells), cells.drop_vars(list(cells.data_vars)).isel(sample=rows)
+        if own or _same_labels(cells, audit):
+            return cells
+    raise InputError(f"{job.path} has changed since the training.")
+
+
+def _same_labels(cells: xr.Dataset, audit: xr.Dataset) -> bool:
+    if "label" not in cells.variables or cells["label"].size != audit["label"].size:
+        return False
+    now, then = (one["label"].to_numpy().ravel() for one in (cells, audit))
+    if then.dtype.kind == "b":
+        return bool(((now == 1) == then).all())
+    if now.dtype.kind in "iuf" and then.dtype.kind in "iuf":
+        return np.allclose(now, then, rtol=1e-6, atol=0)
+    return bool((now.astype(str) == then.astype(str)).all())
+
+
+def _is_photo_folder(job: Job) -> bool:
+    return not job.data.get("photos") and holds_images(job.path or "")
+
+
+def _features(source: Any) -> xr.Dataset:
+    """A run keeps the features of its photos, and a report changes nothing in a run."""
+    return read(Path(source) / "features.zarr")
