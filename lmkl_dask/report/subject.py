@@ -86,7 +86,7 @@ def _check_training(
     try:
         subject.training = Deck.of(training.training_cells(source, job, audit), model)
     except InputError as error:
-        subject.training = Deck.of(audit, model)
+        subject.training = training.by_ids_alone(model, audit)
         if job or training.has_photos(model):
             subject.gaps.append(f"Training samples are shown by their ids alone. {error}")
 

@@ -16,6 +16,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.images.folder import holds_images
 from lmkl_dask.images.records import EXTRACTOR, view_attributes
+from lmkl_dask.report.cards import Deck
 from lmkl_dask.runs.job import Job
 
 
@@ -43,6 +44,16 @@ def is_training_data(model: Any, dataset: xr.Dataset, audit: xr.Dataset) -> bool
     views = Samples.from_dataset(dataset).views
     views = {name: views[name] for name in model.layout_.widths if name in views}
     return bool(np.isin(labels.hashes, scan(current_session(), views).hashes).all())
+
+
+def by_ids_alone(model: Any, audit: xr.Dataset) -> Deck:
+    """A model keeps no names of groups, but it knows which samples belong together."""
+    deck, labels = Deck.of(audit, model), model.model_.labels
+    if labels and labels.given:
+        entries = labels.given.entries
+        codes = np.where(entries < 0, -1, labels.groups[entries])
+        deck.groups = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
+    return deck
 
 
 def training_cells(source: Any, job: Job | None, audit: xr.Dataset) -> xr.Dataset:
