@@ -1,23 +1,19 @@
 """What to fix: each fault with the samples that show it, and what to do about it."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
 
-from lmkl_dask.arrays import Array
 from lmkl_dask.estimators.method import has_tags
-from lmkl_dask.report.cards import Card, Deck
+from lmkl_dask.report import audit_fixes
+from lmkl_dask.report.cards import Card
 from lmkl_dask.report.faults import model_faults
+from lmkl_dask.report.fix import Fix, worst_first
 from lmkl_dask.report.subject import Subject
-from lmkl_dask.report.wording import NAMED, counted, listed, quoted, ranked_names
+from lmkl_dask.report.wording import NAMED, listed, quoted, ranked_names
 
-_MOST_CARDS, _CLOSE_CALLS, _EXAMPLES, _EXAMPLES_OF_CLASS = 120, 24, 6, 2
+_EXAMPLES, _EXAMPLES_OF_CLASS = 6, 2
 _MOST_CLASSES, _FEWEST_TO_JUDGE = 3, 5
 _WEAK_AUC, _DEVIATIONS = 0.6, 3
 _DROP = "Until then, `lmkl predict --drop-views auto` predicts without it."
@@ -32,96 +28,16 @@ _REMEDIES = {
 }
 
 
-class Fix(NamedTuple):
-    """One that is not `alarming` claims no fault. A `folded` one shows its cards on a click."""
-
-    heading: str
-    sentences: list[str]
-    remedy: str = ""
-    cards: Sequence[Card] = ()
-    alarming: bool = True
-    folded: bool = False
-
-
 def fixes(subject: Subject) -> list[Fix]:
     """The faults first. A group that is in several lists gets its card in the earliest."""
-    found = [*_wrong_labels(subject), *_foreign(subject), *_failing_views(subject)]
-    found += _closest_calls(subject)
+    found = [*audit_fixes.wrong_labels(subject), *audit_fixes.foreign(subject)]
+    # Where there are clear faults, there are likely to be others just below the bar.
+    folded = not found
+    found += [*_failing_views(subject), *audit_fixes.closest_calls(subject, folded)]
     found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
     if others := list(model_faults(subject)):
         found.append(Fix("Faults of the model", others))
     return sorted(found, key=lambda fix: (not fix.alarming, fix.folded))
-
-
-def _wrong_labels(subject: Subject) -> Iterator[Fix]:
-    audit, deck = subject.audit, subject.training
-    if audit is None or deck is None or not audit["suspect_label"].any():
-        return
-    rows = _worst_first(audit["suspect_label"], audit["label_error"])
-    cards = deck.deal(rows, partial(_contrast, subject.model, audit), _MOST_CARDS)
-    found = (
-        f"The other training samples speak against the label of {_size(deck, rows)}. "
-        "The clearest cases come first."
-    )
-    remedy = (
-        "Look at each, correct the labels that are wrong, and train again. Some may only be hard "
-        "cases. `lmkl audit RUN --out audit.csv` lists them all for review in a spreadsheet."
-    )
-    yield Fix("Likely wrong labels", [found, *_unshown(rows, cards)], remedy, cards)
-
-
-def _foreign(subject: Subject) -> Iterator[Fix]:
-    audit, deck = subject.audit, subject.training
-    if audit is None or deck is None or not audit["foreign"].any():
-        return
-    rows = _worst_first(audit["foreign"], audit["outlier"])
-    cards = deck.deal(rows, partial(_label, subject.model, audit), _MOST_CARDS)
-    found = f"Little else in the training data looks like {_size(deck, rows)}."
-    remedy = (
-        "Remove or replace those that do not belong, and train again. If one is of a rare kind "
-        "that matters, add more like it."
-    )
-    yield Fix("Samples that look foreign", [found, *_unshown(rows, cards)], remedy, cards)
-
-
-def _closest_calls(subject: Subject) -> Iterator[Fix]:
-    """The audit marks only clear cases, so more faults may lie just below its bar."""
-    audit, deck = subject.audit, subject.training
-    if audit is None or deck is None:
-        return
-    rest = ~(audit["suspect_label"] | audit["foreign"]) & audit["outlier"].notnull()
-    missed = (audit["label"] != audit["prediction"]).to_numpy().reshape(len(rest), -1).any(axis=1)
-    lists = [
-        ("The most doubtful labels", rest & missed, "label_error", _contrast),
-        ("The most unusual samples", rest, "outlier", _label),
-    ]
-    for heading, chosen, score, note in lists:
-        rows = _worst_first(chosen, audit[score])[:_CLOSE_CALLS]
-        if cards := deck.deal(rows, partial(note, subject.model, audit), _CLOSE_CALLS):
-            found = "These are not marked as faults, and sound data has such samples too."
-            yield Fix(f"{heading} below the bar", [found], "", cards, alarming=False, folded=True)
-
-
-def _label(model: Any, audit: xr.Dataset, row: int) -> str:
-    label = audit["label"].to_numpy()[row]
-    if has_tags(model):
-        return f"Tagged {listed(map(quoted, model.classes_[label == 1])) or 'with nothing'}"
-    return f"Labelled {quoted(label) if is_classifier(model) else _numbers(label)}"
-
-
-def _contrast(model: Any, audit: xr.Dataset, row: int) -> str:
-    label, prediction = (audit[name].to_numpy()[row] for name in ("label", "prediction"))
-    if has_tags(model):
-        doubts = {"Seems not to be": label > prediction, "Seems to lack": label < prediction}
-        names = {lead: listed(map(quoted, model.classes_[at])) for lead, at in doubts.items()}
-        return " ".join(f"{lead} {tags}." for lead, tags in names.items() if tags)
-    if is_classifier(model):
-        return f"Labelled {quoted(label)}, looks like {quoted(prediction)}"
-    return f"Labelled {_numbers(label)}, expected {_numbers(prediction)}"
-
-
-def _numbers(values: Array) -> str:
-    return ", ".join(map("{:.4g}".format, np.ravel(values)))
 
 
 def _failing_views(subject: Subject) -> Iterator[Fix]:
@@ -147,7 +63,7 @@ def _worst_classes(subject: Subject) -> Iterator[Fix]:
     if not missed.any():
         return
     sentences, cards = [], []
-    for code in _worst_first(missed > 0, missed)[:_MOST_CLASSES]:
+    for code in worst_first(missed > 0, missed)[:_MOST_CLASSES]:
         name, rival = outcomes.classes[code], outcomes.classes[errors[code].argmax()]
         sentences.append(
             f"{quoted(name)} is missed in {errors[code].sum():,} of {sizes[code]:,} samples "
@@ -173,14 +89,14 @@ def _misses(subject: Subject, code: int) -> list[Card]:
     outcomes, name = subject.outcomes, subject.model.classes_[code]
     if outcomes and outcomes.rows is not None and (deck := subject.given):
         missed = (outcomes.truth == code) & (outcomes.predicted != code)
-        places = _worst_first(
+        places = worst_first(
             missed, missed * 1 if outcomes.confidence is None else outcomes.confidence
         )
         rows, taken = outcomes.rows[places], subject.model.classes_[outcomes.predicted[places]]
     elif (audit := subject.audit) is not None and (deck := subject.training):
         predictions = audit["prediction"].to_numpy()
         missed = (audit["label"].to_numpy() == name) & (predictions != name)
-        rows = _worst_first(missed, audit["label_error"].to_numpy())
+        rows = worst_first(missed, audit["label_error"].to_numpy())
         taken = predictions[rows]
     else:
         return []
@@ -201,20 +117,3 @@ def _weak_tags(subject: Subject) -> Iterator[Fix]:
         found = f"Some tags are never predicted, as no probability is high enough: {names}."
         remedy = "Lower their thresholds with `choose_thresholds`, or add samples that have them."
         yield Fix("Tags that are never predicted", [found], remedy)
-
-
-def _worst_first(chosen: ArrayLike, scores: ArrayLike) -> Array:
-    rows = np.flatnonzero(chosen)
-    return rows[np.argsort(-np.asarray(scores)[rows], kind="stable")]
-
-
-def _size(deck: Deck, rows: Array) -> str:
-    groups = len(np.unique(deck.groups[rows]))
-    text = f"{len(rows):,} of the {len(deck.names):,} samples"
-    return text + f", in {counted(groups, 'group')}" * (groups < len(rows))
-
-
-def _unshown(rows: Array, cards: list[Card]) -> list[str]:
-    left = len(rows) - sum(1 + len(card.others) for card in cards)
-    cause = "for lack of room" if len(cards) == _MOST_CARDS else "as their group is shown above"
-    return [f"This list leaves out {left:,}, {cause}."] if left else []

@@ -17,6 +17,7 @@ from lmkl_dask.report import training
 from lmkl_dask.report.cards import Deck
 from lmkl_dask.report.failing import ViewCheck, check_views
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
+from lmkl_dask.report.trust import MOST_SAMPLES, at_most, draw
 from lmkl_dask.runs.comparison.scores import leading_metric
 from lmkl_dask.runs.evaluation import evaluate, leave_one_out_answers
 from lmkl_dask.runs.folder import RunFolder
@@ -28,7 +29,7 @@ from lmkl_dask.runs.sources import prediction_data
 
 @dataclass
 class Subject:
-    """`scores` and `views` are of the `given` data, and `audit` is of the
+    """`scores`, `views` and `outliers` (by row) are of the `given` data, and `audit` is of the
     `training` samples. `gaps` says what could not be checked or shown, and why.
     """
 
@@ -39,6 +40,7 @@ class Subject:
     outcomes: Outcomes | None = None
     given: Deck | None = None
     training: Deck | None = None
+    outliers: pd.Series | None = None
     audit: xr.Dataset | None = None
     views: ViewCheck | None = None
     comparison: xr.Dataset | None = None
@@ -68,6 +70,8 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
         subject.given = Deck.of(dataset, model)
     _check_training(subject, source, job, dataset)
     _check_views(subject, dataset)
+    if dataset is not None and subject.given is not subject.training:
+        subject.outliers = _outliers(model, dataset)
     return subject
 
 
@@ -99,6 +103,14 @@ def _check_views(subject: Subject, dataset: xr.Dataset | None) -> None:
         subject.gaps.append("Failing views were not looked for: that needs new data (--data).")
     else:
         subject.views = check_views(model, dataset)
+
+
+def _outliers(model: Any, dataset: xr.Dataset) -> pd.Series | None:
+    # Precomputed kernels may lack the self-similarity that distances need.
+    if not hasattr(model, "outlier_score") or model.layout_.precomputed:
+        return None
+    scores = model.outlier_score(at_most(dataset, MOST_SAMPLES))
+    return pd.Series(scores.to_numpy(), draw(dataset.sizes["sample"], MOST_SAMPLES))
 
 
 def _open(source: Any) -> tuple[Subject, Job | None]:

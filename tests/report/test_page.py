@@ -13,14 +13,15 @@ from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.report import write_report
 from lmkl_dask.report.findings import findings
+from lmkl_dask.report.fixes import fixes
 from lmkl_dask.report.subject import gather
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 def said(model, data=None):
-    found = findings(gather(model, data, {}, None))
-    return " ".join(sentence for finding in found for sentence in finding.sentences)
+    subject = gather(model, data, {}, None)
+    return " ".join(text for one in findings(subject) + fixes(subject) for text in one.sentences)
 
 
 def headings(path):
@@ -60,15 +61,15 @@ def test_the_page_stands_alone_in_a_browser(odd_page):
         assert page.title() == "Report on LocalizedGPClassifier"
         assert "“<img src=x>”" in page.inner_text("body")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 7 and min(widths) > 300
+        assert len(widths) == 5 and min(widths) > 300
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
-def test_findings_give_the_score_and_the_leading_view(odd_model, odd_data):
+def test_findings_give_the_score_and_the_leading_view(odd_model, odd_data, odd_page):
     text = said(odd_model, odd_data)
     assert f"{odd_model.score(odd_data):.1%} are classified correctly" in text
     assert f"goes to “{odd_model.weights_.drop_sel(view='joint').idxmax().item()}”" in text
-    assert "None of the checks found a fault" in text
+    assert "None of the checks found a fault" in odd_page.read_text(encoding="utf-8")
 
 
 def test_findings_name_what_looks_wrong(odd_model, odd_data):
@@ -99,9 +100,10 @@ def test_a_run_finds_its_training_data_and_is_not_scored_on_it(files):
     train(files / "train.npz", files / "run", scaling="none")
     for data in (None, files / "train.npz"):
         subject = gather(files / "run", data, {}, None)
-        assert subject.scores is None and len(subject.trust.values) == 40
+        assert subject.scores is None and len(subject.training.names) == 40
     (files / "train.npz").unlink()
-    assert "--data" in gather(files / "run", None, {}, None).gaps[0]
+    subject = gather(files / "run", None, {}, None)
+    assert "by their ids alone" in subject.gaps[0] and len(subject.training.names) == 40
 
 
 def test_the_command_reports_on_a_classical_model(files, capsys, monkeypatch):
@@ -139,4 +141,4 @@ def test_the_demo_ends_by_naming_its_report(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path / "run")]) == 0
     page = tmp_path / "run" / "report.html"
     assert capsys.readouterr().out.endswith(f"Report: {page}\n")
-    assert "Where each view is trusted" in headings(page)
+    assert headings(page)[0] == "What to fix"

@@ -1,0 +1,137 @@
+import io
+import re
+from base64 import b64decode
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, read, train
+from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.mkl import FixedMKLClassifier
+from lmkl_dask.report import write_report
+from lmkl_dask.report.fixes import fixes
+from lmkl_dask.report.subject import gather
+
+QUICK = {"scaling": "standard", "max_iter": 5, "tol": 0.05, "random_state": 0, "verbose": False}
+WRONG, FOREIGN, MISPLACED = [0, 1, 2, 33, 34, 35, 66, 67, 68, 99, 100, 101], 150, 120
+
+
+def products(seed=0):
+    """Views, labels and groups of 60 products of three samples."""
+    rng, groups = np.random.default_rng(seed), np.arange(180) // 3
+    views = {name: 4 * np.eye(3)[groups % 3] + rng.normal(0, 0.5, (180, 3)) for name in "abc"}
+    return views, groups % 3, groups
+
+
+def by_heading(model, data=None):
+    return {fix.heading: fix for fix in fixes(gather(model, data, {}, None))}
+
+
+def rows_of(fix):
+    names = [name for card in fix.cards for name in (card.name, *card.others)]
+    return sorted(int(name.removeprefix("row ")) for name in names)
+
+
+@pytest.fixture(scope="module")
+def sound():
+    views, labels, groups = products()
+    return LocalizedGPClassifier(**QUICK).fit(views, labels, groups=groups)
+
+
+def test_sound_data_has_no_fault(sound):
+    found = by_heading(sound, make_dataset(*products(1)[:2]))
+    assert not any(fix.alarming for fix in found.values())
+
+
+def test_planted_faults_are_listed_with_each_group_once():
+    views, labels, groups = products()
+    labels[WRONG] = (labels[WRONG] + 1) % 3
+    for view in views.values():
+        view[FOREIGN] = -9
+    found = by_heading(LocalizedGPClassifier(**QUICK).fit(views, labels, groups=groups))
+    assert list(found)[:2] == ["Likely wrong labels", "Samples that look foreign"]
+    assert rows_of(found["Likely wrong labels"]) == WRONG
+    assert rows_of(found["Samples that look foreign"]) == [FOREIGN]
+    notes = {card.note for card in found["Likely wrong labels"].cards}
+    assert "Labelled “1”, looks like “0”" in notes
+    shown = [int(card.name[4:]) // 3 for fix in found.values() for card in fix.cards]
+    assert len(shown) == len(set(shown))
+
+
+@pytest.mark.parametrize("fault", ["repeated", "missing", "noise"])
+def test_a_failing_view_shows_the_samples_in_which_it_failed(sound, fault):
+    views, failed = products(1)[0], np.arange(1, 180, 2)
+    noise = np.random.default_rng(0).normal(1, 3, (90, 3))
+    views["b"][failed] = {"repeated": views["b"][1], "missing": np.nan, "noise": noise}[fault]
+    fix = by_heading(sound, views)["Failing view “b”"]
+    assert len(fix.cards) == 6 and set(rows_of(fix)) <= set(failed)
+
+
+def test_the_worst_class_shows_its_misses_among_unlabelled_rows(sound):
+    views, labels, _ = products(1)
+    labels, moved = labels.astype(float), np.flatnonzero(labels == 2)[10:]
+    labels[:3] = np.nan
+    for view in views.values():
+        view[moved] = view[moved][:, [2, 1, 0]]
+    fix = by_heading(sound, make_dataset(views, labels))["The weakest classes, on the given data"]
+    assert fix.sentences[0] == "“2” is missed in 50 of 60 samples (83%), and taken for “0” in 50."
+    assert fix.alarming and fix.cards and set(rows_of(fix)) <= set(moved)
+
+
+@pytest.mark.slow
+def test_tags_and_targets_say_what_was_expected():
+    views, labels, _ = products()
+    targets = labels + np.random.default_rng(0).normal(0, 0.05, 180)
+    targets[0] = 1.5
+    (card,) = by_heading(LocalizedGPRegressor(**QUICK).fit(views, targets))[
+        "Likely wrong labels"
+    ].cards
+    assert card.name == "row 0" and card.note.startswith("Labelled 1.5, expected ")
+    tags = pd.DataFrame({"low": labels < 2, "high": labels > 0}).astype(int)
+    tags.loc[0:90:9, "high"] = 1
+    fix = by_heading(LocalizedGPClassifier(**QUICK).fit(views, tags))["Likely wrong labels"]
+    assert rows_of(fix) == list(range(0, 91, 9))
+    assert fix.cards[0].note == "Seems not to be “high”."
+
+
+@pytest.mark.slow
+def test_the_report_says_what_it_could_not_check(tmp_path):
+    views, labels, _ = products()
+    labels[::15] = (labels[::15] + 1) % 3
+    gaps = " ".join(gather(FixedMKLClassifier().fit(views, labels), views, {}, None).gaps)
+    assert "foreign samples were not looked for" in gaps and "views were not looked for" in gaps
+    np.savez(tmp_path / "train.npz", **views, y=labels)
+    train(tmp_path / "train.npz", tmp_path / "run", solver="nystrom", n_landmarks=40, **QUICK)
+    assert rows_of(by_heading(tmp_path / "run")["Likely wrong labels"]) == list(range(0, 180, 15))
+    assert "landmarks" in gather(load(tmp_path / "run"), None, {}, None).gaps[0]
+
+
+@pytest.mark.slow
+def test_a_catalogue_shows_the_right_photos_or_none(tmp_path):
+    (_, labels, groups), rng = products(), np.random.default_rng(0)
+    colours = np.where(np.arange(180) == MISPLACED, (labels + 1) % 3, labels)
+    for row, colour in enumerate(colours):
+        pixels = rng.uniform(0, 120, (32, 32, 3)) + 130 * np.eye(3)[colour]
+        Image.fromarray(pixels.astype("uint8")).save(tmp_path / f"{row}.png")
+    labels[WRONG] = (labels[WRONG] + 1) % 3
+    table = pd.DataFrame({"photo": [f"{row}.png" for row in range(180)], "kind": labels})
+    table = table.assign(product=[f"<i>{group}" for group in groups])
+    table.to_csv(path := tmp_path / "shop.csv", index=False)
+    options = {"label": "kind", "group": "product", "photos": "photo", "features": "colour"}
+    model = train(path, run := tmp_path / "run", read_options=options, **QUICK | {"scaling": None})
+
+    def photos(source, data=None):
+        page = write_report(source, tmp_path / "page.html", data=data).read_text("utf-8")
+        assert "<i>" not in page
+        found = re.findall(r'"Photo of row (\d+)" src="data:image/jpeg;base64,(.*?)"', page)
+        means = {int(r): np.mean(Image.open(io.BytesIO(b64decode(x))), (0, 1)) for r, x in found}
+        return {row: mean.argmax() for row, mean in means.items()}, page
+
+    for found, _ in photos(run), photos(model, read(path, **options)):
+        assert MISPLACED in found and {row // 3 for row in WRONG} <= {row // 3 for row in found}
+        assert found == {row: colours[row] for row in found}
+    table[::-1].to_csv(path, index=False)
+    found, page = photos(run)
+    assert not found and "has changed since the training" in page
