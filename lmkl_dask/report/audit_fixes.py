@@ -104,7 +104,7 @@ def _label(model: Any, audit: xr.Dataset, row: int) -> str:
 def _contrast(model: Any, audit: xr.Dataset, row: int) -> str:
     label, prediction = (audit[name].to_numpy()[row] for name in ("label", "prediction"))
     if has_tags(model):
-        doubts = {"Seems not to be": label > prediction, "Seems to lack": label < prediction}
+        doubts = {"Should not have": label > prediction, "Should have": label < prediction}
         names = {lead: listed(map(quoted, model.classes_[at])) for lead, at in doubts.items()}
         return " ".join(f"{lead} {tags}." for lead, tags in names.items() if tags)
     if is_classifier(model):

@@ -33,8 +33,9 @@ def fixes(subject: Subject) -> list[Fix]:
     found = [*audit_fixes.wrong_labels(subject), *audit_fixes.foreign(subject)]
     # Where there are clear faults, there are likely to be others just below the bar.
     folded = not found
-    found += [*_failing_views(subject), *audit_fixes.closest_calls(subject, folded)]
+    found += _failing_views(subject)
     found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
+    found += audit_fixes.closest_calls(subject, folded)
     if others := list(model_faults(subject)):
         found.append(Fix("Faults of the model", others))
     return sorted(found, key=lambda fix: (not fix.alarming, fix.folded))

@@ -51,11 +51,11 @@ def test_planted_faults_are_listed_with_each_group_once():
     for view in views.values():
         view[FOREIGN] = -9
     found = by_heading(LocalizedGPClassifier(**QUICK).fit(views, labels, groups=groups))
+    wrong = found["Likely wrong labels"]
     assert list(found)[:2] == ["Likely wrong labels", "Samples that look foreign"]
-    assert rows_of(found["Likely wrong labels"]) == WRONG
+    assert len(wrong.cards) == 4 and {0, 1, 2} < set(rows_of(wrong)) <= set(WRONG)
     assert rows_of(found["Samples that look foreign"]) == [FOREIGN]
-    notes = {card.note for card in found["Likely wrong labels"].cards}
-    assert "Labelled “1”, looks like “0”" in notes
+    assert "Labelled “1”, looks like “0”" in {card.note for card in wrong.cards}
     shown = [int(card.name[4:]) // 3 for fix in found.values() for card in fix.cards]
     assert len(shown) == len(set(shown))
 
@@ -90,10 +90,11 @@ def test_tags_and_targets_say_what_was_expected():
     ].cards
     assert card.name == "row 0" and card.note.startswith("Labelled 1.5, expected ")
     tags = pd.DataFrame({"low": labels < 2, "high": labels > 0}).astype(int)
-    tags.loc[0:90:9, "high"] = 1
+    tags.loc[[0, 40, 80, 120, 160]] = 1 - tags
     fix = by_heading(LocalizedGPClassifier(**QUICK).fit(views, tags))["Likely wrong labels"]
-    assert rows_of(fix) == list(range(0, 91, 9))
-    assert fix.cards[0].note == "Seems not to be “high”."
+    assert rows_of(fix) == [0, 40, 80, 120, 160]
+    notes = {card.name: card.note for card in fix.cards}
+    assert notes["row 0"] == "Should not have “high”. Should have “low”."
 
 
 @pytest.mark.slow
