@@ -1,4 +1,4 @@
-"""Faults of the model as a whole, each with what to do about it."""
+"""Faults of the model or the data as a whole, each with what to do about it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from lmkl_dask.report.wording import listed, quoted
 from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.retraining.policy import SHARES
 
-_TOLERATED_GAP = 0.1
+_TOLERATED_GAP, _HARMLESS_JITTER = 0.1, 1e-8
 _NO_SIGNAL = "Check that the labels are matched to the right rows, or add views that tell more."
 
 
@@ -45,7 +45,7 @@ def model_faults(subject: Subject) -> Iterator[str]:
 
 
 def _process_faults(model: Any, held: HeldOut, scores: dict[str, Any]) -> Iterator[str]:
-    if model.jitter_:
+    if model.jitter_ > _HARMLESS_JITTER:
         yield f"The kernel matrix needed a jitter of {model.jitter_:g}. Raise noise."
     shares = view_shares(model)
     if unused := list(shares.index[shares == 0]):

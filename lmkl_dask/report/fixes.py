@@ -37,7 +37,7 @@ def fixes(subject: Subject) -> list[Fix]:
     found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
     found += audit_fixes.closest_calls(subject, folded)
     if others := list(model_faults(subject)):
-        found.append(Fix("Faults of the model", others))
+        found.append(Fix("Other faults", others))
     return sorted(found, key=lambda fix: (not fix.alarming, fix.folded))
 
 
