@@ -91,7 +91,8 @@ class Deck:
         file = "" if path.endswith(f"/{name}") else Path(path).name
         details = [group and f"group {group}", file, _cell(self.texts, row, view)]
         photo, others = self.photo(row, view), self.names[rest].tolist()
-        return Card(name, note, list(filter(None, details)), others, photo and _address(photo))
+        thumbnail = _address(photo) if photo else None
+        return Card(name, note, list(filter(None, details)), others, thumbnail)
 
 
 def _cell(columns: dict[str, Array], row: int, view: str | None) -> str:

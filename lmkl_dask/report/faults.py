@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lmkl_dask.estimators.display import view_shares
+from lmkl_dask.gp.solvers.projection import LEAST_JITTER
 from lmkl_dask.report.findings import HeldOut, held_out_score, sampling_error
 from lmkl_dask.report.outcomes import Outcomes
 from lmkl_dask.report.subject import Subject
@@ -13,7 +14,7 @@ from lmkl_dask.report.wording import listed, quoted
 from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.retraining.policy import SHARES
 
-_TOLERATED_GAP, _HARMLESS_JITTER = 0.1, 1e-8
+_TOLERATED_GAP = 0.1
 _NO_SIGNAL = "Check that the labels are matched to the right rows, or add views that tell more."
 
 
@@ -45,7 +46,8 @@ def model_faults(subject: Subject) -> Iterator[str]:
 
 
 def _process_faults(model: Any, held: HeldOut, scores: dict[str, Any]) -> Iterator[str]:
-    if model.jitter_ > _HARMLESS_JITTER:
+    # Landmarks always get the least.
+    if model.jitter_ > LEAST_JITTER[model.plan_.precision]:
         yield f"The kernel matrix needed a jitter of {model.jitter_:g}. Raise noise."
     shares = view_shares(model)
     if unused := list(shares.index[shares == 0]):

@@ -24,6 +24,7 @@ from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import load
 from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version, versions
+from lmkl_dask.runs.review import audit_of
 from lmkl_dask.runs.sources import prediction_data
 
 
@@ -78,12 +79,14 @@ def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any
 def _check_training(
     subject: Subject, source: Any, job: Job | None, dataset: xr.Dataset | None
 ) -> None:
-    model = subject.model
+    model, can_audit = subject.model, hasattr(subject.model, "audit")
     try:
-        subject.audit = audit = training.audit_of(model, source, job)
+        # Only a run can supply the samples that a model does not keep.
+        audit = model.audit() if job is None and can_audit else audit_of(model, source, None, {})
     except InputError as error:
         subject.gaps.append(f"Wrong labels and foreign samples were not looked for. {error}")
         return
+    subject.audit = audit
     if dataset is not None and training.is_training_data(model, dataset, audit):
         subject.training = subject.given
         return

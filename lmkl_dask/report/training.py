@@ -1,4 +1,4 @@
-"""The audit of a model's training samples, and their photos and texts."""
+"""Finds the photos, texts and groups of the training samples, which a model does not keep."""
 
 from pathlib import Path
 from typing import Any
@@ -18,18 +18,6 @@ from lmkl_dask.images.folder import holds_images
 from lmkl_dask.images.records import EXTRACTOR, view_attributes
 from lmkl_dask.report.cards import Deck
 from lmkl_dask.runs.job import Job
-
-
-def audit_of(model: Any, source: Any, job: Job | None) -> xr.Dataset:
-    """An `InputError` says why there is none."""
-    if not hasattr(model, "audit"):
-        raise InputError(f"{type(model).__name__} has no audit.")
-    try:
-        return model.audit()
-    except InputError:
-        if job is None:
-            raise
-    return model.audit(_features(source) if _is_photo_folder(job) else job.read())
 
 
 def has_photos(model: Any) -> bool:
@@ -61,7 +49,10 @@ def training_cells(source: Any, job: Job | None, audit: xr.Dataset) -> xr.Datase
     if job is None:
         raise InputError("The model does not say where its training data is. Give it as data.")
     options = {name: value for name, value in job.data.items() if value is not None}
-    cells = _features(source) if _is_photo_folder(job) else read_cells(job.path, options)
+    if not options.get("photos") and holds_images(job.path or ""):
+        cells = read(Path(source) / "features.zarr")
+    else:
+        cells = read_cells(job.path, options)
     ids = pd.Index(cells["sample"].to_numpy())
     rows = ids.get_indexer(audit["sample"].to_numpy()) if ids.is_unique else np.array([-1])
     if rows.min() >= 0:
@@ -81,12 +72,3 @@ def _same_labels(cells: xr.Dataset, audit: xr.Dataset) -> bool:
     if now.dtype.kind in "iuf" and then.dtype.kind in "iuf":
         return np.allclose(now, then, rtol=1e-6, atol=0)
     return bool((now.astype(str) == then.astype(str)).all())
-
-
-def _is_photo_folder(job: Job) -> bool:
-    return not job.data.get("photos") and holds_images(job.path or "")
-
-
-def _features(source: Any) -> xr.Dataset:
-    """A run keeps the features of its photos, and a report changes nothing in a run."""
-    return read(Path(source) / "features.zarr")

@@ -105,7 +105,9 @@ def test_the_report_says_what_it_could_not_check(tmp_path):
     assert "foreign samples were not looked for" in gaps and "views were not looked for" in gaps
     np.savez(tmp_path / "train.npz", **views, y=labels)
     train(tmp_path / "train.npz", tmp_path / "run", solver="nystrom", n_landmarks=40, **QUICK)
-    assert rows_of(by_heading(tmp_path / "run")["Likely wrong labels"]) == list(range(0, 180, 15))
+    found = by_heading(tmp_path / "run")
+    assert rows_of(found["Likely wrong labels"]) == list(range(0, 180, 15))
+    assert not any("jitter" in text for fix in found.values() for text in fix.sentences)
     assert "landmarks" in gather(load(tmp_path / "run"), None, {}, None).gaps[0]
 
 
