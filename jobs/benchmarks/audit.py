@@ -93,6 +93,7 @@ def made_up(seed: int) -> Iterator[tuple]:
     yield "no signal", LocalizedGPClassifier, x, noise[:, 0] > 0
     yield "tags", LocalizedGPClassifier, x, (x[:, :4] + noise / 2 > [0, 1, 1.5, 2]).astype(int)
     yield "regression", LocalizedGPRegressor, x, np.sin(x[:, 0]) + x[:, 1] + noise[:, 0] / 5
+    yield "no noise", LocalizedGPRegressor, x, np.sin(x[:, 0]) + x[:, 1] * x[:, 2]
     yield "uneven noise", LocalizedGPRegressor, x, x[:, 0] + noise[:, 0] * np.exp(x[:, 1] / 2) / 5
 
 

@@ -128,6 +128,8 @@ def test_wrong_tags_and_targets_are_found():
     targets[[5, 9]] += 2
     found = LocalizedGPRegressor(**QUICK).fit(views, targets).audit()
     assert flagged(found, "suspect_label") == [5, 9]
+    x = np.random.default_rng(0).normal(size=(80, 5))
+    assert not LocalizedGPRegressor(**QUICK).fit(x, x[:, 0]).audit()["suspect_label"].any()
 
 
 @pytest.mark.parametrize("width", [1, 2, 12])

@@ -121,7 +121,7 @@ def _look_again(
             for cut in spans(len(data), BLOCK)
         ]
     )
-    worst = [np.argsort(-sign)[:count] for sign in (misses, *found.reach.T)]
+    worst = [np.argsort(-misses)[:count], *np.argsort(-found.reach.T)[:, : count // 4 + 1]]
     order = np.concatenate([part.entries[: part.members] for part in parts])
     doubted = order[np.isin(order, np.concatenate(worst))]
     search, again = searcher(session, metric, points, covariance.spans, groups), []
@@ -171,8 +171,8 @@ def _judge(
         return judge_classes(tau * scores, codes, agreeing, native)
     if isinstance(likelihood, Tags):
         return judge_tags(scores, given, _agreement(data.targets, given, neighbours[:, :5]), native)
-    misses = (likelihood.encode(given) - found.mean[at]) / np.sqrt(found.variance[at])
-    return judge_targets(misses, np.unique(at, return_index=True)[1][neighbours])
+    rows = np.unique(at, return_index=True)[1][neighbours]
+    return judge_targets(likelihood.encode(given), found.mean[at], found.variance[at], rows)
 
 
 def _agreement(targets: Rows, given: Rows, neighbours: Array) -> Callable[[int], Array]:

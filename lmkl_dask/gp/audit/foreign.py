@@ -10,6 +10,8 @@ from lmkl_dask.gp.audit.outliers import usual_and_spread
 
 _FAR, _FARISH, _FAR_AND_UNLIKE = 6.0, 3.0, 6.5
 """In deviations: enough alone; and what it takes when the sample also fits no class."""
+_FEW = 20
+"""Of this many samples the spread is so uncertain that deviations count half."""
 _ODD, _CLUMP_WEIGHT = 1.5, 4.0
 """From how many deviations a sample's surroundings count as odd, and how much each more adds."""
 _CLUMP_SIZES = (8, 150)
@@ -19,7 +21,8 @@ _SCRAMBLED = 0.7
 
 def far_out(deviations: Array, growth: float, codes: Array | None) -> Array:
     """Far from the others, unless that is the nature of the sample's class, which `codes` name."""
-    near, crowd, unlike = np.where(np.isfinite(deviations), deviations, 0)
+    doubt = 1 + _FEW / deviations.shape[1]
+    near, crowd, unlike = np.where(np.isfinite(deviations), deviations, 0) / doubt
     # In one or two dimensions, the edges of sound data reach much farther.
     near, crowd = (one / max(1.5 * growth, 1) for one in (near, crowd))
     apart = np.maximum(near, crowd)

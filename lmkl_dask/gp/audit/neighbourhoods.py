@@ -100,8 +100,8 @@ def _leave_out(
     total: int,
 ) -> LeftOut:
     count, members = len(groups), part.members
-    # Rounding in the tiles is far below the noise that float32 is chosen for.
-    matrix, distances = np.zeros((count, count)), np.empty((count, count), np.float32)
+    matrix = np.zeros((count, count), points.features[0].dtype)
+    distances = np.empty((count, count), np.float32)
     patterns = metric.patterns(points)
     for strip in spans(count, _STRIP):
         upto = slice(strip.stop if not patterns.any() else count)
@@ -138,12 +138,12 @@ def _predict(matrix: Array, noise: Array, y: Array, groups: Array) -> tuple[Arra
 
     root, _ = with_jitter(factorize)
     blas.invert_triangular(root)
-    solved, variance = root.T @ (root @ y), 1 / np.einsum("ij,ij->j", root, root)
+    solved, variance = root.T @ (root @ y.astype(root.dtype)), 1 / np.einsum("ij,ij->j", root, root)
     residual = solved * variance[:, None]
     order = np.argsort(groups, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
         if len(rows) > 1:
-            columns = root[rows[0] :, rows]
+            columns = root[rows[0] :, rows].astype(np.float64)
             covariance = solve(columns.T @ columns, np.eye(len(rows)), assume_a="sym")
             residual[rows], variance[rows] = covariance @ solved[rows], np.diagonal(covariance)
     return y - residual, variance[:, None]

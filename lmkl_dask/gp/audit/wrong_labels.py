@@ -27,6 +27,8 @@ _LEARNED, _WELL_LEARNED = 0.2, 0.7
 """Of a label's samples, the share that the others must confirm before any is blamed."""
 _CLEAR, _RARE = 0.6, 0.15
 """A clear margin as a share of the usual one, and the most of those that may contradict."""
+_SLIGHT = 0.1
+"""A miss below this share of a target's range is no fault, however exact the others are."""
 _BY_CHANCE = 1.3
 """The errors of a few neighbours are often this much larger than is usual."""
 _HEAVY_TAILS = 1.5
@@ -100,18 +102,20 @@ def _stand_apart(margins: Array, counted: Array) -> Array:
     return counted & (margins < -bound) & (1.5 * close < clear < _RARE * (own > bound).sum())
 
 
-def judge_targets(misses: Array, neighbours: Array) -> Verdict:
-    """`misses` is (sample, target) in predicted deviations; `neighbours` holds rows of it."""
-    sizes = np.abs(misses)
+def judge_targets(given: Array, mean: Array, variance: Array, neighbours: Array) -> Verdict:
+    """From the targets and their predictions, as (sample, target). `neighbours` holds rows."""
+    sizes = np.abs(given - mean)
+    matter = sizes > _SLIGHT * np.subtract(*np.quantile(given, [0.9, 0.1], axis=0))
+    sizes /= np.sqrt(variance)
     # Where most targets are met exactly, the rest are no fault.
     usual = np.maximum(
         np.median(sizes, 0) / ndtri(0.75), np.quantile(sizes, 0.85, 0) / ndtri(0.925)
     )
     sizes /= np.maximum(usual, 1e-9)
     limit, suspect = -_HEAVY_TAILS * ndtri(0.005 / sizes.size), np.zeros(len(sizes), bool)
-    for own in sizes.T:
+    for own, large in zip(sizes.T, matter.T, strict=True):
         around = np.median(own[neighbours], axis=1) / ndtri(0.75)
-        suspect |= own > limit * np.maximum(around / _BY_CHANCE, 1)
+        suspect |= large & (own > limit * np.maximum(around / _BY_CHANCE, 1))
     return Verdict(sizes.max(axis=1), suspect)
 
 
