@@ -40,6 +40,7 @@ from lmkl_dask.runs.comparison.splits import (
 from lmkl_dask.runs.comparison.trial import Outcome, Round, fuse_robustly, integrate_late, run_trial
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.scoring.classes import class_codes
+from lmkl_dask.runs.scoring.targets import in_target_order
 from lmkl_dask.runs.sources import prediction_data
 from lmkl_dask.validation import require_number
 
@@ -143,8 +144,8 @@ def _test_pool(session: Session, pool: Pool, test: xr.Dataset, task: str, kernel
         raise InputError(
             f"The test data has the views {list(test.data_vars)}, not {list(pool.kernel_names)}."
         )
-    if task == "multilabel":
-        test = in_tag_order(test, column_names(pool.data["label"]) or [])
+    in_order = in_tag_order if task == "multilabel" else in_target_order
+    test = in_order(test, column_names(pool.data["label"]) or [])
     tested = make_pool(session, test, task, kernels)
     if tested.labels[:1].size != pool.labels[:1].size:
         raise InputError(

@@ -15,7 +15,7 @@ from lmkl_dask.estimators.method import Batch, has_tags, method_of
 from lmkl_dask.runs.scoring.answers import Answers
 from lmkl_dask.runs.scoring.classes import ClassAnswers
 from lmkl_dask.runs.scoring.tags import TagAnswers, tag_places
-from lmkl_dask.runs.scoring.targets import TargetAnswers
+from lmkl_dask.runs.scoring.targets import TargetAnswers, in_target_order
 
 
 def evaluate(model: Any, dataset: xr.Dataset) -> dict[str, Any]:
@@ -45,6 +45,8 @@ def answers_of(model: Any, dataset: xr.Dataset, rows: Array | None = None) -> An
         raise InputError("No sample has both a label and features.")
     if len(rows) < len(usable):
         dataset = dataset.isel(sample=rows)
+    if not is_classifier(model):
+        dataset = in_target_order(dataset, getattr(model, "target_names_", []))
     labels, method = dataset["label"].to_numpy(), method_of(model)
     batches = method.batches(dataset, method.has_deviations)
     if has_tags(model):

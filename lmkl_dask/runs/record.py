@@ -40,6 +40,8 @@ def job_record(
     settings = {name: _fingerprint(value) for name, value in given.items()}
     resources = {name: settings.pop(name, None) for name in _RESOURCES}
     data = data_fingerprint(dataset, Samples.from_dataset(dataset), cells)
+    if task == "multilabel" and "target" in dataset.coords:  # the names are the model's classes
+        data = digest([data, [str(name) for name in dataset["target"].values]])
     return {"settings": settings, "resources": resources, "data": data}
 
 

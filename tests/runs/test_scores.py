@@ -1,15 +1,17 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
-from lmkl_dask import load, retrain, train
+from lmkl_dask import LocalizedGPRegressor, compare, load, retrain, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch
 from lmkl_dask.kernels import Gaussian
+from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.retraining.gate import decide
 from lmkl_dask.runs.retraining.policy import Policy
 from lmkl_dask.runs.retraining.roster import make_roster
@@ -136,6 +138,20 @@ def test_evaluate_scores_the_rarer_of_two_classes(tmp_path, lmkl, capsys):
     (line,) = (one for one in capsys.readouterr().out.splitlines() if one.startswith("fraud"))
     name, support, *shares = scores["by_class"][0].values()
     assert line.split() == [name, str(support), *(f"{share:.3f}" for share in shares)]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_targets_are_matched_by_name_and_a_constant_one_has_no_r2():
+    x = np.random.default_rng(0).normal(size=(120, 2))
+    y, quick = pd.DataFrame({"u": x[:, 0], "v": 10 + x[:, 1]}), {"max_iter": 2, "verbose": False}
+    data = make_dataset({"a": x}, y)
+    seen, test = data.isel(sample=slice(30)), data.isel(sample=slice(30, None))
+    model, swapped = LocalizedGPRegressor(**quick).fit(seen), test.isel(target=[1, 0])
+    error = metrics.mean_absolute_error(y[30:], model.predict(test))
+    assert evaluate(model, swapped)["mae"] == pytest.approx(error, rel=1e-5)
+    assert evaluate(model, test.assign_coords(target=["p", "q"])) == evaluate(model, test)
+    assert compare(seen, test=swapped, baselines=False, **quick)["rmse"].item() < 1
+    assert "r2" not in evaluate(model, test.assign_coords(label=0 * test["label"] + 0.1))
 
 
 @pytest.mark.filterwarnings("ignore:Kernel .a. is nearly the identity")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from lmkl_dask import LocalizedGPClassifier, compare, retrain, train
+from lmkl_dask import LocalizedGPClassifier, compare, load, retrain, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
@@ -121,6 +121,16 @@ def test_retraining_follows_the_tags_by_name(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_names_of_the_tags_are_part_of_the_data(tmp_path):
+    data, settings = tagged(), TAGS | {"holdout": 0.25}
+    retrain(data, tmp_path, **settings)
+    night = retrain(data.assign_coords(target=["sad", "loud", "rare"]), tmp_path, **settings)
+    assert night["outcome"] == "promoted" and night["new_classes"]["classes"] == ["sad"]
+    assert load(tmp_path).classes_.tolist() == ["sad", "loud", "rare"]
+    night = retrain(data.drop_vars("target"), tmp_path, **settings)
+    assert night["new_classes"] is None and night["compared"]["samples"] > 0
+
+
 def test_the_report_names_the_tags_as_text(model, tmp_path):
     data = tagged(seed=1, loud=np.arange(120) % 2)
     page = write_report(model, tmp_path / "page.html", data=data).read_text()

@@ -67,8 +67,10 @@ def versions(folder: Location) -> list[Version]:
     (metric to value, on the holdout) and `trust` (view to share).
     """
     record = RetrainingFolder(folder).record()
+    # Release 0.1 recorded no damage.
     return [
-        one | {"current": [one["version"]] == record["served"][-1:]} for one in record["versions"]
+        one | {"damage": one.get("damage"), "current": [one["version"]] == record["served"][-1:]}
+        for one in record["versions"]
     ]
 
 

@@ -47,7 +47,10 @@ class TagAnswers(AnswersByClass):
         return self.table[metric]
 
     def new_to(self, model: Any) -> dict[str, Any] | None:
-        added = np.flatnonzero(pd.Index(model.classes_).get_indexer(pd.Index(self.names)) < 0)
+        if getattr(model, "target_names_", None) and isinstance(self.names[0], str):
+            added = np.flatnonzero(~np.isin(self.names, model.target_names_))
+        else:  # without names on both sides, tags go by their order
+            added = np.arange(len(model.classes_), len(self.names))
         if not len(added):
             return None
         count = int(np.count_nonzero(self.truth[:, added].sum(axis=1)))

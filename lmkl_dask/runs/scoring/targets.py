@@ -1,11 +1,12 @@
 """The answers of a regressor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
 from lmkl_dask.arrays import Array
@@ -29,7 +30,8 @@ class TargetAnswers(Answers):
             )
         error = np.abs(mean - truth)
         columns = {"squared": (error**2).mean(axis=1), "absolute": error.mean(axis=1)}
-        if truth.var(axis=0).all():
+        # Rounding can give a constant target a variance.
+        if np.ptp(truth, axis=0).all():
             columns["unexplained"] = (error**2 / truth.var(axis=0)).mean(axis=1)
         if deviations := [part.std for part in parts if part.std is not None]:
             columns["covered"] = (error <= ndtri(0.95) * np.concatenate(deviations)).mean(axis=1)
@@ -50,3 +52,11 @@ class TargetAnswers(Answers):
         guess = np.mean((targets[self.rows] - targets.mean(axis=0)) ** 2)
         loss = self.losses("rmse").mean()
         return LabelCheck("squared error", loss, squared, guess, np.sqrt(2) * squared)
+
+
+def in_target_order(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """Put the label columns in the order of `names`, if the data has just these targets."""
+    given = [str(name) for name in dataset["target"].values] if "target" in dataset.indexes else []
+    if given == list(names) or sorted(given) != sorted(names):
+        return dataset
+    return dataset.isel(target=[given.index(name) for name in names])
