@@ -102,8 +102,8 @@ def _rising(rows: Array) -> Array:
 
 def groups_hide_classes(groups: Array, labels: Array) -> bool:
     """Whether each class lies in one group, so that leaving a group out leaves none of it."""
-    if labels.ndim > 1:
-        return False
+    if labels.ndim > 1 or (labels.dtype.kind == "f" and (labels % 1 > 0).any()):
+        return False  # a target that each group has one value of is no class
     pairs = pd.DataFrame({"label": labels, "group": groups}).dropna()
     classes = pairs["label"].nunique()
     return 1 < classes <= len(pairs) / 2 and len(pairs.drop_duplicates()) == classes
@@ -115,7 +115,8 @@ def usable_groups(groups: Array, labels: Array | None, origin: str) -> bool:
     if labels is not None and groups_hide_classes(groups, labels):
         warn(
             f"Left unused: {origin}, which holds each class in a single group. As groups, it "
-            "would leave nothing of a class to predict it from. Set ignore to it to confirm."
+            "would leave nothing of a class to predict it from. Set ignore to it to confirm, or "
+            "group to use it."
         )
         return False
     if (count := pd.Series(groups).nunique()) < _FEWEST_GROUPS:
@@ -128,6 +129,12 @@ def is_copy(values: Array, labels: Array) -> bool:
     same = labels.ndim == 1 and np.array_equal(pd.factorize(values)[0], pd.factorize(labels)[0])
     recurs = len(pd.unique(values)) < len(values)
     return labels.ndim == 1 and ((same and recurs) or _repeats(values.astype(float), labels))
+
+
+def names_the_classes(cells: Array, labels: Array) -> bool:
+    """Whether a column of categories has one value for each class."""
+    codes = pd.factorize(cells)[0]
+    return labels.ndim == 1 and _repeats(np.where(codes < 0, np.nan, codes), labels)
 
 
 def _repeats(values: Array, labels: Array) -> bool:

@@ -170,3 +170,20 @@ def test_the_advice_on_parts_works(parts, name, tmp_path):
         read(tmp_path)
     assert_array_equal(read(tmp_path, part=parts[0], id="none")["matrix"], METH[:20])
     assert_array_equal(read(tmp_path, part=parts[1], id="none")["protein"], RNA[20:])
+
+
+@pytest.mark.filterwarnings("ignore:.*(row by row|Taken as ids)")
+@pytest.mark.parametrize(("width", "index"), [(12, False), (12, True), (30, True), (50, True)])
+def test_what_pandas_writes_by_default_keeps_its_samples_in_rows(width, index, tmp_path):
+    rows = np.random.default_rng(0).random((30, width))
+    pd.DataFrame(rows).to_csv(tmp_path / "hog.csv")
+    pd.Series(NUMBER % 3, name="label").to_csv(tmp_path / "labels.csv", index=index)
+    data = read(tmp_path)
+    assert_array_equal(data["hog"], rows)
+    assert_array_equal(data["label"], NUMBER % 3)
+
+
+def test_parts_of_a_survey_are_views(tmp_path):
+    RNA.assign(id=NUMBER, label=LABEL).to_csv(tmp_path / "part1.csv", index=False)
+    METH.assign(id=NUMBER)[::-1].to_csv(tmp_path / "part2.csv", index=False)
+    assert_array_equal(read(tmp_path)["part2"], METH)

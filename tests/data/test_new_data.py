@@ -119,3 +119,26 @@ def test_the_label_chosen_in_a_store_is_remembered(table, tmp_path):
     store = tmp_path / "data.zarr"
     convert(read(table).assign_coords(age=("sample", np.arange(24))), store)
     assert_array_equal(reader_like(read(store, label="age"))(store)["label"], np.arange(24))
+
+
+def test_columns_of_classes_keep_their_numbers_in_another_order(table, saved):
+    classes = np.arange(24) % 3
+    marks = {f"is_{name}": 1 * (classes == at) for at, name in enumerate("cab")}
+    frame = table.drop(columns="label").assign(**marks)
+    like = reader_like(read(saved(frame, "train.csv"), label="is_*"))
+    assert_array_equal(like(saved(frame.iloc[:, ::-1]))["label"], classes)
+    apart = {"hog": frame[["hog_0", "hog_1"]], "labels": frame[list(marks)]}
+    turned = apart | {"labels": apart["labels"].iloc[:, ::-1]}
+    assert_array_equal(reader_like(read(apart))(turned)["label"], classes)
+
+
+@pytest.mark.parametrize("nothing", [None, np.full(3, np.nan)])
+def test_a_shard_or_a_batch_without_any_array_lacks_that_view(nothing, table, tmp_path):
+    vectors = np.random.default_rng(0).random((20, 3))
+    bare = table[:4].assign(deep=[nothing] * 4)
+    bare.to_parquet(tmp_path / "part-0.parquet", index=False)
+    table[4:].assign(deep=list(vectors)).to_parquet(tmp_path / "part-1.parquet", index=False)
+    trained = read(tmp_path)
+    assert_array_equal(trained["deep"], np.vstack([np.full((4, 3), np.nan), vectors]))
+    for batch in (bare, tmp_path / "part-0.parquet"):
+        assert_array_equal(reader_like(trained)(batch)["deep"], np.full((4, 3), np.nan))

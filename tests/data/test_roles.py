@@ -153,3 +153,32 @@ def test_targets_keep_their_names(saved):
 def test_a_view_cannot_have_the_name_of_another_s_features():
     with pytest.raises(InputError, match=r"'b_feature' is reserved.*Rename"):
         make_dataset({"b": VECTORS, "b_feature": VECTORS})
+
+
+def test_listed_views_are_all_there_is_whatever_the_type_of_a_column():
+    frame = NOISE.assign(label=Y, site=["u", "v"] * 20, dose=[1, 5, 5, 9] * 10)
+    frame = frame.astype({"site": "category", "dose": "category"})
+    data = quietly(frame, views={"own": ["a", "dose"]})
+    assert list(data) == ["own"]
+    assert_array_equal(data["own"][:4, 1], [1, 5, 5, 9])
+
+
+def test_categories_that_repeat_the_labels_are_no_silent_view():
+    frame = NOISE.assign(target=Y, status=pd.Categorical(np.array(["ill", "well"])[Y]))
+    with pytest.raises(InputError, match=r"'status' .* repeats the labels"):
+        read(frame)
+    with pytest.warns(DataWarning, match=r"'status' .* repeats the labels"):
+        assert "status" in read(frame, categorical="status")
+    data = quietly(frame.rename(columns={"status": "class"}), label="target")
+    assert (list(data), data.attrs["unused"]) == (["features"], ["features: column class"])
+
+
+def test_groups_that_each_have_one_target_are_kept():
+    groups = np.arange(40) // 2
+    assert_array_equal(quietly(NOISE.assign(group=groups, target=groups**0.5))["group"], groups)
+
+
+def test_a_column_for_each_class_gives_classes_beside_an_unlabelled_row():
+    frame = NOISE.assign(is_a=1.0 - Y, is_b=1.0 * Y)
+    frame.loc[0, ["is_a", "is_b"]] = np.nan
+    assert_array_equal(read(frame, label="is_*")["label"], [np.nan, *Y[1:]])

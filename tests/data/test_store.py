@@ -163,3 +163,10 @@ def test_a_store_that_xarray_wrote(version, store):
     back = read(store.with_name("ours.zarr"))
     assert_array_equal(back["a"], values.T)
     assert_array_equal(back["label"], [0, 1, 0, 1])
+
+
+def test_numbers_beside_a_gap_keep_their_spelling_among_text(store):
+    convert(make_dataset({"x": [[1], [2]]}, ["1", "2b"], groups=["7", "p"]), store)
+    convert(make_dataset({"x": [[3], [4]]}, [1, np.nan], groups=[np.nan, 7]), store, "append")
+    assert read(store)["label"].to_series().fillna("").tolist() == ["1", "2b", "1", ""]
+    assert read(store)["group"].to_series().fillna("").tolist() == ["7", "p", "", "7"]

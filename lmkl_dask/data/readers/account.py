@@ -42,7 +42,11 @@ def unused_columns(sheets: list[Sheet], groups: Views) -> list[str]:
 
 
 def record(
-    dataset: xr.Dataset, sheets: list[Sheet], options: ReadOptions, fills: dict[str, list[float]]
+    dataset: xr.Dataset,
+    sheets: list[Sheet],
+    options: ReadOptions,
+    fills: dict[str, list[float]],
+    label_columns: list[str],
 ) -> dict[str, Any]:
     """The options, with what was found out, in the form that `read_like` takes."""
     given = {name: value for name, value in asdict(options).items() if value not in (None, [])}
@@ -67,6 +71,6 @@ def record(
     }
     widths = {sheet.table.name: sheet.width for sheet in sheets}
     targets: dict[str, Any] = {"several_labels": True} if "target" in dataset.dims else {}
-    if "target" in dataset.coords:
-        targets = {"targets": dataset["target"].values.tolist()}
+    if len(label_columns) > 1:
+        targets = {"targets" if targets else "classes": label_columns}
     return given | {"found": {"columns": features, "fills": fills, "widths": widths} | targets}

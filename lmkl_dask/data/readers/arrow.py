@@ -47,7 +47,8 @@ def flat_table(file: str, table: pa.Table, lengths: dict[str, int], above: int =
 
     def columns(name: str, column: pa.ChunkedArray) -> Iterator[pa.Array]:
         if not (length := lengths.get(name)):
-            yield _plain(column)
+            empty = length == 0 and not _leaves(column)[1].any()
+            yield pa.nulls(len(column), pa.float32()) if empty else _plain(column)
             return
         numbers, counts = _leaves(column)
         for row in np.flatnonzero((counts > 0) & (counts != length))[:1]:

@@ -57,18 +57,18 @@ def assemble(
     if not expected:
         _require_ignored_exist(loaded, sheets, options)
     groups = group_views(sheets, options, expected)
-    raw = [(sheet, kind, at) for sheet in sheets for kind, at in sheet.raw_columns()]
-    if not (groups or raw):
+    with_raw = {sheet.table.name for sheet in sheets if sheet.raw_columns()}
+    if not (groups or with_raw):
         raise InputError(
             "The data has no columns of numbers to use as features. Name other columns under "
             "photos, text or categorical."
         )
     if expected:
         _require_same_widths(groups, expected)
-        _order_targets(sheets + side_sheets, expected.targets)
+        _order_targets(sheets + side_sheets, expected.targets or expected.classes)
 
     carriers = {share.sheet.table.name for shares in groups.values() for share in shares}
-    carriers |= {sheet.table.name for sheet, _, _ in raw}
+    carriers |= with_raw
     used = [
         sheet
         for sheet in sheets + side_sheets
@@ -86,6 +86,7 @@ def assemble(
         leaks.check_text_labels(labels)
         if _drop_label_copies(used, alignment, labels, options):
             groups = group_views(sheets, options, expected)
+        _check_categories(sheets, alignment, labels, options)
     views = {name: _values(shares, alignment) for name, shares in groups.items()}
     if labels is not None and not expected:
         _require_no_leak(views, groups, labels, options)
@@ -99,8 +100,9 @@ def assemble(
     dataset = make_dataset(views) if views else xr.Dataset()
     dataset = dataset.assign_coords(sample_coordinates(count, labels, alignment.ids, related))
     _describe_views(dataset, groups, options, expected)
-    if labels is not None and labels.ndim == 2:
-        _name_targets(dataset, used)
+    label_columns = [] if labels is None else _label_columns(used)
+    if label_columns and "target" in dataset.dims:
+        dataset.coords["target"] = np.array(label_columns, object)
     elif labels is None and expected:
         titles = {title for sheet in sheets + side_sheets for title in sheet.table.header or []}
         if titles & set(expected.targets) and (absent := set(expected.targets) - titles):
@@ -108,10 +110,10 @@ def assemble(
     if not (expected or options.views):
         leaks.warn_of_suspect_features(dataset)
     _add_self_similarity(dataset, sides[SELF_SIMILARITY])
-    _add_raw_columns(dataset, raw, alignment)
+    _add_raw_columns(dataset, sheets, alignment)
     dataset.attrs[UNUSED] = contents.unused + account.unused_columns(sheets + side_sheets, groups)
     dataset.attrs[OWN_IDS] = alignment.ids is not None
-    dataset.attrs[RECORD] = account.record(dataset, sheets, options, fills)
+    dataset.attrs[RECORD] = account.record(dataset, sheets, options, fills, label_columns)
     dataset.attrs[READING] = account.origins(used, groups, alignment.told)
     return dataset
 
@@ -141,6 +143,24 @@ def _drop_label_copies(
     return bool(copies)
 
 
+def _check_categories(
+    sheets: list[Sheet], alignment: Alignment, labels: Array, options: ReadOptions
+) -> None:
+    """Categories that repeat the labels are treated as numbers that do."""
+    for sheet, at in [(one, at) for one in sheets for at in one.roles.get("categorical", [])]:
+        if not leaks.names_the_classes(alignment.column(sheet, at, True).to_numpy(), labels):
+            continue
+        title = sheet.table.title(at)
+        finding = f"Column {title!r} of {sheet.table.file} repeats the labels."
+        if any(at in sheet.find(pattern) for pattern in options.categorical or []):
+            warn(f"{finding} It is a view of categories.")
+        elif is_label_name(title):
+            sheet.roles["categorical"].remove(at)
+            sheet.dropped.append(at)
+        else:
+            raise UnsettledError(finding, "ignore", f"to {title}, or keep it under categorical")
+
+
 def _order_targets(sheets: list[Sheet], targets: list[str]) -> None:
     for sheet in (sheet for sheet in sheets if targets and sheet.table.header):
         places = {name: at for at, name in enumerate(sheet.table.header or [])}
@@ -148,16 +168,13 @@ def _order_targets(sheets: list[Sheet], targets: list[str]) -> None:
             sheet.roles["label"] = [places[name] for name in targets]
 
 
-def _name_targets(dataset: xr.Dataset, sheets: list[Sheet]) -> None:
+def _label_columns(sheets: list[Sheet]) -> list[str]:
     sheet = next(sheet for sheet in sheets if sheet.roles.get("label"))
-    if sheet.table.header:
-        dataset.coords["target"] = np.array([*map(sheet.table.title, sheet.roles["label"])], object)
+    return [*map(sheet.table.title, sheet.roles["label"])] if sheet.table.header else []
 
 
-def _add_raw_columns(
-    dataset: xr.Dataset, raw: list[tuple[Sheet, str, int]], alignment: Alignment
-) -> None:
-    for sheet, kind, at in raw:
+def _add_raw_columns(dataset: xr.Dataset, sheets: list[Sheet], alignment: Alignment) -> None:
+    for sheet, kind, at in [(one, *raw) for one in sheets for raw in one.raw_columns()]:
         if raw_name(title := sheet.table.title(at)) in dataset.variables:
             raise InputError(f"{title!r} is named twice under photos, text and categorical.")
         dataset.coords[raw_name(title)] = ("sample", alignment.column(sheet, at, True).to_numpy())

@@ -11,7 +11,8 @@ class Expected:
 
     `columns` has the feature names of each view, `fills` its imputed values, and `widths` the
     number of columns that each table had. `targets` are the names of several label columns;
-    `several_labels` stands for such columns without names.
+    `several_labels` stands for such columns without names. `classes` name label columns
+    that each mark one class, in the order that gave the classes their numbers.
     """
 
     views: Mapping[str, int]
@@ -21,3 +22,4 @@ class Expected:
     targets: list[str] = field(default_factory=list)
     allow_absent: bool = False
     several_labels: bool = False
+    classes: list[str] = field(default_factory=list)

@@ -223,7 +223,7 @@ def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:
 
 def _from_one_hot(targets: Array) -> Array:
     """One column per class, of 0 and 1 or of -1 and 1, gives the class's number from 0."""
-    marks = targets == 1
-    if (marks.sum(axis=1) == 1).all() and np.isin(targets, (-1, 0, 1)).all():
-        return marks.argmax(axis=1)
+    marks, known = targets == 1, ~np.isnan(targets).all(axis=1)
+    if (marks[known].sum(axis=1) == 1).all() and np.isin(targets[known], (-1, 0, 1)).all():
+        return whole_if_possible(np.where(known, marks.argmax(axis=1), np.nan))
     return targets

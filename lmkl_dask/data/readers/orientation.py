@@ -158,7 +158,12 @@ def _orient_by_ids(contents: Contents, options: ReadOptions, labels: list[Table]
     for table in others:
         header = {loose_id(name) for name in (table.header or [])[1:]}
         across, down = len(header.intersection(known)), len(listed(table).intersection(known))
-        if down > across or set(table.text_columns()) - {0}:
+        # pandas numbers both the rows and the columns from 0, and so may ids and classes be.
+        numbered = all(map(str.isdecimal, header)) and 0 not in table.text_columns()
+        as_long = any(table.shape[0] == holder.shape[0] for holder in holders)
+        doubtful = not options.samples_in and (as_long or down == across > 0)
+        in_rows = down > across or (numbered and doubtful)
+        if in_rows or set(table.text_columns()) - {0}:
             settled.add(table.name)
         elif 2 * across > min(len(header), len(known)) > 1 and not options.samples_in:
             settle = advice("samples_in", "to columns to confirm that, or to rows")

@@ -26,7 +26,7 @@ def parquet_source(path: UPath, options: ReadOptions) -> Source:
         lengths = {
             one.name: array_length(file.read_row_group(at, [one.name])[0] for at in numbers)
             for one in schema
-            if holds_arrays(one.type)
+            if holds_arrays(one.type) or pa.types.is_null(one.type)
         }
     starts = np.cumsum([0, *(group.num_rows for group in groups)])
     batches = [[at] for at in numbers] if is_large(sum(sizes)) else [numbers] * bool(numbers)

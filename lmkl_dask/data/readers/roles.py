@@ -39,7 +39,9 @@ def assign_roles(
     if options.label is None and not (sides["label"] or any("label" in s.roles for s in sheets)):
         for sheet in sheets:
             _find_label_by_content(sheet, options, expected)
-    for sheet in sheets if options.categorical is not None and not expected else ():
+    # Listed views say what the features are, so then a column's type adds none.
+    by_type = options.categorical is not None and not (expected or options.views)
+    for sheet in sheets if by_type else ():
         typed = [at for at in sheet.free() if sheet.declared(at) == "category"]
         sheet.roles.setdefault("categorical", []).extend(map(int, typed))
     for sheet in side_sheets:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from upath import UPath
 
+from lmkl_dask.data.readers.arrow import flat_names
 from lmkl_dask.data.readers.columns import ColumnTable, Piece, Source
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
@@ -18,9 +19,11 @@ from lmkl_dask.data.vocabulary import is_label_name, is_saved_index, may_be_id
 SourceReader = Callable[[UPath, ReadOptions], Source]
 
 _SHARD = re.compile(
-    r"(^|[-_. ])((part|shard|chunk)[-_.]?\d|\d+-of-(?P<count>\d+)|[0-9a-f]{32}-\d).*"
+    r"(^|[-_. ])(part([-_.]\d|0\d|\d+\.parquet)|(shard|chunk)[-_.]?\d"
+    r"|\d+-of-(?P<count>\d+)|[0-9a-f]{32}-\d).*"
     r"|^0\d{3,}\..*|^\d+\.part.*|^(data_)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.*"
 )
+"""Names that programs give. People write part1.csv, for views as well, so its content decides."""
 
 
 def in_order(folder: UPath, folder_is_table: bool = False) -> list[UPath]:
@@ -90,6 +93,8 @@ def _with_keys(piece: Piece, keys: dict[str, str | None]) -> pa.Table:
 
 def stacked(sources: list[Source]) -> ColumnTable:
     """The rows of all sources, with their columns matched by name."""
+    lengths = {name: n for source in sources for name, n in source.arrays.items() if n}
+    sources = [_with_lengths(source, lengths) for source in sources]
     first, pieces, origins = sources[0], list[Piece](), list[str]()
     for source in sources:
         order = None
@@ -108,6 +113,17 @@ def stacked(sources: list[Source]) -> ColumnTable:
     return ColumnTable(
         replace(first, file=file, pieces=pieces, size=size, notation=notation, origins=origins)
     )
+
+
+def _with_lengths(source: Source, lengths: dict[str, int]) -> Source:
+    """A shard in which no row has an array takes the arrays' length from the others."""
+    empty = {name: n for name, n in lengths.items() if source.arrays.get(name) == 0}
+    if not (empty and source.header):
+        return source
+    order = [at for at, name in enumerate(source.header) for _ in range(empty.get(name, 1))]
+    pieces = [partial(_select, piece, order) for piece in source.pieces]
+    header = flat_names(source.file, source.header, empty)
+    return replace(source, header=header, pieces=pieces, arrays=source.arrays | empty)
 
 
 def _select(piece: Piece, order: list[int]) -> pa.Table:

@@ -114,6 +114,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
         filled = [cell for cell in row if cell]
         remark = row[0].startswith("#") and len(row) != width
         sparse = len(filled) < used and len(filled) <= max(1, min(used // 2, 3))
+        sparse &= bool(row[0]) or not all(row[1:])  # pandas gives its index no name
         short = len(row) < width - 1 and not looks_numeric(filled[0])
         if not (remark or short or (sparse and not looks_numeric(filled[0]))):
             return count

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.readers.expected import Expected
@@ -114,6 +115,7 @@ def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
             continue
         sheet = (own or holders or named)[0]
         places = {title: at for at, title in enumerate(sheet.table.header or [])}
+        places = _empty_arrays(sheet, wanted) | places
         if lacking := [title for title in wanted if title not in places]:
             if expected.allow_absent and len(lacking) == len(wanted) and not own:
                 continue
@@ -126,6 +128,15 @@ def _by_recorded_names(sheets: list[Sheet], expected: Expected) -> Views:
             raise MismatchError(f"A feature of view {name!r} is named as label, id or ignored.")
         views[name] = [Share(sheet, columns)]
     return views
+
+
+def _empty_arrays(sheet: Sheet, wanted: list[str]) -> dict[str, int]:
+    """Where no row has an array, their column is one empty column. It stands for all `wanted`."""
+    name, header = wanted[0].removesuffix("_0"), sheet.table.header or []
+    if name not in header or wanted != [f"{name}_{at}" for at in range(len(wanted))]:
+        return {}
+    at = header.index(name)
+    return dict.fromkeys(wanted, at) if pd.isna(sheet.table.values(at)).all() else {}
 
 
 def _as_expected(views: Views, expected: Expected) -> Views:

@@ -191,6 +191,10 @@ class Draft:
 
 
 def _as_stored(name: str, values: Array, dtype: np.dtype) -> Array:
+    if dtype.kind == "T" and values.dtype.kind == "f":
+        # Whole numbers are floats only to hold a gap, and must keep their spelling.
+        words = pd.Series(values.astype(dtype).ravel(), dtype=object).str.removesuffix(".0")
+        return np.where(np.isnan(values), "", words.to_numpy().reshape(values.shape)).astype(dtype)
     if dtype.kind == "T":
         return values.astype(dtype)
     if values.dtype.kind != "T":
@@ -198,7 +202,8 @@ def _as_stored(name: str, values: Array, dtype: np.dtype) -> Array:
             cast = values.astype(dtype)
         if dtype.kind == "f" or np.array_equal(cast, values):
             return cast
+        values = values[cast != values]
     raise InputError(
         f"The store holds {name} values of type {dtype}, which cannot take the new ones, such "
-        f"as {values.flat[0]!r}."
+        f"as {values.ravel()[:1].tolist()[0]!r}."
     )
