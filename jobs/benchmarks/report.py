@@ -6,6 +6,7 @@ FOLDER has a subfolder of photos for each class. Three classes are kept out of t
 """
 
 import argparse
+import re
 import warnings
 from pathlib import Path
 
@@ -46,10 +47,10 @@ def shown(work: Path, training: pd.DataFrame, new: pd.DataFrame | None = None) -
         new.drop(columns="fault").to_csv(work / "new.csv", index=False)
     counts = {}
     for fix in fixes(gather(work / "run", None if new is None else work / "new.csv", {}, None)):
-        rows = new if new is not None and "Failing" in fix.heading else training
-        if "weakest" not in fix.heading:
-            places = [int(card.name.removeprefix("row ")) for card in fix.cards]
-            counts[fix.heading] = rows["fault"].iloc[places].replace("", "sound").value_counts()
+        rows = training if new is None or not re.search("Failing|given", fix.heading) else new
+        places = [int(card.name.removeprefix("row ")) for card in fix.cards]
+        title = fix.heading + " (fault)" * fix.alarming
+        counts[title] = rows["fault"].iloc[places].replace("", "sound").value_counts()
     return pd.DataFrame(counts).T
 
 

@@ -17,6 +17,8 @@ from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.wording import counted, listed, quoted
 
 _MOST_CARDS, _CLOSE_CALLS = 120, 18
+_FEW, _RARE, _FAR_OUT = 3, 0.005, 10
+"""Long tails give a few foreign groups in sound data, but not many, and none so far out."""
 _NO_CLAIM = "None of these is marked as a fault, and sound data has such samples too."
 
 
@@ -48,7 +50,12 @@ def foreign(subject: Subject) -> Iterator[Fix]:
         "Remove or replace those that do not belong, and train again. If one is of a rare kind "
         "that matters, add more like it."
     )
-    yield Fix("Samples that look foreign", [found, *_unshown(rows, cards)], remedy, cards)
+    sentences = [found, *_unshown(rows, cards)]
+    many = len(np.unique(deck.groups[rows])) > _FEW + _RARE * len(np.unique(deck.groups))
+    alarming = bool(many or audit["outlier"][rows[0]] > _FAR_OUT)
+    if not alarming:
+        sentences.append("That need not be a fault: a very high price, say, has the same effect.")
+    yield Fix("Samples that look foreign", sentences, remedy, cards, alarming)
 
 
 def closest_calls(subject: Subject, folded: bool) -> Iterator[Fix]:

@@ -32,7 +32,7 @@ def fixes(subject: Subject) -> list[Fix]:
     """The faults first. A group that is in several lists gets its card in the earliest."""
     found = [*audit_fixes.wrong_labels(subject), *audit_fixes.foreign(subject)]
     # Where there are clear faults, there are likely to be others just below the bar.
-    folded = not found
+    folded = not any(fix.alarming for fix in found)
     found += _failing_views(subject)
     found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
     found += audit_fixes.closest_calls(subject, folded)

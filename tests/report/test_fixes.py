@@ -55,9 +55,19 @@ def test_planted_faults_are_listed_with_each_group_once():
     assert list(found)[:2] == ["Likely wrong labels", "Samples that look foreign"]
     assert len(wrong.cards) == 4 and {0, 1, 2} < set(rows_of(wrong)) <= set(WRONG)
     assert rows_of(found["Samples that look foreign"]) == [FOREIGN]
+    assert wrong.alarming and found["Samples that look foreign"].alarming
     assert "Labelled “1”, looks like “0”" in {card.note for card in wrong.cards}
     shown = [int(card.name[4:]) // 3 for fix in found.values() for card in fix.cards]
     assert len(shown) == len(set(shown))
+
+
+def test_a_few_foreign_samples_are_a_fault_only_if_they_are_far_out(sound):
+    subject = gather(sound, None, {}, None)
+    for count, score, alarming in [(6, 6, False), (6, 20, True), (30, 6, True)]:
+        subject.audit["foreign"][:] = np.arange(180) < count
+        subject.audit["outlier"][:count] = score
+        (fix,) = (fix for fix in fixes(subject) if "foreign" in fix.heading)
+        assert fix.alarming == alarming and rows_of(fix) == list(range(count))
 
 
 @pytest.mark.parametrize("fault", ["repeated", "missing", "noise"])
