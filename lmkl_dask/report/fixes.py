@@ -30,6 +30,8 @@ _REMEDIES = {
 
 def fixes(subject: Subject) -> list[Fix]:
     """The faults first. A group that is in several lists gets its card in the earliest."""
+    for deck in filter(None, (subject.training, subject.given)):
+        deck.dealt.clear()
     found = [*audit_fixes.wrong_labels(subject), *audit_fixes.foreign(subject)]
     # Where there are clear faults, there are likely to be others just below the bar.
     folded = not any(fix.alarming for fix in found)
