@@ -167,7 +167,13 @@ def _deviations(rows: Rows) -> Array:
     """A constant column takes the largest, so that a later odd value there stays harmless."""
     mean = rows.mean(axis=0)
     if sparse.issparse(rows):
-        deviation = np.sqrt(np.maximum(rows.multiply(rows).mean(axis=0) - mean**2, 0))
+        # Centred cell by cell, or the rounding of a constant column would pass for its spread.
+        cells = sparse.coo_array(rows, copy=True)
+        cells.sum_duplicates()
+        (count, width), columns = rows.shape, cells.col
+        squares = np.bincount(columns, (cells.data - mean[columns]) ** 2, width)
+        zeros = count - np.bincount(columns, minlength=width)
+        deviation = np.sqrt((squares + zeros * mean**2) / count)
     else:
         deviation = rows.std(axis=0)
     varies = deviation > 1e-12 * np.abs(mean)

@@ -8,9 +8,10 @@ from scipy import sparse, stats
 from sklearn.linear_model import RidgeCV
 
 from lmkl_dask import load, make_dataset, train
+from lmkl_dask.data.scaling import Scaling
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.gp.learning import relevance
-from lmkl_dask.gp.learning.wild_cells import wild_cells
+from lmkl_dask.gp.learning.wild_cells import wild_cells, without_telling
 from lmkl_dask.kernels import HeavyTailed
 from tests.problems import classifier, regressor
 
@@ -164,6 +165,49 @@ def test_wild_cells_spoil_nothing_and_are_named(views, rows, value):
     with pytest.warns(DataWarning, match=r"(-9999|1e\+09) in row (3|7|50|90), column 0"):
         model = regressor(views=views).fit(given, y[:200])
     assert model.score(X[200:], y[200:]) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:.*far from all others")
+@pytest.mark.parametrize("deviation", [1, 0], ids=["varied", "one value"])
+def test_far_cells_that_go_with_the_target_keep_their_column(deviation):
+    random, rare = np.random.default_rng(0), np.arange(600) % 21 == 0
+    X = random.normal(size=(600, 20))
+    X[rare, 0] = random.normal(60, deviation, rare.sum())
+    y = X[:, 1] + 5 * rare + random.normal(0, 0.1, 600)
+    assert regressor().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.97
+
+
+def test_far_cells_are_wild_unless_they_go_with_the_labels():
+    random, rare = np.random.default_rng(0), np.arange(200) % 20 == 0
+    cells = random.normal(size=(200, 3))
+    cells[rare, 0] += 100
+    cells[np.roll(rare, 1), 1] += 100
+    cells[rare, 2] = -9999
+    assert set(without_telling(wild_cells(cells), rare[:, None] * 1.0).columns) == {1, 2}
+
+
+def test_a_constant_column_of_a_wide_view_is_scaled_alike_dense_and_sparse():
+    X = np.random.default_rng(0).poisson(0.05, (150, 2100)).astype(float)
+    X[:, :9] = np.arange(1, 10) / 10
+    rows = sparse.csr_array(X)
+    assert_allclose(
+        Scaling("standard", rows).apply(rows).toarray(), Scaling("standard", X).apply(X)
+    )
+
+
+def test_a_constant_target_takes_no_level_of_noise():
+    x, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
+    model = regressor().fit(x, np.column_stack([np.sin(x) + 0.3 * noise, np.full(100, 0.1)]))
+    assert model.model_.kernel.weights.calibration.noise_factors.tolist() == [1, 1]
+    assert_allclose(model.predict(x)[:, 1], 0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_exact_line_is_learned_exactly():
+    X = np.random.default_rng(1).normal(size=(300, 40))
+    y = X[:, 0] + X[:, 30]
+    model = regressor(views={"a": slice(20), "b": slice(20, 40)}, failure_rate=0)
+    assert_allclose(model.fit(X[:150], y[:150]).predict(X[150:]), y[150:], atol=1e-3)
 
 
 def test_counts_and_ordinary_tails_are_not_wild():

@@ -59,6 +59,14 @@ def test_in_float32_it_reports_its_true_residual():
     assert model.residual_ < 0.002
 
 
+def test_passes_that_diverge_give_their_best_answer_and_say_so():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = regressor(**ITERATIVE, precision="float32", kernels="linear", noise=1e-9)
+    with pytest.warns(NumericalWarning, match="use float64"):
+        model.fit(X, X.sum(axis=1) + np.sin(5 * X[:, 0]))
+    assert model.residual_ <= 1.01 and np.abs(model.predict(X)).max() < 20
+
+
 def test_variances_from_the_regions_are_close(monkeypatch):
     (views, y), new = waves(600), waves(200, seed=1)[0]
     model = regressor(**ITERATIVE).fit(views, y)

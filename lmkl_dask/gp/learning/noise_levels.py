@@ -17,6 +17,7 @@ _MOST_LEVELS = 3
 """Each costs a solve."""
 _CLEAR_GAIN = 6.0
 """In nats, for one target."""
+_ROUNDING = 1e-9
 _COVERAGES = np.array([0.8, 0.85, 0.9, 0.95])
 _TUNED = 5
 """About so many numbers were tuned to the same errors, which makes those too small."""
@@ -30,18 +31,21 @@ def with_noise_levels(
     Unless `several` levels are allowed, only the intervals are set.
     """
     tried = {0: first}
-    losses = {0: _losses(first)}
+    # A constant target is met at any noise, and would only drag the levels down.
+    varies = np.abs(first.residual).max(axis=0) > _ROUNDING
+    losses = {0: _losses(first) * varies}
     for direction in (1, -1) if several and first.residual.shape[1] > 1 else ():
         for step in range(direction, direction * (_MOST_STEPS + 1), direction):
             tried[step] = held_out(_at(weights, step))
-            losses[step] = _losses(tried[step])
+            losses[step] = _losses(tried[step]) * varies
             if (losses[step - direction] - losses[step]).max() < 0.1:
                 break
     steps = _few_levels(losses)
+    levels, sizes = np.unique(steps[varies] if varies.any() else steps, return_counts=True)
+    usual = levels[sizes.argmax()]
+    steps[~varies] = usual
     residual = np.column_stack([tried[step].residual[:, at] for at, step in enumerate(steps)])
     variance = np.column_stack([tried[step].variance for step in steps])
-    levels, sizes = np.unique(steps, return_counts=True)
-    usual = levels[sizes.argmax()]
     spread = _spread(residual / np.sqrt(variance))
     calibration = TargetCalibration(
         weights.calibration.bias, log_spread=np.log(spread), noise_factors=_STEP ** (steps - usual)

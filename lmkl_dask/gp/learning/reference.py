@@ -16,7 +16,7 @@ from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.blocks import Origin
 from lmkl_dask.gp.gates.base import GateInputs
 from lmkl_dask.gp.kernel import gate_inputs
-from lmkl_dask.gp.learning.wild_cells import wild_cells
+from lmkl_dask.gp.learning.wild_cells import wild_cells, without_telling
 from lmkl_dask.gp.plan import REFERENCE_SAMPLES
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gram.layers import Layer, prepare
@@ -61,7 +61,9 @@ def draw_rows(problem: Problem, to_screen: bool = False) -> Drawn:
         _warn_of_wild_targets(problem, entries[:REFERENCE_SAMPLES])
     if tame.all():
         return Drawn(entries, rows, count)
-    return Drawn(entries[tame], [one[tame] for one in rows], int(tame[:count].sum()))
+    # The tests of columns go by ranks, so there the wild samples do no harm, and may tell much.
+    kept = np.argsort(~tame, kind="stable") if to_screen else np.flatnonzero(tame)
+    return Drawn(entries[kept], [one[kept] for one in rows], int(tame[:count].sum()))
 
 
 def _tame(problem: Problem, entries: Array, views: list[Rows], warn: bool) -> Array:
@@ -71,6 +73,8 @@ def _tame(problem: Problem, entries: Array, views: list[Rows], warn: bool) -> Ar
         if name not in euclidean or not present.any():
             continue
         wild, places = wild_cells(rows[present]), np.flatnonzero(present)
+        if len(wild.rows):
+            wild = without_telling(wild, problem.observed(entries[present]).y)
         left = tame & ~np.isin(np.arange(len(tame)), places[wild.rows])
         # Where many rows have such cells, they are the nature of the data.
         if not len(wild.rows) or left.mean() < 1 - _MOST_WILD:

@@ -58,6 +58,12 @@ def relevance(rows: Rows, y: Array) -> Array:
     return weights / (weights.max() or 1)
 
 
+def chance_of_likeness(rows: Rows, y: Array) -> Array:
+    """For each column, the p-value of a trend with the labels."""
+    basis = label_basis(y)
+    return _p_value(_explained(rows, basis), basis) if basis.size else np.ones(rows.shape[1])
+
+
 def _explained(rows: Rows, basis: Array) -> Array:
     """The share of each column's variance that the labels explain."""
     squares = squared_norms(rows.T)

@@ -101,6 +101,9 @@ class _Trial:
         squares = alone.held.residual**2
         left = float(squares.mean()) + 1e-9
         size = float((squares / alone.held.variance[:, None]).mean()) + 1e-9
+        if left < _LINEAR_NOISES[0] * (spread := float(self._screen.observed.y.var(axis=0).mean())):
+            # A line that is exact leaves no errors to tell its size by.
+            size, left = max(size, spread), _LINEAR_NOISES[0] * spread
         both = self._screen.tuned(size / left * gram + self._mean(self._grams), _NOISES)
         if min(both.loss, alone.loss) >= self._loss - gain:
             return Shapes(self.layers)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows, dense
+from lmkl_dask.gp.learning.relevance import chance_of_likeness
 
 _SHARE = 0.1
 """At most so much of a column, at either end, can be wild."""
@@ -13,6 +14,7 @@ _GAP = 5.0
 """A gap this many times the range of the other cells sets wild cells apart."""
 _FEWEST_VALUES = 8
 """Among few distinct values, as in counts, a large one is no surprise."""
+_FEWEST_TELLING, _FALSE_TELLING = 3, 1e-3
 
 
 class WildCells(NamedTuple):
@@ -39,6 +41,22 @@ def wild_cells(rows: Rows) -> WildCells:
             gaps[at] = np.maximum(_above(cells[at], most), _above(-cells[at], most))
     wild = np.nonzero(gaps)
     return WildCells(wild[1], columns[wild[0]], cells[wild], gaps[wild])
+
+
+def without_telling(wild: WildCells, y: Array) -> WildCells:
+    """Leave out far cells that go with the labels, as those of a rare class do.
+
+    They must differ from each other, since one repeated value marks a gap.
+    """
+    columns, of_cells = np.unique(wild.columns, return_inverse=True)
+    distinct = np.unique(np.column_stack([of_cells, wild.values]), axis=0)[:, 0].astype(int)
+    varied = np.bincount(distinct) >= _FEWEST_TELLING
+    if not varied.any():
+        return wild
+    marks = np.zeros((len(y), len(columns)))
+    marks[wild.rows, of_cells] = 1
+    telling = varied & (chance_of_likeness(marks, y) * varied.sum() < _FALSE_TELLING)
+    return WildCells(*(part[~telling[of_cells]] for part in wild))
 
 
 def _above(cells: Array, most: int) -> Array:

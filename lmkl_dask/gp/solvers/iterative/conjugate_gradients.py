@@ -47,6 +47,9 @@ class Iterate:
         """|Y - K a| / |Y|"""
         return float(np.sqrt(self.errors.sum() / max(self.sizes.sum(), 1e-300)))
 
+    def without_direction(self) -> "Iterate":
+        return replace(self, blocks=_Blocks(*self.blocks[:2]))
+
 
 @dataclass(frozen=True)
 class ConjugateGradients:

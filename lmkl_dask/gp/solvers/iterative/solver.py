@@ -32,6 +32,8 @@ _PANEL_BYTES = 2**26
 _KEPT_CELL_FLOPS = 110
 """Reading one kept entry twice costs as much as this many operations of a product."""
 _CHECKED_ROWS = 128
+_DIVERGED = 1e3
+"""A relative residual beyond this, or a step of 0, shows that float32 has made K indefinite."""
 
 
 class IterativeSolver(Solver):
@@ -109,7 +111,7 @@ class _Attempt:
 
     def solve(self) -> tuple[IterativePosterior, bool]:
         """Also whether rounding kept the residual above the tolerance."""
-        session, last = self._session, self._iterate()
+        session, (last, diverged) = self._session, self._iterate()
         solution, residual, passes = last.blocks.solution, last.residual, last.passes
         drift = self._drift(last) if self._precision == "float32" else 0.0
         del last
@@ -120,9 +122,10 @@ class _Attempt:
         posterior.order, posterior.landmarks = self._order, self._landmarks
         posterior.region_size, posterior.passes = self._region, passes
         posterior.residual = math.hypot(residual, drift)
-        return posterior, drift > self._options.tolerance
+        return posterior, diverged or drift > self._options.tolerance
 
-    def _iterate(self) -> Iterate:
+    def _iterate(self) -> tuple[Iterate, bool]:
+        """The last state; or if the passes diverge the best one, and True."""
         session, options, graph = self._session, self._options, Graph()
         how = (session, self._covariance.shared_kernel, options.device, self._panels)
         (landmarks,) = session.keep(
@@ -142,14 +145,20 @@ class _Attempt:
             depends = [self._covariance.fingerprints(self._precision)[-1], self._order, self._cuts]
             saved = SavedIterate(session, options.checkpoints, digest(depends))
             now = saved.restore(now)
+        best = now.without_direction()
         with session.progress.stage("passes") as advance:
             while now.residual > options.tolerance and now.passes < options.most_passes:
-                warm = options.guess is not None and not now.passes
+                warm, before = options.guess is not None and not now.passes, now.residual
                 now = method.step(now, self._dealt(options.guess) if warm else ())  # type: ignore[arg-type]
+                stuck = now.residual == before and not warm
+                if self._precision == "float32" and (stuck or not now.residual < _DIVERGED):
+                    return best, True
+                if self._precision != "float32" or now.residual < best.residual:
+                    best = now.without_direction()
                 if saved:
                     saved.save(now)
                 advance(note=f"residual {now.residual:.2g}")
-        return now
+        return now, False
 
     def _dealt(self, values: Targets) -> list[Ref]:
         """In panels on the workers. The driver makes one region's rows at a time."""
