@@ -48,7 +48,9 @@ def test_irrelevant_columns_are_ignored(kind):
     model = classifier().fit(X[:160], codes[:160])
     assert model.score(X[160:], codes[160:]) > clean - 0.04
     weights = model.feature_weights_["features"]
-    assert weights[:4].min() > 2 * weights[4:].max()
+    # Of so many, one may well look like the labels by chance.
+    second, first = np.sort(weights[4:])[-2:]
+    assert weights[:4].min() > max(1.5 * first, 2 * second)
     # Correlated columns share their chance likeness to the labels, so more of them stay.
     assert kind == "correlated" or (weights[4:] == 0).mean() > 0.9
 

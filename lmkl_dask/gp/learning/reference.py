@@ -47,7 +47,7 @@ class Drawn(NamedTuple):
 def draw_rows(problem: Problem, to_screen: bool = False) -> Drawn:
     """The reference set, without samples whose wild cells would set the scale for all.
 
-    `to_screen` adds more samples, on which weak columns show, and warns of the wild cells.
+    `to_screen` adds those and more samples, on which weak columns show, and warns of wild cells.
     """
     data, features = problem.data, problem.inputs.shape.features
     entries = data.draw_reference(REFERENCE_SAMPLES)
