@@ -125,7 +125,7 @@ def _as_dataset(estimator: Any, found: Audit, ids: Array, targets: Rows) -> xr.D
     else:
         shape = (-1, *estimator.target_shape_)
         label, prediction = targets.reshape(shape).copy(), found.scores.reshape(shape)
-    earlier = np.where(found.original < 0, None, ids.astype(object)[found.original])
+    copies = found.original >= 0
     variables = {
         "label": (dims[: label.ndim], label),
         "prediction": (dims[: label.ndim], prediction),
@@ -133,12 +133,13 @@ def _as_dataset(estimator: Any, found: Audit, ids: Array, targets: Rows) -> xr.D
         "suspect_label": ("sample", found.suspect_label),
         "outlier": ("sample", found.outlier),
         "foreign": ("sample", found.foreign),
-        "duplicate_of": ("sample", np.full(len(ids), None)),
+        "duplicate_of": ("sample", np.zeros(len(ids), object)),
     }
     attributes = {"leave_one_out": "exact" if found.exact else "approximate"}
     result = xr.Dataset(
         variables, {"sample": ids} | (coords if label.ndim == 2 else {}), attributes
     )
     # Filled afterwards, since xarray would turn None among text into NaN.
-    result["duplicate_of"].data[:] = earlier
+    result["duplicate_of"].data[:] = None
+    result["duplicate_of"].data[copies] = ids.astype(object)[found.original[copies]]
     return result

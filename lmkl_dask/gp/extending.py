@@ -52,7 +52,8 @@ def extend(session: Session, settings: Settings, model: Model, inputs: FitInputs
         plan = announce(session, replace(plan, learn_samples=model.plan.learn_samples), len(data))
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
         problem = Problem(session, settings, plan, inputs, data, likelihood, None)
-        given = model.labels and model.labels.given and _more_rows(model.labels.given, inputs, data)
+        old = model.labels.given if model.labels else None
+        given = _more_rows(old, inputs, data) if old else None
         return held_model(problem, model, given, _OfPoints, has_raw_rows=False)
 
     with one_blas_thread():

@@ -192,7 +192,7 @@ def _model(
     data, plan = problem.data, replace(problem.plan, precision=posterior.precision)
     model = Model(kernel, problem.likelihood, posterior, summary, plan, fusion)
     if isinstance(posterior, LandmarkPosterior):
-        ids = given and Ids(given.ids.values[given.firsts[posterior.chosen]])
+        ids = Ids(given.ids.values[given.firsts[posterior.chosen]]) if given else None
         return replace(model, landmark_ids=ids)
     labels = Labels(data.targets, data.weights, data.groups, data.hashes, given)
     return replace(model, labels=labels)

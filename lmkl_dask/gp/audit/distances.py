@@ -59,7 +59,7 @@ class Metric:
         return np.unique(self._present(points), axis=0, return_inverse=True)[1].ravel()
 
     def _present(self, points: Points) -> Array:
-        return points.gates[:, self._layers].any(axis=2)
+        return np.asarray(points.gates[:, self._layers].any(axis=2))
 
     def _squares(self, at: int, gram: Sequence[Array], rows: Points, cols: Points) -> Array:
         layer = self.kernel.layers[at]
