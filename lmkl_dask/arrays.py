@@ -51,6 +51,21 @@ def mean_squared_distance(rows: Rows) -> float:
     return 2 * max(float(squared_norms(rows).mean() - centre @ centre), 0.0)
 
 
+def row_means(values: Array) -> Array:
+    """Along the last axis. On a few rows, this and the next two take a fraction of the usual time."""
+    return np.add.reduce(values, axis=-1) / values.shape[-1]
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def softmax(logits: Array) -> Array:
+    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
 def spans(length: int, size: int) -> list[slice]:
     """Cut a range into pieces of one size; the last may be shorter."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

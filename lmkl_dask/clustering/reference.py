@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans, with_norms
+from lmkl_dask.arrays import Array, Rows, row_means, spans, with_norms
 from lmkl_dask.gram.layers import Layer, Prepared
 from lmkl_dask.kernels import Precomputed
 from lmkl_dask.storage.schema import Stored
@@ -113,6 +113,8 @@ class Reference(Stored, kind="reference"):
         parts = [
             self._compare(layers, samples, groups[span], span) for span in spans(len(groups), size)
         ]
+        if len(parts) == 1:
+            return parts[0]
         return Comparison(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _compare(
@@ -126,14 +128,14 @@ class Reference(Stored, kind="reference"):
         for at, view in enumerate(self.views):
             inner = view.inner_products(distances[at]) * present[:, at, None]
             products[at][:, _columns(view.members[: view.anchors])] = inner
-        position = products.mean(axis=0) @ self.projection
+        position = products.sum(axis=0) @ self.projection / len(self.views)
 
         usable = present & [view.measurable for view in self.views]
         related, near_copy = self._related(distances, usable, groups)
         neighbour, centre = np.full((2, *present.shape), np.nan)
         for at, view in enumerate(self.views):
             if view.measurable:
-                centre[:, at] = np.maximum(distances[at].mean(axis=1) - 0.5, 0)
+                centre[:, at] = np.maximum(row_means(distances[at]) - 0.5, 0)
                 neighbour[:, at] = _near_mean(distances[at], related[:, _columns(view.members)])
         neighbour[~usable] = centre[~usable] = np.nan
         products *= ~related[:, : len(self.projection)]
@@ -166,7 +168,7 @@ def _near_mean(distances: Array, related: Array) -> Array:
     count = min(NEIGHBOURS, distances.shape[1])
     distances.partition(count - 1, axis=1)
     near = distances[:, :count]
-    return np.maximum(np.where(np.isfinite(near), near, 1.0), 0).mean(axis=1)
+    return row_means(np.maximum(np.where(np.isfinite(near), near, 1.0), 0))
 
 
 def _agreement(products: Array) -> Array:

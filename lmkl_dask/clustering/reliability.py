@@ -42,10 +42,11 @@ class Reliability(Stored, kind="typicality"):
 
     def bins(self, comparison: Comparison) -> Array:
         """(sample, view, bin), centred; 0 where a view cannot be measured."""
-        scores = np.clip((_measures(comparison) - self.mean) / self.deviation, -3, 3)
+        scores = ((_measures(comparison) - self.mean) / self.deviation).clip(-3, 3)
         bumps = np.exp(-0.5 * ((scores[..., None] - _CENTRES) / _WIDTH) ** 2)
         bumps *= 2 / bumps.sum(axis=-1, keepdims=True)
-        return np.nan_to_num(bumps.reshape(*scores.shape[:2], BINS) - self.usual)
+        bins = bumps.reshape(*scores.shape[:2], BINS) - self.usual
+        return np.where(np.isnan(bins), 0, bins)
 
     def expected_agreement(self, bins: Array) -> Array:
         return np.einsum("ivb,vb->iv", bins, self.slopes[..., 0])

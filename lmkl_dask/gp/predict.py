@@ -298,7 +298,9 @@ def _finish(
         if wanted.health:
             health = np.where(evidence.present, fusion.health(evidence), np.nan)
             found = (health, evidence.scores if wanted.scores else nothing, evidence.surprise)
-        if mean is not None and fused.any():
+        if mean is not None and fused.all():
+            outputs = fusion.combine(evidence, outputs, mean, points.gates)
+        elif mean is not None and fused.any():
             own = Outputs(*(part[fused] for part in outputs))
             combined = fusion.combine(evidence.take(fused), own, mean[fused], points.gates[fused])
             outputs = Outputs(*map(np.array, outputs))

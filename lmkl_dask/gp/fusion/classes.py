@@ -15,9 +15,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, log_softmax, row_means, softmax
 from lmkl_dask.gp.fusion.evidence import (
     Evidence,
     HeldOutSamples,
@@ -96,11 +95,9 @@ class ClassRule(Rule, kind="class_rule"):
     def combine(self, evidence: Evidence, joint: Joint, odds: float, adapt: bool) -> Outputs:
         base, terms = self._terms(evidence, joint, odds, adapt)
         logits, own = base + terms @ self.blend, _logits(joint.outputs)
-        change = (
-            logits - own - (logits - own).mean(axis=1, keepdims=True)
-        ) / self.joint_temperature
+        change = (logits - own - row_means(logits - own)[:, None]) / self.joint_temperature
         mean = joint.outputs.mean + change
-        return joint.outputs._replace(mean=mean, probability=softmax(logits, axis=1))
+        return joint.outputs._replace(mean=mean, probability=softmax(logits))
 
     def _temperature(self, held: HeldOutSamples, view: int) -> float:
         scores, weights = (
@@ -109,7 +106,7 @@ class ClassRule(Rule, kind="class_rule"):
         )
 
         def loss(log_tau: float) -> float:
-            logs = log_softmax(np.log(self.prior) + np.exp(log_tau) * scores, axis=1)
+            logs = log_softmax(np.log(self.prior) + np.exp(log_tau) * scores)
             return -weights @ (held.values * logs).sum(axis=1) + (log_tau - 0.5) ** 2 / 2
 
         found = minimize_scalar(loss, bounds=(-4, 4), method="bounded", options={"xatol": 0.02})
@@ -124,7 +121,7 @@ class ClassRule(Rule, kind="class_rule"):
     def _belief(self, evidence: Evidence, odds: float) -> _Belief:
         ratios = self._ratios(evidence)
         either = ratios + (odds * np.exp(evidence.surprise) * evidence.present)[..., None]
-        late = log_softmax(np.log(self.prior) + np.log(either).sum(axis=1), axis=1)
+        late = log_softmax(np.log(self.prior) + np.log(either).sum(axis=1))
         shares, chances = np.divide(ratios, either, out=ratios), np.exp(late)
         health = np.einsum("ivc,ic->iv", shares, chances).clip(0, 1) * evidence.present
         return _Belief(late, health, (shares.prod(axis=1) * chances).sum(axis=1))
@@ -189,7 +186,7 @@ def _with_failures(
     kept[~(kept & evidence.present).any(axis=1)] = True
     dropped = (evidence.present & ~kept).any(axis=1)
     rate = 1 - (1 + odds) ** -views
-    probability = [joint.outputs.probability, softmax(moved, axis=1), joint.outputs.probability]
+    probability = [joint.outputs.probability, softmax(moved), joint.outputs.probability]
     return HeldOutSamples(
         Evidence.join([evidence, evidence.swapped(failed, donors), evidence.keeping(kept)]),
         Joint(
@@ -214,7 +211,7 @@ def _fit_blend(base: Array, terms: Array, made: HeldOutSamples, usual: Array, pu
     flat, weights = terms.reshape(-1, terms.shape[2]), made.weights[:, None]
 
     def evaluate(blend: Array) -> tuple[float, Array]:
-        logs = log_softmax(base + terms @ blend, axis=1)
+        logs = log_softmax(base + terms @ blend)
         return pull @ (blend - usual) ** 2 / 2 - np.vdot(weights * made.values, logs), np.exp(logs)
 
     blend, (loss, chances) = usual, evaluate(usual)

@@ -72,9 +72,12 @@ class Fusion(Stored, kind="fusion"):
         return np.asarray(present.any(axis=1) & (lacking | (self.failure_rate > 0)))
 
     def evidence(self, kernel: LocalizedKernel, points: Points, layers_present: Array) -> Evidence:
-        opinions = [expert.ask(kernel, points) for expert in self.experts]
-        present, stacked = self.present(layers_present), zip(*opinions, strict=True)
-        return Evidence(present, *(np.stack(one, axis=1) for one in stacked)).keeping(present)
+        present = self.present(layers_present)
+        scores = np.zeros((*present.shape, len(self.experts[0].offset)))
+        surprise = np.zeros(present.shape)
+        for at in present.any(axis=0).nonzero()[0]:
+            scores[:, at], surprise[:, at] = self.experts[at].ask(kernel, points)
+        return Evidence(present, scores, surprise).keeping(present)
 
     def health(self, evidence: Evidence) -> Array:
         return self.rule.health(evidence, self.odds)

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, row_means
 from lmkl_dask.kernels.euclidean import whole_power
 from lmkl_dask.storage.schema import Stored
 
@@ -22,7 +22,7 @@ _FEWEST = 20
 def measure(distances: Array) -> Array:
     """(sample, 2): the log distance to the centre and to the neighbours. NaN is not counted."""
     at = min(_NEIGHBOUR, distances.shape[1] - 1)
-    near, mean = np.partition(distances, at, axis=1)[:, at], distances.sum(1) / distances.shape[1]
+    near, mean = np.partition(distances, at, axis=1)[:, at], row_means(distances)
     if np.isnan(mean).any():
         mean = np.nanmean(distances, axis=1)
         near = np.where(np.isnan(near), mean, near)
@@ -60,7 +60,7 @@ class Typicality(Stored, kind="view_typicality"):
         bumps = whole_power(_TAIL * width / (_TAIL * width + squares), _TAIL // 2 + 1)
         if own:
             np.fill_diagonal(bumps, 0)
-        density = bumps.sum(axis=1) / (2 * np.pi * width * count)
+        density = row_means(bumps) / (2 * np.pi * width)
         return np.log(_TYPICAL_FAILURES + (1 - _TYPICAL_FAILURES) * _BROAD / (density + 1e-30))
 
     def _logs(self, measures: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, Rows, row_means
 from lmkl_dask.clustering.reference import Comparison
 from lmkl_dask.gp.parameters import Gradient, ParameterGroup
 from lmkl_dask.gp.settings import Settings
@@ -41,7 +41,7 @@ class Structure(Stored, kind="structure"):
 
     def for_all_layers(self, values: Array) -> Array:
         """Extend (sample, layer) to the joint view, if there is one, by its members' mean."""
-        joint = [values[:, self.joint].mean(axis=1)] if self.joint else []
+        joint = [row_means(values[:, self.joint])] if self.joint else []
         return np.column_stack([values, *joint])
 
     def with_joint(self, present: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import reduce
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -150,7 +151,7 @@ def _room_for(part: Rows, count: int, remote: bool) -> Any:
 
 def _mean(kernel: PointKernel, points: Points, panel: list[list], apart: bool) -> Array:
     if apart:
-        return np.sum([kernel.terms(points, *pair) for pair in panel], axis=0)
+        return reduce(np.add, (kernel.terms(points, *pair) for pair in panel))
     mean = np.zeros((len(points.gates), panel[0][1].shape[1]))
     for basis, coefficients in panel:
         tile = kernel.tile(points, basis)
