@@ -52,7 +52,7 @@ def mean_squared_distance(rows: Rows) -> float:
 
 
 def row_means(values: Array) -> Array:
-    """Along the last axis. On a few rows, this and the next two take a fraction of the usual time."""
+    """Along the last axis. This and the softmax skip checks that outweigh a few rows' work."""
     return np.add.reduce(values, axis=-1) / values.shape[-1]
 
 

@@ -29,6 +29,7 @@ from lmkl_dask.estimators.inputs import (
     training_dataset,
 )
 from lmkl_dask.estimators.method import Method, has_tags
+from lmkl_dask.estimators.one_sample import as_batch
 from lmkl_dask.estimators.pooling import group_predictions
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
@@ -118,6 +119,7 @@ class MultiViewEstimator(Stored, BaseEstimator):
         coordinate `group` of X, or its column in training, stands in for `groups`.
         """
         check_is_fitted(self)
+        X = as_batch(self, X)
         dataset = to_dataset(self, X, reset=False)
         if groups is not None:
             groups = per_sample(in_order_of(X, groups, "groups"), "group", dataset.sizes["sample"])
@@ -152,6 +154,7 @@ def coordinate(X: Any, name: str) -> Any:
 def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
     """X, and its labels and weights in its order."""
     check_is_fitted(estimator)
+    X = as_batch(estimator, X)
     weights = in_order_of(X, weights, "sample weights")
     if y is None:
         X = to_dataset(estimator, X, reset=False)

@@ -104,7 +104,8 @@ def training_dataset(
     estimator: Any, X: Any, given: Mapping[str, Any], reset: bool = True
 ) -> xr.Dataset:
     """X with the `given` coordinates, such as `label` and `group`, matched to its samples."""
-    dataset = to_dataset(estimator, X, reset)
+    X = X if reset else as_batch(estimator, X)
+    dataset = _dataset(estimator, X, reset)
     if "sample" not in dataset.dims:
         raise InputError(f"The Dataset has no dimension 'sample', only {list(dataset.dims)}.")
     for key, values in given.items():

@@ -28,7 +28,7 @@ from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import make_plan, solvers_for
-from lmkl_dask.gp.predict import Prediction, Wanted, predict, session_for
+from lmkl_dask.gp.predict import Prediction, Wanted, make_room, predict, session_for
 from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings
 from lmkl_dask.gram.layers import LINEAR
@@ -142,6 +142,7 @@ class LocalizedGP(Auditing, MultiViewEstimator):
                 samples, kernels, values, self._likelihood(), weights, clusters, None, seed
             )
             session = current_session(self.verbose)
+            make_room(session, model.plan)
             self.model_ = extend(session, self._settings(), model, inputs)
             self.stage_seconds_ = dict(session.progress.seconds)
         return self
@@ -195,6 +196,7 @@ class LocalizedGP(Auditing, MultiViewEstimator):
 
     def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:
         session, settings = current_session(self.verbose), self._settings()
+        make_room(session, plan)
         self.model_ = fit_model(session, settings, inputs, plan, **earlier_work)
         self.stage_seconds_ = dict(session.progress.seconds)
         self.n_iter_ = max(len(self.model_.summary.losses) - 1, 1 if settings.max_iter else 0)

@@ -48,7 +48,7 @@ def _from_mapping(estimator: Any, X: Mapping[Any, Any], name: Any) -> Any:
     if not rows:
         return X
     for key in X.keys() - rows:
-        if key in widths and (count := np.shape(X[key])[0]) != 1:
+        if key in widths and (count := _length(X[key])) != 1:
             raise InputError(
                 f"View {min(rows, key=str)!r} holds one sample, but view {key!r} holds {count}. "
                 "For several samples, give every view as (samples, features)."
@@ -61,6 +61,10 @@ def _axes(value: Any) -> int:
     if isinstance(value, list | tuple):
         return 1 + (_axes(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
+
+
+def _length(values: Any) -> Any:
+    return len(values) if isinstance(values, list | tuple) else values.shape[0]
 
 
 def _is_row(values: Any, view: Any, widths: Mapping[str, int]) -> bool:
@@ -116,6 +120,10 @@ def _holds_cells(estimator: Any, X: Mapping[Any, Any], axes: Mapping[Any, int]) 
 
 def _frame(estimator: Any, cells: Mapping[Any, Any], name: Any) -> pd.DataFrame:
     """In the order of the training frame, since the keys of a dict have none that counts."""
+    for attributes in estimator.view_attributes_.values():
+        column = attributes.get(COLUMN, {}).get("name")
+        if pd.api.types.is_list_like(cells.get(column)):
+            raise InputError(f"The column {column!r} takes one value, not {cells[column]!r}.")
     trained = [column for column in getattr(estimator, "feature_names_in_", []) if column in cells]
     values = {key: [np.nan if cells[key] is None else cells[key]] for key in [*trained, *cells]}
     return pd.DataFrame(values, None if name is None else pd.Index([name], tupleize_cols=False))

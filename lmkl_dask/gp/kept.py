@@ -52,10 +52,10 @@ class Kept:
         entry.used = time.monotonic()
         with entry.lock:
             if (value := entry.value) is None:
-                self._shrink(place, room - size)
+                self.shrink(place, room - size)
                 value = make()
                 entry.value, entry.size = value, size
-                self._shrink(place, room)  # other threads may have added theirs meanwhile
+                self.shrink(place, room)  # other threads may have added theirs meanwhile
         return value
 
     def forget(self, owner: Any, place: Hashable) -> None:
@@ -67,7 +67,8 @@ class Kept:
             weakref.finalize(owner, self._entries.pop, key, None)
         return self._entries.setdefault(key, _Entry())
 
-    def _shrink(self, place: Hashable, room: int) -> None:
+    def shrink(self, place: Hashable, room: int) -> None:
+        """Drop the longest unused values at a place, until the rest take at most `room` bytes."""
         # A copy, since the garbage collector may remove entries at any time.
         here = [entry for (_, at), entry in self._entries.copy().items() if at == place]
         for entry in sorted(here, key=lambda one: -one.used):

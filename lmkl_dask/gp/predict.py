@@ -29,6 +29,7 @@ from lmkl_dask.gp.kept import Kept, room_of
 from lmkl_dask.gp.kernel import LocalizedKernel
 from lmkl_dask.gp.likelihoods import Likelihood, Outputs
 from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.solvers.variances import VarianceSource
 from lmkl_dask.gp.torch_device import device_named
 from lmkl_dask.storage.stored_rows import StoredRows
@@ -107,6 +108,13 @@ def predict(
             raise
 
     return resuming(session, remaining), ready[0].source
+
+
+def make_room(session: Session, plan: Plan) -> None:
+    """Drop the kept factors that would crowd a fit with this plan."""
+    resources = session.resources()
+    needed = plan.worker_memory if resources.remote else plan.peak_memory
+    _FACTORS.shrink(session.place, resources.memory // 2 - needed)
 
 
 class _Parts(NamedTuple):

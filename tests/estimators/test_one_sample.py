@@ -69,6 +69,7 @@ def test_a_dataset_with_a_scalar_sample(model):
     for name in ("s0", "s1"):
         expected = model.posterior(data).sel(sample=[name])
         xr.testing.assert_allclose(model.posterior(data.sel(sample=name)), expected)
+        assert model.score(data.sel(sample=name)) == model.score(data.sel(sample=[name]))
 
 
 def test_a_row_of_a_table(on_table):
@@ -97,3 +98,5 @@ def test_a_row_of_a_catalogue(tmp_path, monkeypatch):
     for X in (rows.iloc[2], cells.iloc[2].to_dict(), data.isel(sample=2)):
         assert_allclose(model.predict_proba(X), expected[[2]])
     assert_allclose(model.predict_proba(cells.iloc[0].to_dict() | {"title": None}), expected[[0]])
+    with pytest.raises(InputError, match="'title' takes one value"):
+        model.predict(cells.iloc[0].to_dict() | {"title": ["Fine mug", "Fine lamp"]})

@@ -5,6 +5,7 @@ import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from dataclasses import replace
 from threading import Barrier
 
 import numpy as np
@@ -116,6 +117,14 @@ def test_factors_without_room_are_not_kept(made, monkeypatch):
     assert_allclose(found[0], model.predict(one, return_std=True))
 
 
+def test_a_large_fit_drops_the_factors_of_other_models(model, made):
+    one, session = take(waves()[0], [0]), ThreadSession()
+    for needed, count in ((0, 1), (0, 1), (session.resources().memory, 2)):
+        predict.make_room(session, replace(model.plan_, peak_memory=needed))
+        model.predict(one, return_std=True)
+        assert len(made) == count
+
+
 def test_the_longest_unused_value_gives_way():
     kept, owners, made = Kept(), [set() for _ in range(3)], []
     for at in (0, 1, 0, 2, 0, 1):
@@ -123,6 +132,7 @@ def test_the_longest_unused_value_gives_way():
     assert made == [0, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_small_batch_passes_over_the_client(model, client, monkeypatch):
     monkeypatch.setattr(ClusterSession, "check_workers", refuse)
     one = take(waves()[0], [0])
