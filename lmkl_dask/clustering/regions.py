@@ -8,12 +8,13 @@ from scipy.special import softmax
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.preprocessing import normalize
 
-from lmkl_dask.arrays import Array, Rows, spans
+from lmkl_dask.arrays import Array, Rows, dense, spans
 from lmkl_dask.kernels.euclidean import negative_squared_distances
 from lmkl_dask.storage.schema import Stored
 
 _SPECTRAL_LANDMARKS = 1000
 _SPECTRAL_NEIGHBOUR = 7
+_MOST_DENSE = 32
 
 
 class SpectralMap(Stored, kind="spectral_map"):
@@ -53,26 +54,28 @@ class Regions(Stored, kind="regions"):
         return len(self.centres)
 
     def membership(self, positions: Array, given: Array) -> Rows:
-        """Each sample's share in each region, as a CSR array (sample, region).
+        """Each sample's share in each region, as (sample, region): CSR for many hard regions.
 
         A `given` of 0 or more decides. One past the last region is new, and shares in all alike.
         """
         if (new := given >= len(self)).any():
-            shares = self.membership(positions, np.where(new, -1, given)).tolil()
-            shares[np.flatnonzero(new)] = 1 / len(self)
-            return shares.tocsr()
+            known = self.membership(positions, np.where(new, -1, given))
+            shares = np.where(new[:, None], 1 / len(self), dense(known))
+            return sparse.csr_array(shares) if sparse.issparse(known) else shares
         if self.spectral:
             positions = self.spectral(positions)
         if self.softness:
             nearness = negative_squared_distances(positions, self.centres)
             shares = softmax(nearness / self.softness, axis=1)
             shares[given >= 0] = np.eye(len(self))[given[given >= 0]]
-            return sparse.csr_array(shares)
+            return shares
         nearest = [
             negative_squared_distances(positions[span], self.centres).argmax(axis=1)
             for span in spans(len(positions), 256)
         ]
         regions = np.where(given >= 0, given, np.concatenate(nearest))
+        if len(self) <= _MOST_DENSE:
+            return np.eye(len(self))[regions]
         cells = (np.ones(len(regions)), regions, np.arange(len(regions) + 1))
         return sparse.csr_array(cells, shape=(len(regions), len(self)))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, Rows, dense
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.errors import DataWarning
@@ -276,7 +276,7 @@ def _describe(
 ) -> _Block:
     require_finite(np.column_stack([row_states(rows) for rows in views]), names, origin.rows[0])
     points, _, features = model.kernel.describe(views, origin, dtype)
-    present, cluster = features.present, features.membership.toarray().argmax(axis=1)
+    present, cluster = features.present, dense(features.membership).argmax(axis=1)
     fused = model.fusion.acts_on(present) if model.fusion else np.zeros(len(present), bool)
     return _Block(points, present, cluster, fused)
 

@@ -3,12 +3,13 @@ import pytest
 from sklearn.datasets import make_blobs, make_circles
 from sklearn.metrics import adjusted_rand_score
 
-from lmkl_dask.clustering.regions import find_regions
+from lmkl_dask.arrays import dense
+from lmkl_dask.clustering.regions import Regions, find_regions
 
 
 def membership(points, count, spectral=False, soft=False):
     regions = find_regions(points, count, spectral, soft, seed=0)
-    return regions.membership(points, np.full(len(points), -1)).toarray()
+    return dense(regions.membership(points, np.full(len(points), -1)))
 
 
 @pytest.mark.parametrize("soft", [False, True])
@@ -26,3 +27,10 @@ def test_spectral_clusters_follow_rings_beyond_their_landmarks():
 
 def test_there_are_no_more_clusters_than_distinct_points():
     assert membership(np.repeat([[0.0], [1.0]], 10, axis=0), 4).shape == (20, 2)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_given_region_decides_and_a_new_one_shares_in_all(count):
+    centres = np.arange(float(count))[:, None]
+    shares = dense(Regions(centres).membership(centres[:3] + 0.1, np.array([-1, 2, count])))
+    assert np.array_equal(shares, [*np.eye(count)[[0, 2]], np.full(count, 1 / count)])

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 import numpy as np
-from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.clustering.regions import Regions
@@ -56,10 +55,10 @@ class ClusterWeights(ParameterGroup, kind="cluster_weights"):
         return replace(start, alpha=np.broadcast_to(level, start.alpha.shape).copy())
 
     def membership(self, inputs: GateInputs) -> Rows:
-        """Each sample's share in each cluster, as a sparse (sample, cluster)."""
+        """Each sample's share in each cluster, as (sample, cluster)."""
         if self.regions and inputs.comparison:
             return self.regions.membership(inputs.comparison.position, inputs.clusters)
-        return sparse.csr_array(np.ones((len(inputs.clusters), 1)))
+        return np.ones((len(inputs.clusters), 1))
 
     def of_samples(self, membership: Rows) -> Array:
         """The α of each sample, as (sample, layer, rank)."""
