@@ -1,6 +1,7 @@
 """The iterative solver against the Cholesky solver, on every device, and `partial_fit`."""
 
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -72,7 +73,7 @@ def test_variances_from_the_regions_are_close(monkeypatch):
     model = regressor(**ITERATIVE).fit(views, y)
     exact = model.posterior(new)
     monkeypatch.setattr("lmkl_dask.gp.solvers.iterative.posterior.EXACT_UP_TO", 0)
-    near = model.posterior(new)
+    near = deepcopy(model).posterior(new)  # the first keeps its exact factor
     assert (exact.attrs["variance"], near.attrs["variance"]) == ("exact", "regions")
     errors = np.abs(near["latent_variance"] / exact["latent_variance"] - 1)
     assert errors.median() < 0.02 and errors.max() < 0.25
