@@ -11,7 +11,6 @@ from threading import Barrier
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Future
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -147,6 +146,6 @@ def test_workers_keep_factors_until_they_lose_them(model, client, made):
     views = waves(100, seed=1)[0]
     first, second = (model.predict(views, return_std=True) for _ in range(2))
     assert len(made) == 1
-    client.cancel([Future(key, client) for key in list(client.futures)])
+    client.restart()
     assert_allclose([second, model.predict(views, return_std=True)], [first, first])
     assert len(made) == 2

@@ -75,7 +75,7 @@ class Fusion(Stored, kind="fusion"):
         present = self.present(layers_present)
         scores = np.zeros((*present.shape, len(self.experts[0].offset)))
         surprise = np.zeros(present.shape)
-        for at in present.any(axis=0).nonzero()[0]:
+        for at in np.flatnonzero(present.any(axis=0)):
             scores[:, at], surprise[:, at] = self.experts[at].ask(kernel, points)
         return Evidence(present, scores, surprise).keeping(present)
 
