@@ -100,6 +100,9 @@ def test_groups_are_left_out_as_a_dense_refit_would():
     assert found.attrs == {"leave_one_out": "exact"}
 
 
+@pytest.mark.parametrize(
+    "session", ["threads", pytest.param("processes", marks=pytest.mark.slow)], indirect=True
+)
 def test_neighbourhoods_find_the_same_and_never_see_the_own_group(monkeypatch, session):
     views, labels = blobs(400)
     groups = np.arange(400) % 100

@@ -150,7 +150,7 @@ def _outliers(
     if not isinstance(model.likelihood, Classes):
         return outlier, far_out(deviations, growth, None)
     codes = _codes(data.targets)
-    added, clumped = clumps(deviations[2], scores.argmax(axis=1) != codes, found.strangers)
+    added, clumped = clumps(deviations[2], scores.argmax(axis=1) != codes, found.strangers, growth)
     return outlier + added, far_out(deviations, growth, codes) | clumped
 
 

@@ -15,6 +15,8 @@ _FEW = 20
 _ODD, _CLUMP_WEIGHT = 1.5, 4.0
 """From how many deviations a sample's surroundings count as odd, and how much each more adds."""
 _CLUMP_SIZES = (8, 150)
+_FLAT = 0.5
+"""The growth in four dimensions. In fewer, any patch where classes overlap looks like a clump."""
 _SCRAMBLED = 0.7
 """The share of a foreign clump's labels that the other samples contradict."""
 
@@ -34,7 +36,7 @@ def far_out(deviations: Array, growth: float, codes: Array | None) -> Array:
     )
 
 
-def clumps(unlike: Array, missed: Array, neighbours: Array) -> tuple[Array, Array]:
+def clumps(unlike: Array, missed: Array, neighbours: Array, growth: float) -> tuple[Array, Array]:
     """What each sample's surroundings add to its outlier score, and whether it is in a clump.
 
     Foreign samples that resemble each other have near neighbours. But all of those fit no class,
@@ -55,5 +57,5 @@ def clumps(unlike: Array, missed: Array, neighbours: Array) -> tuple[Array, Arra
     foreign = (_CLUMP_SIZES[0] <= sizes) & (sizes <= _CLUMP_SIZES[1])
     foreign &= np.bincount(clump, inside.sum(axis=1)) > 2 * entering
     foreign &= np.bincount(clump, missed) >= _SCRAMBLED * sizes
-    members = foreign[clump] & (inside.mean(axis=1) >= 0.5)
+    members = foreign[clump] & (inside.mean(axis=1) >= 0.5) & (growth < _FLAT)
     return _CLUMP_WEIGHT * np.maximum(oddness - _ODD, 0), members
