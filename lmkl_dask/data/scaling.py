@@ -55,7 +55,7 @@ class Step(Stored, kind="scaling_step"):
                 lengths = np.sqrt(squared_norms(rows))[:, None]
                 factor = 1 / np.where(lengths > 0, lengths, 1)
             case "fade":
-                factor = (2 - np.sqrt(squared_norms(rows))[:, None] / self.values).clip(0, 1)
+                return _faded(rows, self.values)
         return sparse.csr_array(rows.multiply(factor)) if sparse.issparse(rows) else rows * factor
 
 
@@ -150,6 +150,17 @@ def signed_root(rows: Rows) -> Rows:
     if sparse.issparse(rows):
         return abs(rows).sqrt().multiply(rows.sign())
     return np.copysign(np.sqrt(np.abs(rows)), rows)
+
+
+def _faded(rows: Rows, reach: float) -> Rows:
+    """What a row loses goes to one more column, which the data has not pinned down.
+
+    A linear kernel thus predicts the mean there, and with a large variance.
+    """
+    lost = (np.sqrt(squared_norms(rows))[:, None] / reach - 1).clip(0, 1)
+    if sparse.issparse(rows):
+        return sparse.hstack([rows.multiply(1 - lost), sparse.csr_array(lost * reach)], "csr")
+    return np.hstack([rows * (1 - lost), lost * reach])
 
 
 def _fit_step(step: str, rows: Rows) -> Step:

@@ -245,3 +245,11 @@ def test_columns_are_weighed_among_few_groups():
     X[:, 0] += 4 * codes
     for groups in (np.arange(120) // 60, np.arange(120) // 40, np.arange(120) // 6):
         assert classifier().fit(X, codes, groups=groups).score(X, codes) > 0.9
+
+
+def test_far_beyond_the_data_a_line_ends_in_wide_intervals():
+    x = np.random.default_rng(0).random((60, 7))
+    model = regressor().fit(x[:, :6], x[:, :6].sum(axis=1) / 2 + 0.05 * (x[:, 6] - 0.5))
+    assert model.kernel_shapes_ == {"features": "rbf+linear"}
+    mean, deviation = model.predict([[2] * 6, [8] * 6], return_std=True)
+    assert abs(mean[0] - 6) < 0.2 and deviation[0] < 0.2 and deviation[1] > 3

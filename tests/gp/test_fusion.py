@@ -188,3 +188,20 @@ def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
         dropped = fused.score(drifted | {"a": np.nan * views["a"]}, labels)
         whole = joint.score(drifted, labels)
         assert fused.score(drifted, labels) > whole - (whole - dropped) / 8
+
+
+def test_a_sound_value_just_past_the_training_range_is_no_failure():
+    X = np.random.default_rng(0).normal(size=(150, 2)).clip(-2.3, 2.3)
+    fitted = regressor(views={"a": [0], "b": [1]}).fit(
+        X, X.sum(axis=1) + 0.05 * np.sin(99 * X[:, 0])
+    )
+    new = np.array([[3.1, 0.2], [-0.3, -3.2], [80.0, 1.0]])
+    np.testing.assert_allclose(fitted.predict(new), [3.3, -3.5, 1], atol=0.3)
+
+
+def test_rare_large_errors_do_not_widen_every_interval():
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=(2, 1400, 3))
+    y, views = np.sin(2 * a[:, 0]) + b[:, 1] + 0.3 * random.standard_t(2, 1400), {"a": a, "b": b}
+    mean, deviation = regressor().fit(take(views, slice(400)), y[:400]).predict(views, True)
+    assert 0.86 < np.mean((np.abs(mean - y) < 1.645 * deviation)[400:]) < 0.945

@@ -9,7 +9,7 @@ Views that add up to the target, and do not repeat each other, thus never count 
 from collections.abc import Iterator
 from itertools import combinations
 from math import comb
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -24,8 +24,8 @@ _TAIL = 5.0
 _BEYOND_CHANCE = 4.0
 """Two views are related if their mean squared correlation is this many times that of noise."""
 _CONDEMNED = 100.0
-"""A view whose look alone gives these odds of failure is taken as missing."""
-DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999)
+"""A view whose look alone gives this many times the odds that are ignored is taken as missing."""
+DOUBTS = (0.0, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999, 0.9999)
 _MOST_ERROR, _MOST_WIDTH = 1.06, 1.17
 """What sound training samples may pay: a factor on the squared error, and on the intervals."""
 _RANGES = 5
@@ -49,12 +49,16 @@ class RegressionRule(Rule, kind="regression_rule"):
     """The same for its variance."""
     familiar_share: Annotated[float, "familiar_share"]
     """The joint model's say on samples that lack views as training samples did."""
+    lenient: Annotated[bool, "lenient"] = False
+    """Whether a view's look counts for less where it may just be a rare sound one."""
+    tails: Annotated[Any, "tails(output)"] = 0.0
+    """The part of the squared error that is due to rare large ones, which intervals leave out."""
 
     def __init__(
         self, held: HeldOutSamples, likelihood: Likelihood, odds: float, random: np.random.Generator
     ) -> None:
         evidence, joint = held.evidence, held.joint
-        self.centre, self.scale = likelihood.prior, likelihood.scale
+        self.centre, self.scale, self.lenient = likelihood.prior, likelihood.scale, True
         y = (held.values - self.centre) / self.scale
         values = np.concatenate([evidence.scores, joint.parts, y[:, None]], axis=1)
         self.moments = _second_moments(values, evidence.present, held.weights)
@@ -65,6 +69,7 @@ class RegressionRule(Rule, kind="regression_rule"):
             [evidence, evidence.swapped(failed & evidence.present[donors], donors)]
         )
         truth = np.concatenate([np.zeros_like(failed), failed & evidence.present[donors]])
+        self.familiar_share = self.mean_doubt = self.variance_doubt = 0.0
         self.sharpness, losses = 1.0, np.zeros(len(_SHARPNESS))
         for rows, states, prior, fit in self._states(both, odds):
             right = (states == (both.present & ~truth)[rows, None]).all(axis=2)
@@ -72,7 +77,6 @@ class RegressionRule(Rule, kind="regression_rule"):
             losses -= np.log((chances * right).sum(axis=2) + 1e-3).sum(axis=1)
         self.sharpness = float(_SHARPNESS[losses.argmin()])
 
-        self.familiar_share = self.mean_doubt = self.variance_doubt = 0.0
         if joint.familiar.any():
             own = self._values(self.combine(evidence, joint, 0.0, True).mean)
             gap, error = (
@@ -92,16 +96,20 @@ class RegressionRule(Rule, kind="regression_rule"):
         """Where views do not repeat each other, a false alarm is dear, so doubt must be strong."""
         outputs = held.joint.outputs
         squares = np.mean((outputs.mean - held.values) ** 2, axis=0) + 1e-300
-        outputs = outputs._replace(variance=(squares - outputs.noise).clip(0))
+        usual = np.quantile(np.abs(outputs.mean - held.values), 0.9, axis=0) / ndtri(0.95)
+        usual = np.clip(usual**2, squares / 10, squares)
+        self.tails = squares - usual
+        outputs = outputs._replace(variance=(usual - outputs.noise).clip(0))
         joint = held.joint._replace(outputs=outputs)
 
         def figures(odds: float) -> tuple[float, float]:
             found = self.combine(held.evidence, joint, odds, True)
-            widths = np.sqrt((found.variance + found.noise) / squares)
+            widths = np.sqrt((found.variance + found.noise) / usual)
             return np.mean((found.mean - held.values) ** 2 / squares), widths.mean()
 
         error, width = figures(0.0)
-        for doubt in DOUBTS[3:]:
+        # Unrelated views are judged by their look alone, and few training samples look odd.
+        for doubt in DOUBTS[3:] if self.related.sum() > len(self.related) else DOUBTS[7:]:
             self.mean_doubt = doubt
             if figures(odds)[0] <= _MOST_ERROR * error:
                 break
@@ -140,10 +148,7 @@ class RegressionRule(Rule, kind="regression_rule"):
         given = joint.outputs
         values = np.concatenate([evidence.keeping(joint.heard).scores, joint.parts], axis=1)
         mean, variance = given.mean.copy(), given.variance.copy()
-        # Where all views look odd, the sample is; to doubt them all would leave only the prior.
-        least = np.where(evidence.present, evidence.surprise, np.inf).min(axis=1, keepdims=True)
-        shared = np.where(evidence.present.sum(axis=1, keepdims=True) > 1, least.clip(0), 0)
-        evidence = evidence._replace(surprise=evidence.surprise - shared * evidence.present)
+        evidence = _allowing_rare_samples(evidence) if self.lenient else evidence
         for rows, states, prior, fit in self._states(evidence, odds):
             chances = softmax(prior + fit, axis=1)
             votes, chances = (_heeded(chances, at) for at in (self.mean_doubt, self.variance_doubt))
@@ -171,7 +176,8 @@ class RegressionRule(Rule, kind="regression_rule"):
     ) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Rows, their choices of sound views (all first), and each one's log prior and evidence."""
         own = odds * np.exp(evidence.surprise)
-        for rows, pattern in _patterns(evidence.present & (own < _CONDEMNED)):
+        most = _CONDEMNED / (1 - self.mean_doubt * self.lenient)
+        for rows, pattern in _patterns(evidence.present & (own < most)):
             states = _choices(pattern) if odds else pattern[None]
             prior = np.log(own[rows] + 1e-300) @ (pattern & ~states).T
             fit = np.column_stack([self._fit(evidence.scores[rows], state) for state in states])
@@ -197,7 +203,14 @@ class RegressionRule(Rule, kind="regression_rule"):
         slopes = np.linalg.solve(self.moments[:, at[:, None], at], across[..., None])[..., 0]
         variance = self.moments[:, -1, -1] - (slopes * across).sum(axis=1)
         mean = np.einsum("ift,tf->it", values[:, at], slopes)
-        return mean * self.scale + self.centre, variance * self.scale**2
+        return mean * self.scale + self.centre, variance * self.scale**2 - self.tails
+
+
+def _allowing_rare_samples(evidence: Evidence) -> Evidence:
+    """Where all views look odd, the sample is; to doubt them all would leave only the prior."""
+    least = np.where(evidence.present, evidence.surprise, np.inf).min(axis=1, keepdims=True)
+    shared = np.where(evidence.present.sum(axis=1, keepdims=True) > 1, least.clip(0), 0)
+    return evidence._replace(surprise=evidence.surprise - shared * evidence.present)
 
 
 def _heeded(chances: Array, ignored: float) -> Array:
