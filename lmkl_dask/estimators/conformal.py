@@ -151,11 +151,6 @@ def _label_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
 
 def _target_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
     labels, names = dataset["label"].transpose("sample", ...), estimator._column_names().tolist()
-    if hasattr(estimator, "target_names_") and "target" in labels.coords:
-        given = [str(name) for name in labels["target"].to_numpy()]
-        if sorted(given) != sorted(names):
-            raise InputError(f"The model has the targets {some(names)}, the data {some(given)}.")
-        labels = labels.isel(target=[given.index(name) for name in names])
     targets = regression_targets(labels.to_numpy()).reshape(len(labels), -1)
     if targets.shape[1] != len(names):
         raise InputError(f"The model has {len(names)} targets, and the data {targets.shape[1]}.")

@@ -1,6 +1,6 @@
 """The door: every form of input becomes `Samples`, and new data must match the training data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from lmkl_dask.catalogue.reading import read_for_model
 from lmkl_dask.data.dataset import column_names, has_own_ids, make_dataset, per_sample
 from lmkl_dask.data.indexes import follow, ids_of, index_of, joint_index
 from lmkl_dask.data.labels import without_unlabelled
+from lmkl_dask.data.reading import some
 from lmkl_dask.data.samples import Samples, kernels_dataset
 from lmkl_dask.data.tags import in_tag_order
 from lmkl_dask.data.xy import DatasetRows
@@ -119,12 +120,22 @@ def training_dataset(
         dataset.coords[key] = (("sample", "target")[: column.ndim], column)
         if names := column_names(values):
             dataset.coords["target"] = np.array(names, object)
-    if not reset and has_tags(estimator):
-        dataset = in_tag_order(dataset, getattr(estimator, "target_names_", []))
+    if not reset and (names := getattr(estimator, "target_names_", None)):
+        dataset = (in_tag_order if has_tags(estimator) else _with_targets)(dataset, names)
     # Among bare arrays, scikit-learn's convention holds: NaN is an error.
     y = given["label"]
     bare = y is not None and (index_of(y) is None or _sample_index(X) is None)
     return dataset if bare else without_unlabelled(dataset)
+
+
+def _with_targets(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """With its targets in the order of a model's `names`, if it names them."""
+    if "target" not in dataset.indexes:
+        return dataset
+    given = [str(name) for name in dataset["target"].to_numpy()]
+    if sorted(given) != sorted(names):
+        raise InputError(f"The model has the targets {some(names)}, the data {some(given)}.")
+    return dataset.isel(target=[given.index(name) for name in names])
 
 
 def is_pairwise(estimator: Any) -> bool:

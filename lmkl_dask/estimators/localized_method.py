@@ -125,4 +125,5 @@ def _has_all_columns(now: Any, earlier: Any) -> bool:
         return has_tags(now) == has_tags(earlier) and np.array_equal(now.classes_, earlier.classes_)
     if is_classifier(now):
         return set(earlier.classes_.tolist()) <= set(now.classes_.tolist())
-    return now.target_shape_ == earlier.target_shape_
+    new, old = (getattr(one, "target_names_", None) for one in (now, earlier))
+    return now.target_shape_ == earlier.target_shape_ and (not (new and old) or new == old)

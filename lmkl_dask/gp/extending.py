@@ -66,6 +66,8 @@ def _together(session: Session, model: Model, inputs: FitInputs) -> TrainingSet:
     cells = scan(session, samples.views)
     require_finite(cells.states, list(samples.views))
     groups = np.full(count, -1) if samples.groups is None else group_codes(samples.groups)
+    # A sample without a group has its row for a code, and so may an earlier one.
+    groups = np.where(groups == np.arange(count), -1, groups)
     origin, graph = Origin(np.arange(count), groups, inputs.clusters), Graph()
     blocks = SampleBlocks(session, samples.views, block_size(samples.views), origin)
     (kernel,), precision = session.share([model.kernel]), model.posterior.precision
@@ -99,4 +101,10 @@ def _more_rows(old: GivenRows, inputs: FitInputs, data: TrainingSet) -> GivenRow
 
 
 def _each_in_a_group(groups: Array) -> Array:
-    return np.where(groups < 0, np.arange(len(groups)), groups) if groups.max() >= 0 else groups
+    """If any sample has a group, each of the others gets an unused code."""
+    if groups.max() < 0:
+        return groups
+    unused = np.setdiff1d(np.arange(len(groups)), groups)
+    filled = groups.copy()
+    filled[groups < 0] = unused[: np.count_nonzero(groups < 0)]
+    return filled
