@@ -84,6 +84,14 @@ def test_intervals_cover_each_target_also_in_heavy_tails(targets):
         assert_allclose(((lower <= y) & (y <= upper)).mean(), coverage, atol=tolerance)
 
 
+@pytest.mark.parametrize(("offset", "heavy"), [(1e8, 1), (0, 100)])
+def test_intervals_cover_targets_far_from_zero_and_under_uneven_weights(offset, heavy):
+    (views, y), (X, truth) = waves(200), waves(1000, 1)
+    model = regressor(**QUICK).fit(views, y + offset, np.where(np.arange(200) < 10, heavy, 1))
+    lower, upper = np.array(model.predict_interval(X)) - offset
+    assert np.mean((lower <= truth) & (truth <= upper)) == pytest.approx(0.91, abs=0.05)
+
+
 def test_given_targets_are_matched_by_name_and_scale_the_deviations(targets):
     (given, y), (X, _) = two_targets(99, 2), two_targets(20, 3)
     mean, std = targets.predict(given, return_std=True)

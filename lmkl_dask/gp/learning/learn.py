@@ -185,6 +185,15 @@ def _holding_out(
     return held_out
 
 
+def _unweighted_variance(objective: Objective, weights: Weights, held: HeldOut) -> Array:
+    """(sample, column): with the noise not divided by the sample's weight, as for a new sample."""
+    observed, factors = objective.observed, weights.calibration.noise_factors
+    noise = weights.gates_and_noise(objective.features)[1][:, None]
+    noise = noise if factors is None else noise * factors
+    latent = held.variance.reshape(len(noise), -1) - noise / observed.weights[:, None]
+    return latent.clip(0) + noise / observed.replicates[:, None]
+
+
 def _conclude(
     problem: Problem,
     objective: Objective,
@@ -209,8 +218,10 @@ def _conclude(
     plain = objective.judge(held_out(average), average.calibration, True)
     weights = replace(weights, calibration=learned.calibration)
     scores = {"learned": learned.scores, "plain average": plain.scores}
-    summary = Summary(objective, weights, minimum, evaluations, scores, learned.predictions)
-    summary.held_out_variance = held.variance.reshape(len(entries), -1).astype(np.float32)
+    # Targets may lie so far from 0 that float32 would round their errors away.
+    kept = learned.predictions.astype(np.float32 if problem.likelihood.has_classes else np.float64)
+    summary = Summary(objective, weights, minimum, evaluations, scores, kept)
+    summary.held_out_variance = _unweighted_variance(objective, weights, held).astype(np.float32)
     state = "converged" if minimum.converged else "did not converge"
     problem.session.progress.say(f"{state} after {evaluations} evaluations")
     if not minimum.converged:

@@ -47,5 +47,5 @@ class Summary(Stored, kind="summary"):
         self.cluster_sizes = membership.sum(axis=0)
         self.cluster_trust = (membership.T @ trust).T / np.maximum(self.cluster_sizes, 1e-9)
         self.cluster_targets = membership.T @ observed.values
-        self.held_out = held_out.astype(np.float32)
-        self.held_out_truth = observed.values.astype(np.float32)
+        self.held_out = held_out
+        self.held_out_truth = observed.values.astype(held_out.dtype)
