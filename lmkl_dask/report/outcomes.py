@@ -18,6 +18,7 @@ from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.report.trust import MOST_SAMPLES, draw
 from lmkl_dask.runs.evaluation import scorable
 from lmkl_dask.runs.scoring.classes import class_codes
+from lmkl_dask.runs.scoring.targets import in_target_order
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,13 @@ def _on_data(model: Any, data: Any, y: Any) -> Outcomes:
         dataset = dataset.assign_coords(target=names) if names else dataset
     if "label" not in dataset.variables:
         raise InputError("This plot needs y, or a Dataset with labels.")
-    usable = scorable(dataset)
+    usable, known = scorable(dataset), getattr(model, "target_names_", [])
     if has_tags(model):
-        dataset = in_tag_order(dataset, getattr(model, "target_names_", []))
+        dataset = in_tag_order(dataset, known)
     elif is_classifier(model):
         usable &= class_codes(model.classes_, dataset["label"].to_numpy()) >= 0
+    else:
+        dataset = in_target_order(dataset, known)
     if not usable.any():
         raise InputError("No sample has both features and a label that the model knows.")
     rows = np.flatnonzero(usable)[draw(int(usable.sum()), MOST_SAMPLES)]

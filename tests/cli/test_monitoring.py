@@ -1,5 +1,7 @@
 """`monitor`, and what the other commands make of its findings."""
 
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from scipy import sparse
 from lmkl_dask import convert, load, monitor, retrain, train
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
+from lmkl_dask.gp.fusion.monitoring import _as_if_new
+from lmkl_dask.gp.fusion.typicality import Typicality
 from lmkl_dask.report import write_report
 from tests.gp.test_fusion import sensors
 from tests.problems import blob_dataset, blobs, classifier, regressor, take
@@ -170,3 +174,25 @@ def test_retraining_checks_the_new_samples(tmp_path):
     convert(night.assign(c=night["c"] * 50), store, mode="append")
     drift = retrain(store, tmp_path / "versions", verbose=False)["drift"]
     assert [one["view"] for one in drift if one["kind"] == "fault"] == ["c"]
+
+
+def test_samples_that_share_a_row_do_not_vouch_for_each_other():
+    looks = np.random.default_rng(0).lognormal(0, 0.2, size=(40, 2)).repeat(3, axis=0)
+    typicality, products = Typicality(looks, 0.02), np.arange(120) // 3
+    others, expected = copy(typicality), []
+    for row, product in enumerate(products):
+        others.points = typicality.points[products != product]
+        expected.append(others.surprise(looks[[row]])[0])
+    vouched = typicality.surprise(looks, own=True)
+    assert max(expected) > vouched.max() + 1
+    np.testing.assert_allclose(_as_if_new(typicality, vouched), expected)
+
+
+def test_samples_that_share_a_row_count_as_one_even_without_groups(model):
+    views, labels = batch(200)
+    views = take(views, np.argsort(labels, kind="stable").reshape(25, 8)[::2].ravel())
+    views["b"] = views["b"][::8].repeat(8, axis=0)
+    views["b"][:40, 2] += 6
+    assert faulty(monitor(model, views)).get("b") != "unusual"
+    views["b"][40:, 2] += 6
+    assert "b" in faulty(monitor(model, views))

@@ -193,3 +193,13 @@ def test_a_model_without_its_rows_needs_them_given():
     with pytest.raises(InputError, match="earlier version"):
         model.audit()
     assert_array_equal(model.audit(views, labels)["prediction"], labels)
+
+
+def test_the_long_tail_of_a_price_is_not_foreign_but_a_wild_price_is():
+    views, labels = blobs()
+    price = np.random.default_rng(0).lognormal(size=(240, 1))
+    price[0] = 30
+    model = LocalizedGPClassifier(**QUICK).fit(views | {"price": price}, labels)
+    assert flagged(model.audit(), "foreign") == []
+    price[1] = 30_000
+    assert flagged(model.audit(views | {"price": price}, labels), "foreign") == [1]

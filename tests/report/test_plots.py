@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -12,6 +13,8 @@ from sklearn.metrics import confusion_matrix
 from lmkl_dask import LocalizedGPClassifier, report
 from lmkl_dask.errors import InputError
 from lmkl_dask.mkl import FixedMKLClassifier
+from lmkl_dask.report.outcomes import outcomes_of
+from tests.problems import regressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
 
@@ -122,3 +125,13 @@ def test_a_fitted_model_shows_its_weights_in_jupyter(odd_model):
     assert f"{odd_model.weights_.max().item():.1%}" in html and "plain average" in html
     assert "&lt;img src=x&gt;" in html and "<img src=x>" not in html
     assert "share of the trust" not in LocalizedGPClassifier()._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_targets_are_matched_by_name():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    y = pd.DataFrame({"low": x[:, 0], "high": 100 + x[:, 1]})
+    model = regressor(max_iter=2).fit(x, y)
+    found = outcomes_of(model, x, y[["high", "low"]])
+    np.testing.assert_allclose(found.truth, y)
+    np.testing.assert_allclose(found.predicted, y, atol=1)

@@ -14,6 +14,8 @@ NEAR = 10
 """Neighbours that are remembered of a sample."""
 _CROWD = 60
 """Fewer foreign samples than this cannot hide by resembling each other."""
+_WIDE = 3
+"""In fewer columns than this, a long tail is enough to put sound samples far from all others."""
 _ROUNDING = 1e-6
 _STRIP = 256
 
@@ -21,7 +23,8 @@ _STRIP = 256
 class Metric:
     """The mean over a sample's views of log2(1 + squared distance), which is 1 for a usual pair.
 
-    Half of a view's weight is its trust. The logarithm keeps one odd view from deciding.
+    Half of the weight goes by trust, and half is shared alike, with less for a narrow view such as
+    a price. The logarithm keeps one odd view from deciding.
     """
 
     def __init__(self, model: Model, probes: Points) -> None:
@@ -29,7 +32,8 @@ class Metric:
         views = np.array([layer.position for layer in self.kernel.layers])
         used, self._layers = np.unique(views, return_index=True)
         trust = np.bincount(views, model.summary.trust[: len(views)])[used]
-        self._weights = trust + max(trust.mean(), 1e-9)
+        widths = np.array([probes.features[at].shape[1] for at in self._layers])
+        self._weights = trust + max(trust.mean(), 1e-9) * np.clip(widths / _WIDE, 0.1, 1) ** 2
         gram, self._units = self.kernel.gram(probes, probes), []
         for at, present in zip(self._layers, self._present(probes).T, strict=True):
             squares = self._squares(at, gram, probes, probes)[present][:, present]

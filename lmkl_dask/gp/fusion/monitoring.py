@@ -5,15 +5,18 @@ nor a huge one raises false alarms. The baseline is first reweighted to the batc
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import expit
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.gp.fusion.baseline import Moments, row_marks
 from lmkl_dask.gp.fusion.evidence import Evidence
 from lmkl_dask.gp.fusion.model import Fusion
+from lmkl_dask.gp.fusion.typicality import Typicality
 
 FEWEST = 10
 """Samples, below which nothing is judged."""
@@ -28,6 +31,8 @@ _ROUNDING = 1e-6
 """Views that say nothing of each other agree and disagree by less than this."""
 _TIE = 0.2
 """Surprises closer than this are alike. Views of few distinct rows have many such ties."""
+_TWINS = 0.01
+"""In deviations: samples whose looks differ by less than this have about the same row."""
 
 
 class Fault(NamedTuple):
@@ -84,7 +89,7 @@ def judge(
         own = batch.present[:, view]
         if view not in faults and own.sum() >= FEWEST:
             given = rows[distinct[own]], batch.take(own), mix_without(view)
-            found = _looks(fusion, view, *given, worth)
+            found = _looks(fusion, view, *given, min(worth, _worth(marks[distinct[own], view])))
             faults |= {view: found} if found else {}
     faults |= _disagreements(fusion, batch, set(faults), names, worth)
     mix = mix_without()
@@ -93,6 +98,28 @@ def judge(
         if view not in faults and (found := _missing(fusion, view, present[:, view], mix, worth)):
             faults[view] = found
     return Verdict(faults, suspect, changed)
+
+
+def _worth(marks: Array) -> float:
+    """What a row is worth where a few samples share it, whether or not they are named a group."""
+    counts = np.unique(marks, return_counts=True)[1]
+    return float(len(marks) / np.where(counts < FEWEST, counts**2, counts).sum())
+
+
+def _as_if_new(typicality: Typicality, surprise: Array) -> Array:
+    """The baseline's `surprise`, if a few samples that share a row did not vouch for each other.
+
+    The photos of a product share its title. The title of a new product has no such help.
+    """
+    points, surprise, others = typicality.points, surprise.copy(), copy(typicality)
+    places = np.flatnonzero(surprise)  # the wildest samples were not measured
+    if len(places) == len(points):
+        measures = np.exp(points @ np.linalg.inv(typicality.whitening)) - typicality.floor
+        for at, twins in enumerate(KDTree(points).query_ball_point(points, _TWINS)):
+            if 1 < len(twins) < FEWEST:
+                others.points = np.delete(points, twins, axis=0)
+                surprise[places[at]] = others.surprise(measures[[at]])[0]
+    return surprise
 
 
 def _class_mix(fusion: Fusion, batch: Evidence) -> _Mix:
@@ -157,9 +184,9 @@ def _looks(
     """Changed units, unusual samples, or a shift of the columns' means."""
     baseline, surprise = fusion.baseline, batch.surprise[:, view]
     own, usual = baseline.present[:, view], baseline.moments[view]
-    if fusion.experts[view].typicality is None or not own.any():
+    if (typicality := fusion.experts[view].typicality) is None or not own.any():
         return None
-    known = baseline.surprise[own, view]
+    known = _as_if_new(typicality, baseline.surprise[own, view])
     bar = np.quantile(known, 0.9) + _TIE
     flags, shifts = surprise > bar, np.zeros(1)
     if usual:
