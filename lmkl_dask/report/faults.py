@@ -33,7 +33,8 @@ def model_faults(subject: Subject) -> Iterator[str]:
         )
     if scores.get("skipped"):
         yield f"Samples without a label or unreadable were not scored: {scores['skipped']:,}."
-    if abs(scores.get("coverage_90", 0.9) - 0.9) > _TOLERATED_GAP:
+    chance = sampling_error(0.9, scores.get("samples", 1))
+    if 0.9 - scores.get("coverage_90", 0.9) > max(_TOLERATED_GAP, chance):
         yield "The intervals are too narrow for the given data. Train on samples like these."
     if held := held_out_score(model):
         yield from _process_faults(model, held, scores)

@@ -10,7 +10,7 @@ from scipy import sparse
 from lmkl_dask import convert, load, monitor, retrain, train
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.fusion.monitoring import _as_if_new
+from lmkl_dask.gp.fusion.monitoring import _as_if_new, _worth
 from lmkl_dask.gp.fusion.typicality import Typicality
 from lmkl_dask.report import write_report
 from tests.gp.test_fusion import sensors
@@ -188,11 +188,6 @@ def test_samples_that_share_a_row_do_not_vouch_for_each_other():
     np.testing.assert_allclose(_as_if_new(typicality, vouched), expected)
 
 
-def test_samples_that_share_a_row_count_as_one_even_without_groups(model):
-    views, labels = batch(200)
-    views = take(views, np.argsort(labels, kind="stable").reshape(25, 8)[::2].ravel())
-    views["b"] = views["b"][::8].repeat(8, axis=0)
-    views["b"][:40, 2] += 6
-    assert faulty(monitor(model, views)).get("b") != "unusual"
-    views["b"][40:, 2] += 6
-    assert "b" in faulty(monitor(model, views))
+def test_a_few_samples_that_share_a_row_count_as_one_but_those_of_a_category_do_not():
+    assert _worth(np.arange(60) // 3) == pytest.approx(1 / 3)
+    assert _worth(np.arange(60)) == _worth(np.arange(60) % 2) == 1

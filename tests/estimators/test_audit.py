@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,6 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, make_dataset
 from lmkl_dask.errors import InputError
 from lmkl_dask.gp.audit import neighbourhoods
+from lmkl_dask.gp.audit.outliers import metric_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"max_iter": 3, "failure_rate": 0, "adapt_to_missing": False, "random_state": 0}
@@ -195,11 +197,20 @@ def test_a_model_without_its_rows_needs_them_given():
     assert_array_equal(model.audit(views, labels)["prediction"], labels)
 
 
-def test_the_long_tail_of_a_price_is_not_foreign_but_a_wild_price_is():
+def test_a_price_counts_for_little_beyond_its_trust_unless_it_is_wild():
     views, labels = blobs()
     price = np.random.default_rng(0).lognormal(size=(240, 1))
-    price[0] = 30
     model = LocalizedGPClassifier(**QUICK).fit(views | {"price": price}, labels)
-    assert flagged(model.audit(), "foreign") == []
+    unearned = metric_of(model.model_)._weights - model.model_.summary.trust[:3]
+    assert_allclose(unearned / unearned[0], [1, 1, 1 / 9])
     price[1] = 30_000
     assert flagged(model.audit(views | {"price": price}, labels), "foreign") == [1]
+
+
+def test_given_targets_are_matched_by_name():
+    views = blobs(40)[0]
+    y = pd.DataFrame({"low": views["a"][:, 0], "high": 100 + views["b"][:, 1]})
+    model = LocalizedGPRegressor(**QUICK).fit(views, y)
+    found = model.audit(views, y[["high", "low"]])
+    assert_allclose(found["label"], y)
+    assert_allclose(found["prediction"], model.audit()["prediction"], atol=1e-3)

@@ -11,8 +11,9 @@ from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, read, t
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.mkl import FixedMKLClassifier
 from lmkl_dask.report import write_report
+from lmkl_dask.report.faults import model_faults
 from lmkl_dask.report.fixes import fixes
-from lmkl_dask.report.subject import gather
+from lmkl_dask.report.subject import Subject, gather
 
 QUICK = {"scaling": "standard", "max_iter": 5, "tol": 0.05, "random_state": 0, "verbose": False}
 WRONG, FOREIGN, MISPLACED = [0, 1, 2, 33, 34, 35, 66, 67, 68, 99, 100, 101], 150, 120
@@ -148,3 +149,11 @@ def test_a_catalogue_shows_the_right_photos_or_none(tmp_path):
     table[::-1].to_csv(path, index=False)
     found, page = photos(run)
     assert not found and "has changed since the training" in page
+
+
+def test_a_few_samples_outside_their_intervals_may_be_chance():
+    views = products()[0]
+    model = LocalizedGPRegressor(**QUICK).fit({"a": views["a"][:30]}, views["b"][:30, 0])
+    for count, narrow in (8, False), (200, True):
+        subject = Subject("run", model, {"samples": count, "coverage_90": 0.75})
+        assert any("too narrow" in fault for fault in model_faults(subject)) == narrow
