@@ -13,7 +13,16 @@ from unittest import mock
 
 import numpy as np
 
-from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, kernels, read, retrain, train
+from lmkl_dask import (
+    LocalizedGPClassifier,
+    LocalizedGPRegressor,
+    convert,
+    kernels,
+    make_dataset,
+    read,
+    retrain,
+    train,
+)
 
 JOB = {"kernels": kernels.Gaussian(relative_width=2), "tile_size": 32, "verbose": False}
 NIGHT = {"weights": "hold", "holdout": 0.3, "tolerance": 1, "tile_size": 16, "verbose": False}
@@ -40,6 +49,34 @@ VARIANTS = {
 }
 
 
+# These have data of their own, on which the fit weighs columns and adds linear terms.
+SHAPED = {
+    "levels": LocalizedGPRegressor(),
+    "levels_on_landmarks": LocalizedGPRegressor(solver="nystrom", n_landmarks=40),
+    "tags": LocalizedGPClassifier(),
+    "conformal": LocalizedGPClassifier(kernels="heavy_tailed"),
+}
+
+
+def shaped_data(name):
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, 100, 12))
+    a[1], b[1] = a[0], b[0]
+    y = np.c_[np.sin(2 * a[:, 0]) + b[:, 0], b[:, 1]] + noise[:, :2] * [0.01, 1]
+    labels = {"tags": (y > 0).astype(int), "conformal": np.where(y[:, 0] > 0, "up", "down")}
+    return make_dataset({"a": a, "b": b}, labels.get(name, y), ids=[f"s{n}" for n in range(100)])
+
+
+def shaped_answers(model, data):
+    """All that rests on a stored field: posterior, sets or intervals, audit and neighbours."""
+    seen, new = data.isel(sample=slice(80)), data.isel(sample=slice(80, None))
+    unsure = model.predict_set if hasattr(model, "classes_") else model.predict_interval
+    audit = model.audit(seen if model.plan_.n_landmarks else None)
+    neighbours = [int(one[1:]) for one in model.explain(new, k=1)["neighbour"].values.ravel()]
+    parts = answers(model, new), unsure(new, 0.8), audit["label_error"], neighbours
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
 def answers(model, data):
     found = model.posterior(data)
     parts = found["latent_mean"], found["latent_variance"], model.view_weights(data)
@@ -55,6 +92,14 @@ def write():
         y = np.c_[codes, codes % 2] if name == "targets" else codes
         model.set_params(random_state=0).fit(data, y).save(f"{name}.zarr")
         expected[name] = answers(model, data)
+    for name, model in SHAPED.items():
+        own = shaped_data(name)
+        model.set_params(random_state=0).fit(own.isel(sample=slice(80)))
+        if name == "conformal":
+            model.conformalize(own.isel(sample=slice(80, None)))
+        model.save(f"{name}.zarr")
+        convert(own, f"{name}.data.zarr")
+        expected[name] = shaped_answers(model, own)
     retrain(data.isel(sample=slice(50)), "held", **NIGHT)
     expected["run"] = answers(train(data, "finished", **JOB), data)
     killed = mock.patch.object(LocalizedGPClassifier, "save", side_effect=KeyboardInterrupt)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from lmkl_dask import load, read, retrain, train
 from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import Gaussian
-from tests.formats.make_variants import JOB, NIGHT, VARIANTS, answers
+from tests.formats.make_variants import JOB, NIGHT, SHAPED, VARIANTS, answers, shaped_answers
 
 ARCHIVES = sorted(Path(__file__).parent.glob("variants/*.tar.xz"))
 
@@ -29,6 +29,10 @@ def test_models_answer_as_they_did_also_when_saved_again(data):
         tolerance = 1e-4 if name == "soft" else 1e-6  # float32 rounds by processor
         expected = np.load("expected.npz")[name]
         assert_allclose(answers(load("again.zarr"), data), expected, 0, tolerance, err_msg=name)
+    for name in sorted(SHAPED.keys() & np.load("expected.npz").keys()):
+        load(f"{name}.zarr").save("again.zarr")
+        found = shaped_answers(load("again.zarr"), read(f"{name}.data.zarr"))
+        assert_allclose(found, np.load("expected.npz")[name], 1e-4, 1e-5, err_msg=name)
 
 
 @pytest.mark.slow
