@@ -95,6 +95,11 @@ def relabel(store: Location, reviewed: Location) -> dict[str, Any]:
     As with an update, the samples that change keep their ids and move to the end.
     """
     target, session = existing(store), current_session()
+    if target.is_file():
+        raise InputError(
+            f"{target} is a file, and only a store can be corrected. Make one with lmkl convert, "
+            "or copy the corrections into the file yourself."
+        )
     with _changing(target):
         if not _holds_data(target):
             raise InputError(f"{target} holds no data to correct.")

@@ -18,7 +18,11 @@ def chosen_views(model: Any, dataset: xr.Dataset, choice: str | None) -> list[st
     if choice is None:
         return []
     if choice == "auto" and choice not in known:
-        return views_to_drop(monitor(model, dataset))
+        found = monitor(model, dataset)
+        for name in (names := views_to_drop(found)):
+            text = f"View {name!r} is faulty. {found['views'][name]['reason']}"
+            warnings.warn(text, DataWarning, stacklevel=2)
+        return names
     names = [choice] if choice in known else [name.strip() for name in choice.split(",")]
     for name in set(names) - set(known):
         raise unknown_name("view", name, known)
