@@ -29,7 +29,6 @@ from lmkl_dask import LocalizedGPClassifier, load, read
 from lmkl_dask.arrays import spans
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.dataset import make_dataset
-from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.images import extract
 
@@ -129,24 +128,13 @@ def adding(work: Path) -> None:
 
 
 def approximations(work: Path) -> None:
-    """Variances and leave-one-out from the preconditioner, against dense NumPy."""
+    """Variances from the preconditioner, against those from the Cholesky factor."""
     train = in_memory(store(work, 12_000), dtype=np.float32)
     test = read(store(work, None)).isel(sample=slice(2000))
     near = LocalizedGPClassifier(solver="iterative", **QUIET).fit(train)
     exact = LocalizedGPClassifier(solver="exact", keep_factor=True, **QUIET).fit(train)
     ratio = near.posterior(test)["latent_variance"] / exact.posterior(test)["latent_variance"]
     print("Variances over the exact ones, 5, 50 and 95%:", np.quantile(ratio, [0.05, 0.5, 0.95]))
-
-    fitted, session, graph = near.model_, current_session(), Graph()
-    posterior, (kernel,) = fitted.posterior, session.share([fitted.kernel])
-    diagonal = posterior.preconditioner(session, kernel).inverse_diagonal(graph)
-    basis, y = posterior.basis, fitted.likelihood.encode(fitted.labels.targets.toarray())
-    matrix = fitted.kernel.tile(basis, basis).astype(float) + np.diag(basis.noise)
-    inverse, y = np.linalg.inv(matrix), y[posterior.order]
-    true = y - inverse @ y / np.diag(inverse)[:, None]
-    found = y - posterior.coefficients / np.concatenate(session.compute(graph, diagonal))[:, None]
-    accuracies = [f"{np.mean(one.argmax(1) == y.argmax(1)):.2%}" for one in (found, true)]
-    print(f"Leave-one-out: {np.mean(found.argmax(1) == true.argmax(1)):.2%} equal;", *accuracies)
 
 
 def retuning(work: Path) -> None:
