@@ -29,7 +29,6 @@ def stack_rows(parts: Sequence[Rows]) -> Rows:
 def with_norms(rows: Rows) -> Rows:
     """The same rows, which must no longer change, with `squared_norms` worked out for good."""
     twin, norms = copy(rows) if sparse.issparse(rows) else rows.view(), squared_norms(rows)
-    norms.flags.writeable = False
     _NORMS[id(twin)] = norms
     weakref.finalize(twin, _NORMS.pop, id(twin))
     return twin
@@ -37,7 +36,7 @@ def with_norms(rows: Rows) -> Rows:
 
 def squared_norms(rows: Rows) -> Array:
     if (known := _NORMS.get(id(rows))) is not None:
-        return known
+        return known.copy()  # kernels work in place
     if sparse.issparse(rows):
         return np.asarray(rows.multiply(rows).sum(axis=1)).ravel()
     return np.einsum("ij,ij->i", rows, rows)

@@ -149,3 +149,9 @@ def test_workers_keep_factors_until_they_lose_them(model, client, made):
     client.restart()
     assert_allclose([second, model.predict(views, return_std=True)], [first, first])
     assert len(made) == 2
+
+
+def test_a_polynomial_kernel_predicts_one_sample():
+    views, labels = blobs(45)
+    model = classifier(kernels="polynomial", **QUICK).fit(views, labels)
+    assert_allclose(model.predict_proba(take(views, [3])), model.predict_proba(views)[[3]])

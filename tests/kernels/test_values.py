@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import pairwise
 
 from lmkl_dask import kernels as k
+from lmkl_dask.arrays import with_norms
 from lmkl_dask.kernels.base import accepted
 from lmkl_dask.storage.schema import Encoder, decode
 
@@ -149,6 +150,18 @@ def test_survives_saving_and_another_form_of_rows(kernel):
     other = restored(sparse.csr_array(rows.astype(np.float32)))
     assert other.dtype == np.float32
     assert_allclose(other, fitted(rows), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=name)
+def test_rows_with_kept_norms_give_the_same_values_again_and_again(kernel):
+    rows = histograms(3, 9)
+    fitted = clone(kernel).fit(rows)
+    gram, kept = fitted(rows), with_norms(fitted.prepare(rows))
+    for _ in range(2):
+        assert_allclose(fitted.tile(kept, kept), gram, atol=1e-10)
+        diagonal = fitted.diagonal(kept)
+        assert_allclose(diagonal, np.diag(gram))
+        diagonal += 1  # as a user's subclass may
 
 
 def test_histogram_kernels_across_panels():
