@@ -99,6 +99,15 @@ def test_a_file_of_other_labels_or_another_form_is_refused():
             relabel("data.zarr", "other.csv")
 
 
+def test_a_data_file_is_not_relabelled(lmkl):
+    reviewed(list("abab"), True, correction=["b"])
+    np.savez("data.npz", x=np.eye(4), y=list("abab"))
+    content, files = Path("data.npz").read_bytes(), set(Path().iterdir())
+    error = lmkl("convert", "review.csv", "--out=data.npz", "--relabel", status=2)["error"]
+    assert "data.npz is a file, and only a store can be corrected" in error
+    assert Path("data.npz").read_bytes() == content and set(Path().iterdir()) == files
+
+
 def test_tags_and_targets_are_corrected_by_column():
     reviewed([[-1, 1], [1, -1], [1, 1], [1, 1]], True, "review.parquet", correction_1=["0", "1"])
     relabel("data.zarr", "review.parquet")

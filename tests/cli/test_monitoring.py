@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from lmkl_dask import convert, load, monitor, retrain, train
+from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
 from lmkl_dask.gp.fusion.monitoring import _as_if_new, _worth
@@ -158,6 +159,15 @@ def test_the_commands_warn_and_drop(run, lmkl, tmp_path):
     assert (tables["a"]["prediction"] == batch()[1]).mean() > 0.9
     for choice, words in (("x", "view 'x'"), ("a,b,c", "all views")):
         assert words in lmkl("evaluate", run, sound, "--drop-views", choice, status=2)["error"]
+
+
+def test_a_view_that_is_dropped_as_faulty_is_named_with_the_reason(run, tmp_path, capsys):
+    spoiled, out = saved(tmp_path / "spoiled.npz", a=frozen), tmp_path / "out.csv"
+    assert main(["predict", str(run), str(spoiled), f"--out={out}", "--drop-views=auto"]) == 0
+    printed = capsys.readouterr()
+    reason = "It seems frozen: 100% of the samples repeat the same few rows."
+    assert printed.err.count(f"warning: View 'a' is faulty. {reason}\n") == 1
+    assert "View 'a' is left out." in printed.out
 
 
 @pytest.mark.slow
