@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from lmkl_dask.data.reading import raw_name
 from lmkl_dask.errors import DataWarning, InputError, unknown_name
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor, views_to_drop
+from lmkl_dask.images.records import COLUMN
 
 
 def chosen_views(model: Any, dataset: xr.Dataset, choice: str | None) -> list[str]:
@@ -39,7 +41,10 @@ def without_views(model: Any, dataset: xr.Dataset, names: Collection[str]) -> xr
         raise InputError(f"{type(model).__name__} cannot do without a view.")
     if set(model.layout_.widths) <= {*names, *dataset.variables}:
         model.allow_absent_views = True
-    return dataset.drop_vars(names, errors="ignore")
+    # A view of text, categories or photos would be made again from its column's cells.
+    attributes = [model.view_attributes_[name] for name in names]
+    cells = [raw_name(own[COLUMN]["name"]) for own in attributes if COLUMN in own]
+    return dataset.drop_vars([*names, *cells], errors="ignore")
 
 
 def warn_of_faults(model: Any, dataset: xr.Dataset) -> dict[str, str]:

@@ -170,6 +170,20 @@ def test_a_view_that_is_dropped_as_faulty_is_named_with_the_reason(run, tmp_path
     assert "View 'a' is left out." in printed.out
 
 
+def test_a_view_made_from_a_column_is_dropped_too(lmkl, tmp_path):
+    views, labels = blobs(60)
+    table = pd.DataFrame(views["a"]).add_prefix("a_").assign(label=labels)
+    table["brand"] = np.array(["x", "y", "z"])[labels]
+    table["title"] = np.array(["red shoe", "blue hat", "green sock"])[labels]
+    table.to_csv(whole := tmp_path / "whole.csv", index=False)
+    table.drop(columns=["brand", "title"]).to_csv(bare := tmp_path / "bare.csv", index=False)
+    run, dropped, absent = tmp_path / "run", tmp_path / "dropped.csv", tmp_path / "absent.csv"
+    lmkl("train", whole, "--out", run, "--categorical=brand", "--text=title", "--set=max_iter=0")
+    lmkl("predict", run, whole, "--out", dropped, "--drop-views=brand,title")
+    lmkl("predict", run, bare, "--out", absent, "--allow-absent-views")
+    pd.testing.assert_frame_equal(pd.read_csv(dropped), pd.read_csv(absent))
+
+
 @pytest.mark.slow
 def test_the_report_tells_of_the_given_data(model, tmp_path):
     write_report(model, tmp_path / "report.html", data=make_dataset(batch(a=frozen)[0]))
