@@ -16,7 +16,7 @@ from lmkl_dask.estimators.method import method_of
 from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
-from lmkl_dask.runs.failed_views import chosen_views, warn_of_faults, without_views
+from lmkl_dask.runs.failed_views import faulty_views, named_views, warn_of_faults, without_views
 from lmkl_dask.runs.loading import holds_model, load
 from lmkl_dask.runs.planning import plan
 from lmkl_dask.runs.predictions import prediction_frames, require_single_samples
@@ -94,10 +94,12 @@ def _predict(args: argparse.Namespace) -> Output:
         require_coverage(args.coverage)
     elif args.conformalize:
         raise InputError("--conformalize needs --coverage, as in --coverage 0.9.")
-    model, dataset, dropped = _without_dropped_views(args)
+    model = load_model(args, args.allow_absent_views)
+    dataset, dropped, allow_absent = _without_dropped_views(model, args)
     if args.conformalize:
         require_single_samples(model, args.per_group, coverage=args.coverage)
-        model.conformalize(without_views(model, _read(args.conformalize, model, args), dropped))
+        labelled = read_for(model, args.conformalize, args)
+        model.conformalize(without_views(model, labelled, dropped, allow_absent))
     elif dropped and args.coverage:
         text = "The coverage was set with all views, and may be missed. --conformalize mends that."
         warnings.warn(text, DataWarning, stacklevel=2)
@@ -126,7 +128,8 @@ def add_evaluate(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _evaluate(args: argparse.Namespace) -> Output:
-    model, dataset, dropped = _without_dropped_views(args)
+    model = load_model(args, args.allow_absent_views)
+    dataset, dropped, _ = _without_dropped_views(model, args)
     scores = evaluate(model, dataset)
     lines = [*_left_out(dropped), f"{scores['samples']} samples: {figures(scores)}"]
     if scores["skipped"]:
@@ -144,7 +147,7 @@ def add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add_read_flags(parser)
 
 
-def model_and_data(args: argparse.Namespace, allow_absent_views: bool) -> tuple[Any, xr.Dataset]:
+def load_model(args: argparse.Namespace, allow_absent_views: bool) -> Any:
     model = load(args.model)
     model.verbose = "auto"
     if args.device:
@@ -153,10 +156,10 @@ def model_and_data(args: argparse.Namespace, allow_absent_views: bool) -> tuple[
         model.device = args.device
     if allow_absent_views:
         model.allow_absent_views = True
-    return model, _read(args.path, model, args)
+    return model
 
 
-def _read(path: str, model: Any, args: argparse.Namespace) -> xr.Dataset:
+def read_for(model: Any, path: str, args: argparse.Namespace) -> xr.Dataset:
     return prediction_data(path, model, getattr(model, "read_options_", {}), read_options(args))
 
 
@@ -167,10 +170,17 @@ def _add_drop_views(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--drop-views", metavar="NAME,...|auto", help=meaning)
 
 
-def _without_dropped_views(args: argparse.Namespace) -> tuple[Any, xr.Dataset, list[str]]:
-    model, dataset = model_and_data(args, args.allow_absent_views)
-    dropped = chosen_views(model, dataset, args.drop_views)
-    return model, without_views(model, dataset, dropped), dropped
+def _without_dropped_views(
+    model: Any, args: argparse.Namespace
+) -> tuple[xr.Dataset, list[str], bool]:
+    """The data, the views that are left out, and whether the user lets others be absent."""
+    allow_absent = getattr(model, "allow_absent_views", False)
+    if named := named_views(model, args.drop_views):
+        model.allow_absent_views = True  # before reading, since the data may lack them
+    dataset = read_for(model, args.path, args)
+    if dropped := faulty_views(model, dataset) if named is None else named:
+        model.allow_absent_views = True
+    return without_views(model, dataset, dropped, allow_absent), dropped, allow_absent
 
 
 def _left_out(views: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output
-from lmkl_dask.cli.model_commands import add_model_and_data, model_and_data
+from lmkl_dask.cli.model_commands import add_model_and_data, load_model, read_for
 from lmkl_dask.estimators.monitoring import monitor
 
 
@@ -17,7 +17,8 @@ def add_monitor(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _monitor(args: argparse.Namespace) -> Output:
-    found = monitor(*model_and_data(args, allow_absent_views=True))
+    model = load_model(args, allow_absent_views=True)
+    found = monitor(model, read_for(model, args.path, args))
     width = max(map(len, found["views"]))
     lines = [
         f"{name:{width}}  {view['status']:6}  {view['reason']}".rstrip()

@@ -14,33 +14,47 @@ from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor, views_
 from lmkl_dask.images.records import COLUMN
 
 
-def chosen_views(model: Any, dataset: xr.Dataset, choice: str | None) -> list[str]:
-    """The views that `choice` names, as "a,b", or with "auto" those that are found faulty."""
+def named_views(model: Any, choice: str | None) -> list[str] | None:
+    """The views that `choice` names, as "a,b". None stands for "auto"."""
     known = list(model.layout_.widths)
     if choice is None:
         return []
-    if choice == "auto" and choice not in known:
-        found = monitor(model, dataset)
-        for name in (names := views_to_drop(found)):
-            text = f"View {name!r} is faulty. {found['views'][name]['reason']}"
-            warnings.warn(text, DataWarning, stacklevel=2)
-        return names
-    names = [choice] if choice in known else [name.strip() for name in choice.split(",")]
+    if choice in known:
+        names = [choice]
+    elif choice == "auto":
+        return None
+    else:
+        names = list(dict.fromkeys(name.strip() for name in choice.split(",")))
     for name in set(names) - set(known):
         raise unknown_name("view", name, known)
     if set(names) == set(known):
         raise InputError("--drop-views names all views, and leaves none to predict from.")
+    if not isinstance(model, LocalizedGP):
+        raise InputError(f"{type(model).__name__} cannot do without a view.")
     return names
 
 
-def without_views(model: Any, dataset: xr.Dataset, names: Collection[str]) -> xr.Dataset:
-    """Lets the model take these views for missing. Any other that is absent stays an error."""
+def faulty_views(model: Any, dataset: xr.Dataset) -> list[str]:
+    """The views that are found wrong and can be left out, each with a warning that says why."""
+    found = monitor(model, dataset)
+    for name in (names := views_to_drop(found)):
+        text = f"View {name!r} is faulty. {found['views'][name]['reason']}"
+        warnings.warn(text, DataWarning, stacklevel=2)
+    return names
+
+
+def without_views(
+    model: Any, dataset: xr.Dataset, names: Collection[str], allow_absent: bool
+) -> xr.Dataset:
+    """The data less these views, which it need not have. It may lack others if `allow_absent`."""
     if not names:
         return dataset
-    if not isinstance(model, LocalizedGP):
-        raise InputError(f"{type(model).__name__} cannot do without a view.")
-    if set(model.layout_.widths) <= {*names, *dataset.variables}:
-        model.allow_absent_views = True
+    absent = [name for name in model.layout_.widths if name not in {*names, *dataset.variables}]
+    if absent and not allow_absent:
+        raise InputError(
+            f"The data lacks the view {absent[0]!r}. Name it under --drop-views too, or give "
+            "--allow-absent-views."
+        )
     # A view of text, categories or photos would be made again from its column's cells.
     attributes = [model.view_attributes_[name] for name in names]
     cells = [raw_name(own[COLUMN]["name"]) for own in attributes if COLUMN in own]

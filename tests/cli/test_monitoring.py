@@ -184,6 +184,22 @@ def test_a_view_made_from_a_column_is_dropped_too(lmkl, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(dropped), pd.read_csv(absent))
 
 
+def test_only_a_view_that_is_dropped_may_be_absent(run, lmkl, tmp_path):
+    views, labels = batch()
+    files = {names: tmp_path / f"{names}.npz" for names in ("abc", "bc", "c")}
+    for names, path in files.items():
+        np.savez(path, y=labels, **{name: views[name] for name in names})
+    scores = lmkl("evaluate", run, files["abc"], "--drop-views=a,a")
+    assert scores["dropped_views"] == ["a"]
+    assert lmkl("evaluate", run, files["bc"], "--drop-views=a") == scores
+
+    predict = ("predict", run, "--out", tmp_path / "out.csv", "--drop-views=a")
+    for rest in [files["c"]], [files["abc"], "--coverage=0.9", "--conformalize", files["c"]]:
+        assert "lacks the view 'b'" in lmkl(*predict, *rest, status=2)["error"]
+        lmkl(*predict, *rest, "--allow-absent-views")
+    assert "view 'a'" in lmkl("evaluate", run, files["bc"], "--drop-views=auto", status=2)["error"]
+
+
 @pytest.mark.slow
 def test_the_report_tells_of_the_given_data(model, tmp_path):
     write_report(model, tmp_path / "report.html", data=make_dataset(batch(a=frozen)[0]))
