@@ -1,7 +1,7 @@
 """Finds the photos of a folder, and the labels and groups that their places give them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,13 +102,23 @@ def find_photos(path: str | os.PathLike[str]) -> Photos:
 
 def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
     """The distinct photos among paths, PIL images and gaps, and each item's id among them."""
-    ids, in_memory = list[str | None](), {}
+    if isinstance(items, pd.DataFrame | Mapping) or not isinstance(items, Iterable):
+        raise InputError(
+            f"Give a folder, or a list or Series of photos, not a {type(items).__name__}."
+        )
+    ids, in_memory, names = list[str | None](), {}, dict[int, str]()
     for at, item in enumerate(items):
         if isinstance(item, Image):
-            in_memory[f"image {at}"] = item
-            ids.append(f"image {at}")
+            if getattr(item, "fp", None) is None and getattr(item, "tile", None):
+                raise InputError(f"Photo {at} was closed before it was loaded. Give its path.")
+            # One task for each image, since two threads cannot read one open file.
+            name = names.setdefault(id(item), f"image {at}")
+            in_memory[name] = item
+            ids.append(name)
         elif isinstance(item, str | os.PathLike):
-            ids.append(os.path.normpath(Path(item).absolute()) if item != "" else None)
+            # Path.expanduser would raise for a file named ~draft.jpg.
+            path = Path(os.path.expanduser(item)).absolute()  # noqa: PTH111
+            ids.append(os.path.normpath(path) if item != "" else None)
         elif pd.isna(item) is True:
             ids.append(None)
         else:

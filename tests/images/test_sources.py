@@ -9,6 +9,7 @@ from PIL import Image
 from lmkl_dask import LocalizedGPClassifier, load
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.images import extract
+from lmkl_dask.images.folder import find_photos, list_photos
 from lmkl_dask.runs.sources import prediction_data, training_data
 
 WORDS = "spatial_pyramid:size=48:words=6"
@@ -73,6 +74,28 @@ def test_lists_of_paths_and_images_give_the_rows_of_the_folder(photos):
     assert listed["sample"].values.tolist() == list("wxyz")
     assert_array_equal(listed["colour"][:3], whole["colour"][[5, 0, 5]])
     assert np.isnan(listed["colour"][3]).all()
+
+
+def test_a_repeated_image_is_read_once_and_a_path_may_start_at_home(photos, monkeypatch):
+    whole = extract(photos, features="colour")
+    name = whole["sample"].values[0]
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(photos))
+    with Image.open(photos / name) as image:
+        items = [image] * 40 + [f"~/{name}"]
+        assert len(list_photos(items)[0].ids) == 2
+        assert_array_equal(extract(items, like=whole)["colour"], whole["colour"][[0] * 41])
+
+
+def test_what_is_no_list_of_photos_is_refused(photos):
+    path = find_photos(photos).paths(find_photos(photos).ids)[0]
+    for given in pd.DataFrame({"photo": [path]}), {"one": path}, None:
+        with pytest.raises(InputError, match="a folder, or a list or Series"):
+            extract(given, features="colour")
+    with Image.open(path) as image:
+        pass
+    with pytest.raises(InputError, match="Photo 1 was closed before it was loaded"):
+        extract([path, image], features="colour")
 
 
 def test_one_folder_of_photos_beside_a_table_is_refused_before_extraction(photos, tmp_path):
