@@ -52,12 +52,17 @@ def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> N
     """Rows made with another vocabulary have the right width and the wrong meaning."""
     for name in trained.keys() & given.keys():
         ours, theirs = trained[name].get(EXTRACTOR), given[name].get(EXTRACTOR)
-        if ours and theirs and ours != theirs:
+        if ours and theirs and theirs != ours and theirs != _made_again(ours):
             raise InputError(
                 f"View {name!r} was extracted with other settings or another vocabulary than in "
                 "training. Give the photos themselves, or extract them with like (--like) set to "
                 "the training features."
             )
+
+
+def _made_again(record: Mapping[str, Any]) -> dict[str, Any]:
+    """What extracting like this record writes: a network's relative folder becomes absolute."""
+    return record_of(_restored(record))
 
 
 def _restored(record: Mapping[str, Any]) -> Extractor:

@@ -12,6 +12,7 @@ from lmkl_dask import read
 from lmkl_dask.errors import InputError
 from lmkl_dask.images import extract
 from lmkl_dask.images.extractors import embedding, pretrained
+from lmkl_dask.images.records import require_same_extractors, view_attributes
 
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 VISION = SIZES | {"image_size": 32, "patch_size": 16}
@@ -108,6 +109,20 @@ def test_changed_weights_are_noticed(photos, tmp_path):
     save_network(tmp_path / "net", seed=1)
     with pytest.raises(InputError, match="not the one that these features were made with"):
         extract(photos, like=data)
+
+
+@needs_extra
+def test_features_whose_network_was_recorded_by_a_relative_folder(photos, tmp_path, monkeypatch):
+    save_network(tmp_path / "networks" / "net")
+    monkeypatch.chdir(tmp_path)
+    stored = extract(photos, features=[{"kind": "embedding", "model": "networks/net"}]).compute()
+    stored["net"].attrs["extractor"]["settings"]["model"] = "networks/net"  # as version 0.1 did
+    trained, again = view_attributes(stored), view_attributes(extract(photos, like=stored))
+    assert again != trained
+    require_same_extractors(trained, again)
+    again["net"]["extractor"]["settings"]["model"] += "2"
+    with pytest.raises(InputError, match="other settings"):
+        require_same_extractors(trained, again)
 
 
 @needs_extra
