@@ -52,7 +52,7 @@ def extract_features(folder: Path, store: Path) -> None:
     training = replace(photos, ids=list(ids[first_of_each_class(ids)]))
     extractors = learn(session, make_extractors(FEATURES), training)
     (template,) = compute_features(
-        session, extractors, photos.root, xr.Dataset(coords={"sample": ids[:1]})
+        session, extractors, photos, xr.Dataset(coords={"sample": ids[:1]})
     )
     extract(folder, store, like=template)
 
@@ -105,11 +105,11 @@ def rates(folder: Path, data: xr.Dataset) -> None:
         xr.Dataset(coords={"sample": data["sample"][::10].values}),
         ThreadSession(cores=1),
     )
-    stored = recorded_extractors(view_attributes(data))
+    stored, photos = recorded_extractors(view_attributes(data)), find_photos(folder)
     for extractor in [*stored, *make_extractors("lbp_grid")]:
-        list(compute_features(session, [extractor], folder, samples.isel(sample=[0])))
+        list(compute_features(session, [extractor], photos, samples.isel(sample=[0])))
         start = time.monotonic()
-        list(compute_features(session, [extractor], folder, samples))
+        list(compute_features(session, [extractor], photos, samples))
         rate = samples.sizes["sample"] / (time.monotonic() - start)
         print(f"| {extractor.name} | {rate:.1f} images per second |", flush=True)
 
