@@ -205,3 +205,24 @@ def test_rare_large_errors_do_not_widen_every_interval():
     y, views = np.sin(2 * a[:, 0]) + b[:, 1] + 0.3 * random.standard_t(2, 1400), {"a": a, "b": b}
     mean, deviation = regressor().fit(take(views, slice(400)), y[:400]).predict(views, True)
     assert 0.86 < np.mean((np.abs(mean - y) < 1.645 * deviation)[400:]) < 0.945
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_weak_views_that_err_alike_do_not_outvote_a_strong_one(seed):
+    random = np.random.default_rng(seed)
+    y = random.integers(10, size=1300)
+
+    def noisy(centres, deviation):
+        return centres + deviation * random.normal(size=centres.shape)
+
+    shared = noisy(random.normal(size=(10, 12))[y], 1.3)
+    views = {"strong": noisy(random.normal(size=(10, 12))[y], 0.6)}
+    views |= {f"weak{at}": noisy(shared, 0.3) for at in range(4)}
+    train, test = ({v: views[v][at] for v in views} for at in (slice(300), slice(300, None)))
+    model, plain = (
+        LocalizedGPClassifier(random_state=0, failure_rate=rate).fit(train, y[:300])
+        for rate in (0.3, 0)
+    )
+    assert model.score(test, y[300:]) > plain.score(test, y[300:]) - 0.02
+    test["strong"] = test["strong"][::-1]
+    assert model.score(test, y[300:]) > plain.score(test, y[300:]) + 0.2

@@ -14,7 +14,8 @@ many such. The weights are fitted on held-out samples whose views the fit swaps 
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import bdtr
 
 from lmkl_dask.arrays import Array, log_softmax, row_means, softmax
 from lmkl_dask.gp.fusion.evidence import (
@@ -33,6 +34,7 @@ _SURPRISE_OF_A_DRIFT = 1.5
 _USUAL = np.array([0.0, 0.0, 0.0, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.2, 0.2, 0.2])
 """The prior means of `blend`, in the order of `_terms`."""
 _PULL = np.array([30.0, 5.0, 5.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0])
+_BY_CHANCE = 0.01
 _LATE = [0, 6, 7, 8, 9, 10, 11]
 
 
@@ -44,7 +46,7 @@ class _Belief(NamedTuple):
 
 
 class ClassRule(Rule, kind="class_rule"):
-    """`temperatures` calibrate the experts. `blend` allows for views that repeat each other."""
+    """`temperatures` say how sure each expert is. `blend` allows for views that repeat each other."""
 
     prior: Annotated[Array, "prior(output)"]
     temperatures: Annotated[Array, "temperatures(view)"]
@@ -72,6 +74,10 @@ class ClassRule(Rule, kind="class_rule"):
         made = _with_failures(held, odds, random)
         design = self._terms(made.evidence, made.joint, odds, adapt=True)
         self.blend = _fit_blend(*design, made, _USUAL, _PULL)
+        if self._spoils_sound_samples(held, odds):
+            self._temper(made, odds)
+            design = self._terms(made.evidence, made.joint, odds, adapt=True)
+            self.blend = _fit_blend(*design, made, _USUAL, _PULL)
         if basis_share < 1:
             # The joint model has seen more samples than its stand-in here, and earns more say.
             usual, pull = _USUAL.copy(), _PULL.copy()
@@ -111,6 +117,37 @@ class ClassRule(Rule, kind="class_rule"):
 
         found = minimize_scalar(loss, bounds=(-4, 4), method="bounded", options={"xatol": 0.02})
         return float(np.exp(found.x))
+
+    def _spoils_sound_samples(self, held: HeldOutSamples, odds: float) -> bool:
+        """Whether the rule turns more right answers wrong than the reverse, by a sign test."""
+        fused = self.combine(held.evidence, held.joint, odds, adapt=True)
+        before, after = (
+            self.classes(one.probability) == self.classes(held.values)
+            for one in (held.joint.outputs, fused)
+        )
+        mended, changed = int((after & ~before).sum()), int((after != before).sum())
+        return bool(bdtr(mended, changed, 0.5) < _BY_CHANCE)
+
+    def _temper(self, made: HeldOutSamples, odds: float) -> None:
+        """Make the experts less sure, as far as that improves `late`.
+
+        `late` takes them for independent, so weak ones that err alike would outvote a strong one.
+        """
+        calibrated, evidence, weights = self.temperatures, made.evidence, made.weights[:, None]
+        failed = (odds * np.exp(evidence.surprise) * evidence.present)[..., None]
+
+        def loss(logs: Array) -> tuple[float, Array]:
+            self.temperatures = calibrated * np.exp(logs)
+            late, ratios = self._belief(evidence, odds).late, self._ratios(evidence)
+            centred = evidence.scores - ((evidence.scores * ratios) @ self.prior)[..., None]
+            misses = weights * (np.exp(late) - made.values)
+            slopes = np.einsum("ic,ivc->v", misses, centred * ratios / (ratios + failed))
+            value = logs @ logs / 2 - np.vdot(weights * made.values, late)
+            return float(value), logs + slopes * _SHARPNESS * self.temperatures
+
+        start = np.zeros(len(calibrated))
+        found = minimize(loss, start, jac=True, bounds=[(-3, 0)] * len(start), tol=1e-6)
+        self.temperatures = calibrated * np.exp(found.x)
 
     def _ratios(self, evidence: Evidence) -> Array:
         """r as (sample, view, class)."""
