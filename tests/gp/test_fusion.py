@@ -219,10 +219,7 @@ def test_weak_views_that_err_alike_do_not_outvote_a_strong_one(seed):
     views = {"strong": noisy(random.normal(size=(10, 12))[y], 0.6)}
     views |= {f"weak{at}": noisy(shared, 0.3) for at in range(4)}
     train, test = ({v: views[v][at] for v in views} for at in (slice(300), slice(300, None)))
-    model, plain = (
-        LocalizedGPClassifier(random_state=0, failure_rate=rate).fit(train, y[:300])
-        for rate in (0.3, 0)
-    )
+    model, plain = (classifier(failure_rate=rate).fit(train, y[:300]) for rate in (0.3, 0))
     assert model.score(test, y[300:]) > plain.score(test, y[300:]) - 0.02
     test["strong"] = test["strong"][::-1]
     assert model.score(test, y[300:]) > plain.score(test, y[300:]) + 0.2

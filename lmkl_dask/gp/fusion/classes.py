@@ -46,7 +46,7 @@ class _Belief(NamedTuple):
 
 
 class ClassRule(Rule, kind="class_rule"):
-    """`temperatures` say how sure each expert is. `blend` allows for views that repeat each other."""
+    """`temperatures` say how sure experts are. `blend` allows for views that repeat each other."""
 
     prior: Annotated[Array, "prior(output)"]
     temperatures: Annotated[Array, "temperatures(view)"]
