@@ -35,7 +35,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+            # An anchor drops its title's punctuation.
+            slugs = [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles]
+            assert anchor in slugs
 
 
 @each_page
