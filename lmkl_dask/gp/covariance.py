@@ -119,7 +119,8 @@ class Covariance:
 
     def basis(self, precision: str = "float64") -> Points:
         """The points of all samples, on the driver."""
-        return join_points(self.session.fetch(self.points(precision)))
+        # One block at a time: a worker that spills has no room to send all of its blocks at once.
+        return join_points([self.session.fetch([block])[0] for block in self.points(precision)])
 
     def tiles(self, graph: Graph, precision: str = "float64", jitter: float = 0.0) -> Tiles:
         """The lower tiles, as tasks of `graph`. A task that nothing needs is never run."""

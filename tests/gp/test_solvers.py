@@ -100,3 +100,12 @@ def test_probit_is_close_to_the_posterior_by_importance_sampling():
     expected = np.average(draws, axis=0, weights=weights)
     assert_allclose(mean[:, 1], expected, atol=0.02)
     assert_allclose(variance[:, 0], np.average((draws - expected) ** 2, 0, weights), atol=0.03)
+
+
+def test_the_basis_reaches_the_driver_one_block_at_a_time(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    covariance, asked = covariance_of(x, x[:, :1]), []
+    covariance.points()
+    monkeypatch.setattr(covariance.session, "fetch", lambda refs: asked.append(len(refs)) or refs)
+    assert len(covariance.basis().noise) == 40
+    assert asked == [1, 1, 1]
