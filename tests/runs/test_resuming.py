@@ -17,6 +17,7 @@ from lmkl_dask.data.convert import convert
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import ClusterError, InputError
+from lmkl_dask.execution.allocator import release_freed_memory
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.execution.session import ThreadSession
 from lmkl_dask.gp.learning.objective import Objective
@@ -191,6 +192,8 @@ def test_twenty_fits_leave_the_workers_as_they_were(client):
         classifier(max_iter=1, tol=1, scaling="standard").fit(data)
         gc.collect()
         wait_until(lambda: not any(client.has_what().values()))
+        client.run(gc.collect)
+        client.run(release_freed_memory)
         memory.append(sum(client.run(lambda: psutil.Process().memory_info().rss).values()))
     print("MiB after each fit:", [round(one / 2**20) for one in memory])
     # A leak raises the floor. A single reading can hold freed memory that is not yet given back.
