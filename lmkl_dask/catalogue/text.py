@@ -1,5 +1,6 @@
 """A column of text as TF-IDF, or as the embeddings of a pretrained model."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,7 +14,7 @@ from lmkl_dask.data.gaps import ABSENT, take_rows
 from lmkl_dask.data.lazy import require_room
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph
-from lmkl_dask.execution.session import Session
+from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.images.extractors import pretrained
 
 MOST_WORDS = 30_000
@@ -25,6 +26,28 @@ _WORD = rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}])+"
 """Chinese and Japanese have no spaces, so each of their characters counts as a word. The vowel
 signs of Indic scripts are no letters to Python, and would cut words apart."""
 _TEXTS_PER_TASK, _MOST_TOKENS = 64, 512
+
+
+def learn(column: str, cells: Array, model: str | None = None) -> dict[str, Any]:
+    """What `features` needs, as plain JSON. `cells` are texts, which are empty for a gap."""
+    return learn_model(current_session("auto"), model) if model else learn_words(column, cells)
+
+
+def features(cells: Array, record: Mapping[str, Any]) -> Any:
+    """A row for each text, sparse or dense, as the `record` from `learn` says."""
+    if "vocabulary" in record:
+        return tf_idf(cells, record["vocabulary"], record["idf"])
+    return embeddings(current_session("auto"), cells, record["model"], record["pattern"])
+
+
+def feature_names(record: Mapping[str, Any]) -> list[str] | None:
+    return [*record["vocabulary"], OTHER_WORDS] if "vocabulary" in record else None
+
+
+def summary(record: Mapping[str, Any]) -> str:
+    if "vocabulary" in record:
+        return f"TF-IDF of {len(record['vocabulary']):,} words"
+    return f"the embedding of {record['model']}"
 
 
 def _counter(**settings: Any) -> CountVectorizer:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import has_own_ids, per_sample
+from lmkl_dask.data.names import names
 from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.errors import DataWarning, InputError
 
@@ -100,9 +101,9 @@ def regression_targets(labels: Array) -> Array:
 
 def group_codes(groups: Array) -> Array:
     """Hashes, so a group keeps its code as data grows. A sample without one is its own group."""
-    names = pd.Series(groups).replace("", None)
-    codes = (pd.util.hash_array(names.map(str).to_numpy(object)) >> np.uint64(1)).astype(np.int64)
-    return np.where(names.isna(), np.arange(len(names)), codes)
+    found = names(groups)
+    codes = (pd.util.hash_array(found) >> np.uint64(1)).astype(np.int64)
+    return np.where(pd.isna(found), np.arange(len(found)), codes)
 
 
 def sample_weights(weights: Any, count: int) -> Array:

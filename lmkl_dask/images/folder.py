@@ -18,6 +18,7 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
 }
+_UNLABELLED = ("unlabelled", "unlabeled")
 _NESTED = ("groups", "flatten")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -43,18 +44,21 @@ class Photos:
     def tables(self) -> list[str]:
         return [n for n in self.other_files if n.lower().endswith((".csv", ".tsv", ".parquet"))]
 
+    @property
+    def classes(self) -> list[str]:
+        return sorted({*filter(None, map(_class_of, self.ids))}) if self.root else []
+
     def file_states(self) -> list[str]:
         """What shows, without reading it, that a file has changed."""
         return [_file_state(Path(self.root or "", name)) for name in self.ids]
 
     def coordinates(self, nested: str | None) -> dict[str, Array]:
         """The top folder is the label. With "groups", the folder below it is the group."""
-        parts = [name.split("/") for name in self.ids]
         found: dict[str, Any] = {"sample": self.ids}
-        if self.root and any(len(path) > 1 for path in parts):
-            found["label"] = [path[0] if len(path) > 1 else None for path in parts]
+        if self.classes:
+            found["label"] = [_class_of(name) for name in self.ids]
         if nested == "groups":
-            found["group"] = ["/".join(path[:2]) for path in parts]
+            found["group"] = ["/".join(name.split("/")[:2]) for name in self.ids]
         return {name: np.array(values, object) for name, values in found.items()}
 
     def require_clear_labels(self, nested: str | None) -> None:
@@ -64,24 +68,24 @@ class Photos:
             if nested:
                 raise InputError("The option nested applies to a folder, not to a list of photos.")
             return
-        by_depth = {min(name.count("/"), 2): name for name in reversed(self.ids)}
-        if 0 in by_depth and len(by_depth) > 1:
+        if self.classes and {top.lower() for top in self.classes} <= _SPLITS:
             raise InputError(
-                f"{self.root / by_depth[0]} lies beside the class folders, so it has no label. "
-                "Move it into one, or out of the folder."
-            )
-        tops = {name.partition("/")[0] for name in self.ids}
-        if {top.lower() for top in tops} <= _SPLITS:
-            raise InputError(
-                f"The folders of {self.root} ({', '.join(sorted(tops))}) are parts of a split, "
+                f"The folders of {self.root} ({', '.join(self.classes)}) are parts of a split, "
                 "not classes. Give the path of one of them."
             )
-        if 2 in by_depth and nested is None:
+        deep = [name for name in self.ids if name.count("/") > 1 and _class_of(name)]
+        if deep and nested is None:
             raise InputError(
-                f"{by_depth[2]} lies below a folder within a folder. If the top folders of "
+                f"{deep[0]} lies below a folder within a folder. If the top folders of "
                 f"{self.root} are the classes, set nested (--nested, or under [data] in the job "
                 "file) to groups or flatten. Otherwise give the folder that holds the classes."
             )
+
+
+def _class_of(name: str) -> str | None:
+    """A photo beside the class folders, or in the folder `unlabelled`, has no label."""
+    top, slash, _ = name.partition("/")
+    return top if slash and top.lower() not in _UNLABELLED else None
 
 
 def find_photos(path: str | os.PathLike[str]) -> Photos:
@@ -130,9 +134,8 @@ def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
 
 def require_classes(photos: Photos) -> None:
     """For training, before the long work of extraction."""
-    tops = {name.partition("/")[0] for name in photos.ids if "/" in name}
-    if len(tops) < 2:
-        found = f"all its photos in the folder {min(tops)!r}" if tops else "no folder of photos"
+    if len(tops := photos.classes) < 2:
+        found = f"all its photos in the folder {tops[0]!r}" if tops else "no folder of photos"
         table = next(iter(photos.paths(photos.tables)), "a table of their paths and labels")
         raise InputError(
             f"{photos.root} has {found}, but training needs a folder for each class. "

@@ -104,3 +104,12 @@ def test_one_folder_of_photos_beside_a_table_is_refused_before_extraction(photos
     with pytest.raises(InputError, match=r"in the folder .upright.*labels.csv.*--photos"):
         training_data(str(photos), {}, str(tmp_path / "run"))
     assert not (tmp_path / "run").exists()
+
+
+def test_photos_beside_the_classes_or_in_unlabelled_have_no_label(photos):
+    (photos / "Unlabeled/monday").mkdir(parents=True)
+    for name in ("loose.png", "Unlabeled/monday/a.png"):
+        shutil.copy(photos / "level/0.png", photos / name)
+    labels = extract(photos, features="colour")["label"].to_series()
+    assert labels.index[labels.isna()].tolist() == ["Unlabeled/monday/a.png", "loose.png"]
+    assert set(labels.dropna()) == {"level", "upright"}

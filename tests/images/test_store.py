@@ -152,9 +152,6 @@ def test_layouts_that_would_give_wrong_labels_are_refused(make_photos, tmp_path)
     train, _ = make_photos("split/train", 1), make_photos("split/test", 1)
     with pytest.raises(InputError, match="parts of a split"):
         extract(tmp_path / "split", nested="flatten")
-    shutil.copy(train / "level/0.png", train / "loose.png")
-    with pytest.raises(InputError, match=r"loose\.png lies beside"):
-        extract(train)
     (train / "level/loop").symlink_to(train)
     with pytest.raises(InputError, match="leads back"):
         extract(train)

@@ -1,0 +1,100 @@
+"""The one rule for what an id, a group, a category or a class is: its name, as text.
+
+A value has the same name from a CSV file, a Parquet file and a frame, whatever stands beside it.
+So 7, 7.0 and "7" are one, and "007" is another. None, NaN and "" are gaps, and have no name.
+"""
+
+import re
+import unicodedata
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lmkl_dask.arrays import Array
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0+|-?[1-9](\.[0-9]+)?e\+[0-9]{2,3}")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)?(Z|[+-][\d:]+)?")
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def names(values: Any) -> Array:
+    """Each value's name, or None for a gap. Compare, join and hash these, never the values."""
+    return _each(values, _name)
+
+
+def spellings(values: Any) -> Array:
+    """Each value as text, or None for a gap. Unlike in a name, "7.0" stays as it is."""
+    return _each(values, _spelling)
+
+
+def places(values: Any, known: Any) -> Array:
+    """Where each value stands among the `known` classes or categories, or -1.
+
+    Spreadsheets and pandas write 01234 as 1234, and TRUE as True. So a name that is not known
+    stands for the known one of equal value, if there is just one.
+    """
+    codes, given = pd.factorize(names(values))
+    by_name = {name: at for at, name in reversed(list(enumerate(names(known))))}
+    by_value: dict[Any, int] = {}
+    for name, at in by_name.items():
+        by_value[_value(name)] = -1 if _value(name) in by_value else at
+    found = [by_name.get(name, by_value.get(_value(name), -1)) for name in given]
+    return np.array([*found, -1], np.int64)[codes]
+
+
+def typed(values: Any) -> Array:
+    """As a Dataset holds them: whole numbers or booleans if all are, and else text.
+
+    Beside a gap, whole numbers are floats, or text where floats would round them.
+    """
+    found = names(values)
+    gaps = pd.isna(found)
+    distinct = set(found[~gaps])
+    if distinct and distinct <= {"True", "False"}:
+        return np.where(gaps, None, found == "True") if gaps.any() else found == "True"  # type: ignore[call-overload]
+    if not all(map(_WHOLE.fullmatch, distinct)):
+        return spellings(values)
+    limit = 2**53 if gaps.any() else 2**63
+    if any(len(name) > 20 or abs(int(name)) >= limit for name in distinct):
+        return found
+    return np.where(gaps, "nan", found).astype(np.float64 if gaps.any() else np.int64)
+
+
+def _each(values: Any, describe: Any) -> Array:
+    """pandas would take 1 and True for one value, and a list of numbers with a gap for floats."""
+    column = pd.Series(values, dtype=object if isinstance(values, list | tuple) else None)
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        gaps = column.isna().to_numpy()
+        cells = zip(column, gaps, strict=True)
+        return np.array([None if gap else describe(cell) or None for cell, gap in cells], object)
+    codes, distinct = column.factorize()
+    return np.array([*(describe(cell) or None for cell in distinct.array), None], object)[codes]
+
+
+def _spelling(value: Any) -> str:
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
+    text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _name(value: Any) -> str:
+    text = _spelling(value)
+    if _FLOAT.fullmatch(text):
+        return str(int(Decimal(text)))
+    if time := _TIME.fullmatch(text):
+        day, clock, fraction, zone = time.groups("")
+        rest = clock + fraction + zone.replace("Z", "+00:00")
+        return day if rest == "00:00:00" else f"{day} {rest}"
+    return text
+
+
+def _value(name: str | None) -> Any:
+    try:
+        number = Decimal(_TRUTH.get(str(name).lower(), str(name)))
+    except InvalidOperation:
+        return name
+    return number if number.is_finite() and "_" not in str(name) else name
