@@ -22,6 +22,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.frames import table_dataset, table_views
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.estimators.one_sample import as_batch
+from lmkl_dask.images.records import require_same_extractors, view_attributes
 from lmkl_dask.kernels import Kernel, Precomputed
 from lmkl_dask.storage.paths import is_location
 from lmkl_dask.storage.schema import Stored
@@ -55,6 +56,13 @@ def _is_bare(view: Any) -> bool:
 
 
 def _dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
+    dataset = _any_dataset(estimator, X, reset)
+    if not reset:
+        require_same_extractors(estimator.view_attributes_, view_attributes(dataset))
+    return dataset
+
+
+def _any_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     X = X.dataset if isinstance(X, DatasetRows) else X
     if isinstance(X, xr.Dataset):
         return X if reset else as_trained(X, estimator.view_attributes_)

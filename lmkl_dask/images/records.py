@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.versions import OLDEST, VERSION, is_other_version
 from lmkl_dask.errors import InputError
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractor
@@ -48,16 +49,34 @@ def recorded_extractors(attributes: ViewAttributes) -> list[Extractor]:
     return [_restored(record) for record in records]
 
 
+def replaced_views(trained: ViewAttributes, given: ViewAttributes) -> list[str]:
+    """The views whose features are known to be made in another way than in training."""
+    return [name for name in trained if name in given and _differs(trained[name], given[name])]
+
+
+def _differs(trained: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
+    ours = trained.get(EXTRACTOR)
+    theirs = given.get(EXTRACTOR)
+    if ours and theirs:
+        return theirs != ours and theirs != _made_again(ours)
+    return is_other_version(trained, given)
+
+
 def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> None:
-    """Rows made with another vocabulary have the right width and the wrong meaning."""
-    for name in trained.keys() & given.keys():
-        ours, theirs = trained[name].get(EXTRACTOR), given[name].get(EXTRACTOR)
-        if ours and theirs and theirs != ours and theirs != _made_again(ours):
+    """Features that were made in another way may have the right width and the wrong meaning."""
+    for name in replaced_views(trained, given):
+        if EXTRACTOR in trained[name] and EXTRACTOR in given[name]:
             raise InputError(
                 f"View {name!r} was extracted with other settings or another vocabulary than in "
-                "training. Give the photos themselves, or extract them with like (--like) set to "
-                "the training features."
+                "training. Train again on these features, give the photos themselves, or extract "
+                "them with like (--like) set to the training features."
             )
+        raise InputError(
+            f"View {name!r} has been replaced: the model learned from version "
+            f"{trained[name].get(VERSION, OLDEST)}, and the data has {given[name][VERSION]}. Train "
+            "again on this store (lmkl retrain, or lmkl train --overwrite), or give the model "
+            "features that were made as in its training."
+        )
 
 
 def _made_again(record: Mapping[str, Any]) -> dict[str, Any]:
