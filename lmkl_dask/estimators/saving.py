@@ -1,20 +1,21 @@
-"""Saves and loads a model: a Zarr group of arrays, and a manifest with all other fields.
+"""Saves and loads a model: a manifest with all its fields, and a Zarr group of their arrays.
 
 A model is written beside the one that it replaces, in another group, so that one write of the
 manifest exchanges them, on a disk and on object storage alike.
 """
 
-import itertools
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from importlib import metadata
+from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import zarr
@@ -33,6 +34,7 @@ from lmkl_dask.storage.files import (
     naming_faults,
     remove,
     write_json,
+    writing,
 )
 from lmkl_dask.storage.formats import (
     MANIFEST,
@@ -44,12 +46,24 @@ from lmkl_dask.storage.formats import (
 )
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
-from lmkl_dask.storage.schema import Encoder, decode
+from lmkl_dask.storage.schema import Encoder, decode, digest
 from lmkl_dask.storage.stored_rows import StoredRows
+
+_ARCHIVE = "small.npz"
+_SMALL = 2**24
+"""Arrays of fewer bytes share one archive, since a Zarr array costs milliseconds at any size."""
+_DAMAGE = (ValueError, TypeError, KeyError, OSError, EOFError, NotImplementedError, BadZipFile)
+
+Manifest = Mapping[str, Any]
 
 
 def is_saved(path: UPath) -> bool:
     return "estimator" in attributes_of(path, "model")
+
+
+def fingerprint(path: UPath) -> str:
+    """Changes whenever a model is saved to `path`."""
+    return digest(attributes_of(path, "model"))[:16]
 
 
 def save_model(estimator: Any, where: Location) -> None:
@@ -57,22 +71,27 @@ def save_model(estimator: Any, where: Location) -> None:
     with naming_faults(path), reaching(path), claimed(path):
         earlier = attributes_of(path, "model")
         taken = {child.name for child in children(path)} - {MANIFEST}
-        contents = next(name for n in itertools.count() if (name := f"arrays{n}") not in taken)
-        groups: dict[PurePosixPath, list[Any]] = defaultdict(list)
+        # Never an earlier name, or a slow reader could mix the arrays of two models.
+        contents = f"arrays-{uuid.uuid4().hex[:12]}"
+        small: dict[str, Array] = {}
+        large: dict[str, tuple[tuple[str, ...], Any]] = {}
 
         def put(array: Array, name: str, dims: tuple[str, ...]) -> str:
-            place = PurePosixPath(name)
-            groups[place.parent].append((place.name, dims, array))
+            if _has_own_array(name, array):
+                large[name] = (dims, array)
+            else:
+                small[name.removeprefix(f"{contents}/")] = array
             return name
 
         fields = Encoder(put).encode(_without_handles(estimator), contents)
         if not earlier:
             write_manifest(path, "model", {})
-        for group in sorted({above for one in groups for above in [one, *one.parents[:-1]]}):
-            write_json(path / str(group) / MANIFEST, {"zarr_format": 3, "node_type": "group"})
-            opened = zarr.open_group(zarr_store(path / str(group)), mode="r+", zarr_format=3)
-            for array in groups.get(group, []):
-                write_array(opened, *array)
+        _write_groups(path, [f"{contents}/{_ARCHIVE}", *large])
+        with writing(path / contents / _ARCHIVE) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, **small)
+        for name, (dims, array) in large.items():
+            group = zarr.open_group(zarr_store((path / name).parent), mode="r+", zarr_format=3)
+            write_array(group, PurePosixPath(name).name, dims, array)
         flush_files([path / contents])
         factor, posterior = f"{contents}/factor", _posterior(estimator)
         if posterior and posterior.factor_path and resolve_path(posterior.factor_path).exists():
@@ -80,15 +99,26 @@ def save_model(estimator: Any, where: Location) -> None:
         version = metadata.version("lmkl-dask")
         manifest = {"lmkl_version": version, "arrays": contents, "estimator": fields}
         write_manifest(path, "model", manifest)
-        for group, arrays in groups.items():
-            for name, _, rows in arrays:
-                if isinstance(rows, StoredRows) and rows.read:  # its store may be the one replaced
-                    at = f"{group}/{name}"
-                    rows.array = zarr.open_array(zarr_store(path / at, True), mode="r")
-                    rows.read = partial(_read_later, path, at, attributes_of(path, "model"))
+        for name, (_, rows) in large.items():
+            if isinstance(rows, StoredRows) and rows.read:  # its store may be the one replaced
+                rows.array = zarr.open_array(zarr_store(path / name, True), mode="r")
+                rows.read = partial(_read_later, path, name, attributes_of(path, "model"))
         for name in taken:
             remove(path / name)
     _find_factor(estimator, path / factor)
+
+
+def _has_own_array(name: str, array: Array | StoredRows) -> bool:
+    """The coefficients always have one, so that xarray opens them."""
+    if isinstance(array, StoredRows) or re.search("/(posterior|expansion)/coefficients$", name):
+        return True
+    return array.nbytes >= _SMALL
+
+
+def _write_groups(path: UPath, names: list[str]) -> None:
+    """Make a Zarr group of each folder above these names."""
+    for group in sorted({above for name in names for above in PurePosixPath(name).parents[:-1]}):
+        write_json(path / str(group) / MANIFEST, {"zarr_format": 3, "node_type": "group"})
 
 
 def _posterior(estimator: Any) -> Any:
@@ -110,13 +140,71 @@ def _without_handles(estimator: Any) -> Any:
     return plain
 
 
+def load_model(where: Location) -> Any:
+    """A model that is replaced while it is read is read again."""
+    path = resolve_path(where)
+    while True:
+        manifest = _manifest(path)
+        try:
+            return _load(path, manifest)
+        except DamageError:
+            if _manifest(path) == manifest:
+                raise
+
+
+def _manifest(path: UPath) -> Manifest:
+    manifest = open_store(path, "model").attrs.asdict()
+    if "estimator" not in manifest:
+        raise DamageError(f"The model {path} is not finished. Wait for its save, or save it again.")
+    return manifest
+
+
+def _load(path: UPath, manifest: Manifest) -> Any:
+    small = _read_archive(path, manifest["arrays"]) if manifest["lmkl_format"] >= 3 else {}
+
+    def get(name: str) -> Any:
+        return small[name] if name in small else _read_array(path, name, manifest)
+
+    if manifest["lmkl_format"] == 1:
+        estimator, factor = read_estimator(manifest["estimator"], get), manifest["parts"]
+    else:
+        estimator, factor = decode(manifest["estimator"], get), f"{manifest['arrays']}/factor"
+    _find_factor(estimator, path / str(factor))
+    if estimator.verbose is True:  # that was meant for training
+        estimator.verbose = False
+    if hasattr(estimator, "device"):  # this machine may have no GPU
+        estimator.device = "cpu"
+    return estimator
+
+
 @contextmanager
 def _naming_damage(path: UPath, name: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, KeyError, OSError) as error:
+    except _DAMAGE as error:
         require_no_fault(error, path)
         raise DamageError(f"The model {path} is damaged in {name}: {error}") from None
+
+
+def _read_archive(path: UPath, contents: str) -> dict[str, Array]:
+    name = f"{contents}/{_ARCHIVE}"
+    with _naming_damage(path, name), (path / name).open("rb") as file, ZipFile(file) as archive:
+        # Each member is read whole, which checks its checksum before NumPy trusts its header.
+        return {
+            f"{contents}/{member.removesuffix('.npy')}": np.load(BytesIO(archive.read(member)))
+            for member in archive.namelist()
+        }
+
+
+def _read_array(path: UPath, name: str, manifest: Manifest) -> Array | StoredRows:
+    with _naming_damage(path, name):
+        array = zarr.open_array(zarr_store(path / name, True), mode="r", zarr_format=3)
+    by_sample = array.ndim == 2 and re.search("/posterior/(features|coefficients)", name)
+    # With threads, the driver is the worker and needs all rows anyway.
+    is_large = by_sample and active_client() and array.nbytes >= stored_rows.LARGE
+    if is_large and manifest["lmkl_format"] != 1:
+        return StoredRows(array, partial(_read_later, path, name, manifest))
+    return _read(path, name, array, ...)
 
 
 def _read(path: UPath, name: str, array: zarr.Array, rows: Any) -> Array:
@@ -128,41 +216,9 @@ def _read(path: UPath, name: str, array: zarr.Array, rows: Any) -> Array:
         return values
 
 
-def _read_later(path: UPath, name: str, manifest: Any, array: zarr.Array, rows: Any) -> Array:
+def _read_later(path: UPath, name: str, manifest: Manifest, array: zarr.Array, rows: Any) -> Array:
     if attributes_of(path, "model") != manifest:
         raise InputError(
             f"The model {path} was replaced or removed since it was loaded. Load it again."
         )
     return _read(path, name, array, rows)
-
-
-def load_model(where: Location) -> Any:
-    path = resolve_path(where)
-    group = open_store(path, "model")
-    if "estimator" not in group.attrs:
-        raise DamageError(f"The model {path} was never finished. Save it again.")
-
-    def get(name: str) -> Any:
-        with _naming_damage(path, name):
-            array = zarr.open_array(zarr_store(path / name, True), mode="r", zarr_format=3)
-        # With threads, the driver is the worker and needs all rows anyway.
-        by_sample = array.ndim == 2 and re.search("/posterior/(features|coefficients)", name)
-        if (
-            by_sample
-            and group.attrs["lmkl_format"] != 1
-            and active_client()
-            and array.nbytes >= stored_rows.LARGE
-        ):
-            return StoredRows(array, partial(_read_later, path, name, attributes_of(path, "model")))
-        return _read(path, name, array, ...)
-
-    if group.attrs["lmkl_format"] == 1:
-        estimator, factor = read_estimator(group.attrs["estimator"], get), group.attrs["parts"]
-    else:
-        estimator, factor = decode(group.attrs["estimator"], get), f"{group.attrs['arrays']}/factor"
-    _find_factor(estimator, path / str(factor))
-    if estimator.verbose is True:  # that was meant for training
-        estimator.verbose = False
-    if hasattr(estimator, "device"):  # this machine may have no GPU
-        estimator.device = "cpu"
-    return estimator

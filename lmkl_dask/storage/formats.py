@@ -22,11 +22,11 @@ from lmkl_dask.storage.paths import Location, existing, is_local
 
 FORMATS = {
     "checkpoint": 1,
-    "dataset": 1,
+    "dataset": 2,
     "factor": 1,
     "gram": 1,
     "lease": 1,
-    "model": 2,
+    "model": 3,
     "retraining": 1,
     "run": 1,
     "status": 1,

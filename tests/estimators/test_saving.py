@@ -8,7 +8,8 @@ import pytest
 import xarray as xr
 
 from lmkl_dask import load
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DamageError, InputError
+from lmkl_dask.estimators import saving
 from lmkl_dask.storage import schema
 from tests.problems import blobs, classifier
 
@@ -19,6 +20,11 @@ KINDS = [
     {"likelihood": "probit"},
     {"keep_factor": True, "tile_size": 32},
 ]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return classifier().fit(*blobs())
 
 
 @pytest.mark.parametrize("settings", KINDS)
@@ -44,30 +50,57 @@ def test_a_fit_leaves_nothing_on_the_cluster_and_holds_nothing_of_it(client):
     np.testing.assert_allclose(pickle.loads(frozen).predict_proba(views), expected)
 
 
-@pytest.mark.parametrize("damage", ["newer", "cut", "lost"])
-def test_a_model_that_cannot_be_read_whole_is_refused(tmp_path, damage):
-    classifier().fit(*blobs()).save(path := tmp_path / "model.zarr")
-    chunk = max(path.glob("arrays0/**/c/*/*"), key=lambda file: file.stat().st_size)
-    if damage == "newer":
-        manifest = json.loads((path / "zarr.json").read_text())
-        manifest["attributes"]["lmkl_format"] += 1
-        (path / "zarr.json").write_text(json.dumps(manifest))
-    elif damage == "cut":
-        chunk.write_bytes(chunk.read_bytes()[:-9])
-    else:
-        chunk.unlink()
-    with pytest.raises(InputError, match="Upgrade" if damage == "newer" else "damaged"):
+@pytest.mark.parametrize("part", ["*/small.npz", "**/coefficients/c/0/0"])
+@pytest.mark.parametrize("damage", ["cut", "flipped", "lost"])
+def test_a_model_that_cannot_be_read_whole_is_refused(tmp_path, fitted, part, damage):
+    fitted.save(path := tmp_path / "model.zarr")
+    (file,) = path.glob(part)
+    content = bytearray(file.read_bytes())
+    content[200] ^= 1
+    file.write_bytes(content if damage == "flipped" else file.read_bytes()[:-30])
+    if damage == "lost":
+        file.unlink()
+    with pytest.raises(DamageError, match="damaged"):
         load(path)
 
 
-def test_xarray_opens_every_group_of_a_model(tmp_path):
-    model = classifier(kernels={"b": ["rbf", "laplacian"]}, clustering="spectral").fit(*blobs())
-    model.save(path := tmp_path / "model.zarr")
+def test_a_newer_format_is_refused(tmp_path, fitted):
+    fitted.save(tmp_path / "model.zarr")
+    manifest = json.loads((file := tmp_path / "model.zarr/zarr.json").read_text())
+    manifest["attributes"]["lmkl_format"] += 1
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="Upgrade"):
+        load(file.parent)
+
+
+@pytest.mark.parametrize("step", ["_read_archive", "_read_array", "_read"])
+@pytest.mark.parametrize("saves", [1, 2])
+def test_a_load_during_saves_gives_one_whole_model(tmp_path, monkeypatch, fitted, step, saves):
+    views, labels = blobs(seed=1)
+    other = classifier(recipe="paper", max_iter=0).fit(views, labels)
+    fitted.save(path := tmp_path / "model.zarr")
+    original, due = getattr(saving, step), [other] * saves
+
+    def overtaken(*arguments):
+        while due:
+            due.pop().save(path)
+        return original(*arguments)
+
+    monkeypatch.setattr(saving, step, overtaken)
+    np.testing.assert_allclose(load(path).predict_proba(views), other.predict_proba(views))
+
+
+def test_small_arrays_share_a_file_and_xarray_opens_the_others(tmp_path, monkeypatch, fitted):
+    fitted.save(path := tmp_path / "model.zarr")
+    assert sum(file.is_file() for file in path.rglob("*")) < 10
     arrays = xr.open_zarr(path, consolidated=False).attrs["arrays"]
-    groups = xr.open_groups(path, engine="zarr", consolidated=False)
-    alpha = groups[f"/{arrays}/model/kernel/weights/clusters"]["alpha"]
-    assert alpha.sizes == {"layer": 4, "cluster": 4, "rank": 1}
-    assert groups[f"/{arrays}/model/posterior"]["coefficients"].sizes == {"basis": 90, "output": 3}
+    posterior = xr.open_zarr(path, f"{arrays}/model/posterior", consolidated=False)
+    assert posterior["coefficients"].sizes == {"basis": 90, "output": 3}
+    monkeypatch.setattr(saving, "_SMALL", 2000)
+    fitted.save(path)
+    assert sum(file.is_file() for file in path.rglob("*")) > 10
+    views = blobs()[0]
+    np.testing.assert_allclose(load(path).predict_proba(views), fitted.predict_proba(views))
 
 
 def test_the_names_of_classes_and_attributes_are_not_stored(monkeypatch):
