@@ -101,7 +101,6 @@ class Soak:
         """The most runs that a command needed."""
         store, folder = f"s3://{bucket}/{name}.zarr", f"s3://{bucket}/{name}"
         own = (f"/{bucket}/{name}/", f"/{bucket}/{name}.zarr/")
-        locks = (f"/{bucket}/.{name}.lock", f"/{bucket}/.{name}.zarr.lock")
         before, mode = others(bucket, own), "--append" if day else "--overwrite"
         flags = [f"--set={key}={value}" for key, value in SETTINGS.items()]
         flags += ["--workers=2"] * (night % 3 == 2)
@@ -116,7 +115,7 @@ class Soak:
         gap = np.abs(answers(folder, self.data) - self.expected[day]).max()
         assert gap < ROUNDING, (night, gap)
         assert others(bucket, own) == before
-        assert all(key.startswith(own) or key in locks for key in proxy.written), proxy.written
+        assert all(key.startswith(own) for key in proxy.written), proxy.written
         print(f"{night}: {name}, runs {runs}; predictions off by {gap:.0e}", flush=True)
         return max(runs)
 

@@ -18,7 +18,6 @@ REFUSALS = {
     "conflict": (409, "ConditionalRequestConflict"),
     "expired": (400, "ExpiredToken"),
     "denied": (403, "AccessDenied"),
-    "unsupported": (501, "NotImplemented"),
     "late error": (500, "InternalError"),
 }
 PASSING = ("busy", "conflict", "expired", "late error", "timeout", "lost reply", "cut reply")
@@ -61,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "timeout":
             time.sleep(proxy.silent_seconds)
         elif fault not in REFUSALS or fault == "late error":
-            status, headers, content = self._forward(body, fault)
+            status, headers, content = self._forward(body)
         if fault in REFUSALS:
             status, code = REFUSALS[fault]
             content = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
@@ -76,11 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
             if self.command != "HEAD":
                 self.wfile.write(content[: len(content) // 2 if fault == "cut reply" else None])
 
-    def _forward(self, body: bytes, fault: str | None) -> tuple[int, dict[str, str], bytes]:
+    def _forward(self, body: bytes) -> tuple[int, dict[str, str], bytes]:
         if self.command not in ("GET", "HEAD"):
             self.server.written.append(unquote(self.path.partition("?")[0]))
-        dropped = ("expect", "if-none-match") if fault == "unconditional" else ("expect",)
-        headers = {name: text for name, text in self.headers.items() if name.lower() not in dropped}
+        headers = {name: text for name, text in self.headers.items() if name.lower() != "expect"}
         connection = http.client.HTTPConnection(*self.server.upstream)
         try:
             connection.request(self.command, self.path, body, headers)

@@ -19,9 +19,8 @@ from upath import UPath
 from lmkl_dask.errors import BusyError, InputError, StorageError
 from lmkl_dask.storage.files import DRAFT, entries, modified, read_json, write_json
 from lmkl_dask.storage.formats import require_format, stamp
-from lmkl_dask.storage.locks import lock_beside
 from lmkl_dask.storage.paths import is_local
-from lmkl_dask.storage.processes import is_alive, process_record, shares_kernel
+from lmkl_dask.storage.processes import is_alive, process_record
 from lmkl_dask.waits import in_background
 
 LEASE_SECONDS = 120.0
@@ -42,7 +41,8 @@ def claimed(path: UPath) -> Iterator[None]:
         _held[lease.token] = lease
         if is_local(path) and not path.exists():
             stack.callback(_remove_if_empty, Path(path.path))
-        lease.acquire(stack)
+        stack.callback(lease.withdraw)
+        lease.acquire()
         renewal = threading.Thread(target=lease.keep, args=(done,), daemon=True)
         renewal.start()
         stack.callback(renewal.join)
@@ -68,17 +68,13 @@ class _Lease:
         self.renewed, self.lost = 0.0, False
         # Named like a draft, so that nothing takes it for a part of the store.
         self._file = folder / f"{_PREFIX}{self.token}{DRAFT}"
-        self._beside = lock_beside(folder, self._content, self._is_live)
         self._renewing = threading.Lock()
 
     def _content(self) -> dict[str, Any]:
         renewal = {"id": uuid.uuid4().hex, "time": time.time(), "holder": process_record()}
-        return stamp("lease") | renewal | {"token": self.token, "flock": self._beside.flocked}
+        return stamp("lease") | renewal | {"token": self.token}
 
-    def acquire(self, stack: ExitStack) -> None:
-        if is_local(self.folder):
-            stack.enter_context(self._beside)
-        stack.callback(self._withdraw)
+    def acquire(self) -> None:
         for attempt in itertools.count(1):
             write_json(self._file, self._content())
             if not (rival := self._rival()):
@@ -88,10 +84,8 @@ class _Lease:
                     f"Another job is using {self.folder}, on {rival['holder']['host']}. Wait for "
                     f"it; if it was killed, its claim ends within {LEASE_SECONDS:.0f} seconds."
                 )
-            self._withdraw()
+            self.withdraw()
             time.sleep(random.uniform(0, 0.3 * attempt))
-        if not is_local(self.folder):
-            stack.enter_context(self._beside)
         self.renewed = time.time()
 
     def _leases(self) -> list[UPath]:
@@ -115,11 +109,9 @@ class _Lease:
         require_format(content, "lease", file)
         holder = content["holder"]
         alive = is_alive(holder)
-        if alive and holder["pid"] == process_record()["pid"] and "token" in content:
+        if alive and holder["pid"] == process_record()["pid"]:
             return content["token"] in _held
-        # The lock that it held beside the folder is ours now, so its container has ended.
-        freed = content.get("flock") and self._beside.flocked and shares_kernel(holder)
-        if alive is False or freed:
+        if alive is False:
             return False
         # Both dates are by the store's clock.
         return modified(self._file) - modified(file) < LEASE_SECONDS
@@ -131,7 +123,7 @@ class _Lease:
                 write_json(self._file, self._content())
                 # Another job may have taken over between the look and the write.
                 late = abs(time.time() - self.renewed) > LEASE_SECONDS / 2
-                self.lost = bool(late and self._rival()) or not self._beside.renew()
+                self.lost = bool(late and self._rival())
             if self.lost:
                 raise BusyError(
                     f"Another job has taken over {self.folder}, since this one stood still."
@@ -144,7 +136,7 @@ class _Lease:
                 with suppress(Exception):  # five more tries follow
                     self.renew()
 
-    def _withdraw(self) -> None:
+    def withdraw(self) -> None:
         with suppress(OSError, StorageError):  # it lapses by itself
             self._file.fs.rm_file(self._file.path)
 

@@ -65,8 +65,6 @@ class ObjectStore(AbstractFileSystem):
                 return request()
             except OSError as error:
                 status, code = reply_of(error)
-                if status == 412:
-                    raise FileExistsError(path) from None
                 if status in (400, 401, 403) and code == str(status):
                     self._ask_why(path)
                 raise

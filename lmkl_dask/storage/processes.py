@@ -31,12 +31,6 @@ def is_alive(record: dict[str, Any]) -> bool | None:
         return None
 
 
-def shares_kernel(record: dict[str, Any]) -> bool:
-    """Whether that process ran on this machine since its last boot, perhaps in a container."""
-    boot, _, namespace = _pid_space().partition(" ")
-    return bool(namespace) and record["pid_space"].startswith(f"{boot} ")
-
-
 def _born(process: psutil.Process) -> float:
     """Since the boot, so that setting the clock does not change it."""
     return round(process.create_time() - psutil.boot_time(), 2)

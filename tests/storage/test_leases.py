@@ -1,17 +1,14 @@
-import errno
-import json
 import os
 import threading
 import time
 from contextlib import suppress
 
 import pytest
-from filelock import FileLock, Timeout
 
 from lmkl_dask.data.convert import convert
 from lmkl_dask.errors import BusyError
 from lmkl_dask.storage import leases
-from lmkl_dask.storage.files import entries, read_json, remove, write_json
+from lmkl_dask.storage.files import entries, remove, write_json
 from lmkl_dask.storage.formats import stamp
 from lmkl_dask.storage.leases import claimed, require_claim
 from lmkl_dask.storage.paths import resolve_path
@@ -27,14 +24,6 @@ def foreign_lease(offset=0.0):
 @pytest.fixture(autouse=True)
 def one_try(monkeypatch):
     monkeypatch.setattr(leases, "_TRIES", 1)
-
-
-@pytest.fixture
-def no_flock(monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    monkeypatch.setattr("fcntl.flock", refuse)
 
 
 @pytest.mark.parametrize("offset", [-86400, -180, 86400])
@@ -56,11 +45,8 @@ def test_the_age_of_a_lease_is_that_of_its_file(tmp_path):
         assert not lease.exists()
 
 
-def test_of_many_at_once_no_two_hold_a_folder(place, no_flock, request, monkeypatch):
-    """Without flock, and on a server that ignores conditional puts."""
+def test_of_many_at_once_no_two_hold_a_folder(place, monkeypatch):
     monkeypatch.setattr(leases, "_TRIES", 4)
-    if "s3" in place:
-        request.getfixturevalue("proxy").fault = lambda *_: "unconditional"
     folder, inside, seen = resolve_path(f"{place}/run"), [], []
     write_json(folder / "a", 0)
 
@@ -88,42 +74,8 @@ def test_a_job_that_stood_still_cannot_commit(place):
             require_claim(folder)
 
 
-@pytest.mark.parametrize("fault", ["late error", "lost reply", "conflict", "unsupported"])
-def test_a_troubled_conditional_put_does_not_lock_the_job_out(proxy, fault):
-    due = [fault]
-    proxy.fault = lambda _, __, headers: due.pop() if due and "If-None-Match" in headers else None
-    with claimed(resolve_path(f"s3://{proxy.bucket}/run")):
-        assert not due
-        assert proxy.direct.exists(f"{proxy.bucket}/.run.lock")
-    assert not proxy.direct.find(proxy.bucket)
-
-
 @pytest.mark.slow
 def test_a_policy_that_ends_at_the_folder(proxy):
     proxy.fault = lambda _, path, __: None if "data.zarr/" in f"{path}/" else "denied"
     for mode in ("create", "overwrite"):
         assert convert(blob_dataset(9), f"s3://{proxy.bucket}/data.zarr", mode)["samples"] == 9
-    assert proxy.counts["denied"]
-
-
-def test_a_parent_that_takes_no_lock(tmp_path):
-    """A folder in the lock's place refuses it also to root."""
-    (tmp_path / ".work.lock").mkdir()
-    folder = resolve_path(tmp_path / "work")
-    with claimed(folder), pytest.raises(BusyError), claimed(folder):
-        pass
-
-
-def test_drivers_of_the_first_release_are_kept_out_and_respected(tmp_path, proxy):
-    theirs = FileLock(tmp_path / ".run.lock", blocking=False)
-    with claimed(resolve_path(tmp_path / "run")), pytest.raises(Timeout):
-        theirs.acquire()
-    with theirs, pytest.raises(BusyError), claimed(resolve_path(tmp_path / "run")):
-        pass
-    folder = resolve_path(f"s3://{proxy.bucket}/run")
-    key = folder.with_name(".run.lock")
-    with claimed(folder):
-        assert read_json(key).keys() >= foreign_lease().keys()
-    key.write_bytes(json.dumps(foreign_lease(-180)).encode())
-    with pytest.raises(BusyError), claimed(folder):
-        pass

@@ -37,7 +37,7 @@ def test_overwriting_changes_nothing_but_the_store(proxy):
     proxy.written.clear()
     for data in (OLD, NEW):
         convert(data, store := f"s3://{proxy.bucket}/set[1].zarr", "overwrite")
-    assert {key.split("/")[2] for key in proxy.written} == {"set[1].zarr", ".set[1].zarr.lock"}
+    assert {key.split("/")[2] for key in proxy.written} == {"set[1].zarr"}
     assert_array_equal(read(neighbour)["a"], OLD["a"])
     assert_array_equal(read(store)["a"], NEW["a"])
 
