@@ -47,8 +47,7 @@ def add_compare(subparsers: Any) -> argparse.ArgumentParser:
 def _compare(args: argparse.Namespace) -> Output:
     job = job_from(args)
     if args.out:
-        inputs = (job.path, args.test, args.splits)
-        require_table_name(args.out, [path for path in inputs if isinstance(path, str)])
+        require_table_name(args.out)
     result = compare(
         job,
         methods=",".join(args.methods) if args.methods else (),

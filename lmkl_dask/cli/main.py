@@ -18,6 +18,7 @@ from lmkl_dask.cli.data_commands import add_convert
 from lmkl_dask.cli.demo_command import add_demo
 from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.cli.monitor_command import add_monitor
+from lmkl_dask.cli.outputs import require_inputs_kept
 from lmkl_dask.cli.report_command import add_report
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
@@ -72,6 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            require_inputs_kept(args)
             with connect(**_cluster(args)):
                 text, result = args.run(args)
     except StallError as error:

@@ -89,7 +89,7 @@ def add_predict(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _predict(args: argparse.Namespace) -> Output:
-    require_table_name(args.out, inputs=filter(None, [args.path, args.conformalize]))
+    require_table_name(args.out)
     if args.coverage is not None:
         require_coverage(args.coverage)
     elif args.conformalize:

@@ -8,7 +8,15 @@ import tomli_w
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.saving import is_saved
-from lmkl_dask.storage.files import children, naming_faults, read_json, remove, write_json, writing
+from lmkl_dask.storage.files import (
+    children,
+    copy_tree,
+    naming_faults,
+    read_json,
+    remove,
+    write_json,
+    writing,
+)
 from lmkl_dask.storage.formats import require_format, stamp, write_manifest
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
@@ -62,8 +70,18 @@ class RunFolder(JobFolder):
         self.job = self.path / "job.toml"
         self.gram = self.path / "gram.zarr"
         self.model = self.path / "model.zarr"
+        self.features = self.path / "features.zarr"
+        self.report = self.path / "report.html"
         self.metrics = self.path / "metrics.json"
         self.checkpoints = self.path / "checkpoints"
+
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where another job is trained, so that this one stays whole until that has finished."""
+        return RunFolder(self.path / "replacement")
+
+    def has_begun(self) -> bool:
+        return self.exists() and "plan" in self.record()
 
     def finished(self) -> bool:
         return is_saved(self.model)
@@ -79,8 +97,29 @@ class RunFolder(JobFolder):
         if self.model.exists():
             # Its files go with the next save. One write, so that no kill leaves half a model.
             write_manifest(self.model, "model", {})
-        for made in (self.checkpoints, self.metrics, self.path / "report.html"):
+        for made in (self.checkpoints, self.metrics, self.report):
             remove(made)
+
+    def adopt(self, model: Any) -> None:
+        """Become the finished `replacement`, whose `model` this is. A kill may repeat it."""
+        new = self.replacement
+        model.save(self.model)
+        for store, old in ((new.gram, self.gram), (new.features, self.features)):
+            if store.exists():
+                remove(old)
+                copy_tree(store, old)
+        for file, old in ((new.job, self.job), (new.metrics, self.metrics)):
+            with writing(old) as draft:
+                draft.write_bytes(file.read_bytes())
+        remove(self.report)
+        self.drop_checkpoints()
+        self.write(new.record())
+        new.discard()
+
+    def discard(self) -> None:
+        """The record goes first, so that what a kill leaves is not taken for a run."""
+        remove(self.manifest)
+        remove(self.path)
 
     def drop_checkpoints(self) -> None:
         remove(self.checkpoints)

@@ -21,7 +21,7 @@ from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import know_all_classes
 from lmkl_dask.runs.record import difference, job_content, job_record
 from lmkl_dask.runs.status import reporting
-from lmkl_dask.storage.files import write_json
+from lmkl_dask.storage.files import copy_tree, write_json
 from lmkl_dask.storage.leases import require_claim
 from lmkl_dask.storage.paths import Location, resolve_path
 
@@ -49,23 +49,63 @@ def train(
     """Train on a Dataset, a path or a job file into the run folder `out`; return the model.
 
     `settings` are `method`, `task` and the estimator's parameters. An unfinished run of the same
-    job is continued and a finished one loaded. Another job is refused, unless `overwrite`.
+    job is continued and a finished one loaded. Another job is refused, unless `overwrite`;
+    the old run then stays whole until the new one is.
     """
     job = make_job(data, read_options, settings)
     run = RunFolder(job.folder(out))
     with working_in(run, job):
-        dataset, earlier = job.read(str(run.path)), run.record()
-        plan = None
-        if "plan" not in earlier or overwrite:
-            # A job that cannot fit is refused before its data is read.
-            plan = method_of(job.estimator(job.task_for(dataset))).plan(dataset)
-        fit = checked_fit(job, dataset, run)
-        fault = "plan" in earlier and difference(earlier, fit.record, fit.estimator, run.path)
-        if fault and not overwrite:
-            raise InputError(f"{fault} Choose another --out, or start anew with --overwrite.")
-        if overwrite and run.finished():
-            run.clear()
-        return complete(fit, run, run, plan)
+        if run.replacement.has_begun() and run.replacement.finished():
+            know_all_classes()
+            run.adopt(load_model(run.replacement.model))
+        if run.has_begun():
+            with _beside(run) as replacement:
+                return _train_again(job, run, replacement, overwrite)
+        dataset = job.read(str(run.path))
+        plan = _first_plan(job, dataset)
+        return complete(checked_fit(job, dataset, run), run, run, plan)
+
+
+def _first_plan(job: Job, dataset: xr.Dataset) -> Any:
+    """A job that cannot fit is refused before its data is read."""
+    return method_of(job.estimator(job.task_for(dataset))).plan(dataset)
+
+
+@contextmanager
+def _beside(run: RunFolder) -> Iterator[RunFolder]:
+    """The replacement, which starts with the features of `run`. It stays only if a job begins."""
+    replacement = run.replacement
+    if not replacement.has_begun():
+        replacement.discard()
+        if run.features.exists():
+            copy_tree(run.features, replacement.features)
+    try:
+        yield replacement
+    finally:
+        if not replacement.has_begun():
+            replacement.discard()
+
+
+def _train_again(job: Job, run: RunFolder, replacement: RunFolder, overwrite: bool) -> Any:
+    """Continue the run or its replacement, or with `overwrite` begin a replacement."""
+    dataset = job.read(str(replacement.path))
+    plan = _first_plan(job, dataset) if overwrite else None
+    fit = checked_fit(job, dataset, run)
+    fault = difference(run.record(), fit.record, fit.estimator, run.path)
+    if not fault and not (overwrite and run.finished()):
+        return complete(fit, run, run)
+    is_continued = replacement.has_begun() and not difference(
+        replacement.record(), fit.record, fit.estimator, run.path
+    )
+    if not (overwrite or is_continued):
+        raise InputError(f"{fault} Choose another --out, or start anew with --overwrite.")
+    if not replacement.exists():
+        replacement.write({})
+        if run.gram.exists():
+            copy_tree(run.gram, replacement.gram)
+    model = complete(fit, replacement, run, plan)
+    run.adopt(model)
+    return model
 
 
 @contextmanager
