@@ -29,6 +29,7 @@ def make_dataset(
     A variable's attribute `kernel` names the view's default kernel, such as "precomputed".
     """
     views, index = aligned(views)
+    attributes = {} if ids is None else {OWN_IDS: True}
     tables = as_tables(views)
     first, count = next((name, rows.shape[0]) for name, rows in tables.items())
     if index is None and ids is not None and index_of(ids) is None:
@@ -43,9 +44,9 @@ def make_dataset(
     }
     coords = sample_coordinates(count, **given, beside=f"view {first!r}")
     for name, view in views.items():
-        if names := column_names(view):
+        if names := _feature_names(view):
             coords[f"{name}_feature"] = np.array(names, object)
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, coords, attributes)
 
 
 def as_tables(views: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,11 +86,20 @@ def has_own_ids(dataset: xr.Dataset) -> bool:
 
 
 def column_names(table: Any) -> list[str] | None:
-    """The names of the columns of a frame or a 2-D DataArray, if all are text."""
-    names = list(getattr(table, "columns", []))
+    """The names of the columns of a frame or a 2-D DataArray, unless they only count them."""
+    columns = _columns(table)
+    return None if columns == list(range(len(columns))) else _feature_names(table)
+
+
+def _feature_names(table: Any) -> list[str] | None:
+    """Numbers name columns too: genes, wavelengths, or the places that they had in training."""
+    return [str(column) for column in _columns(table)] or None
+
+
+def _columns(table: Any) -> list[Any]:
     if isinstance(table, xr.DataArray) and table.ndim == 2:
-        names = list(table.indexes.get(table.dims[table.dims[1] != "sample"], []))
-    return names if names and all(isinstance(name, str) for name in names) else None
+        return list(table.indexes.get(table.dims[table.dims[1] != "sample"], []))
+    return list(getattr(table, "columns", []))
 
 
 def _require_usable_names(names: Collection[str]) -> None:

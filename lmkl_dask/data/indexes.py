@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from lmkl_dask.data.names import names
 from lmkl_dask.data.reading import some, warn
 from lmkl_dask.errors import InputError
 
@@ -76,8 +77,11 @@ def _rows(values: Any, places: np.ndarray) -> Any:
 
 def _places(own: pd.Index, wanted: pd.Index) -> np.ndarray:
     """One source's 7 is another's "7"."""
-    places = own.get_indexer(wanted) if own.nlevels == wanted.nlevels else np.full(len(wanted), -1)
-    return places if (places >= 0).any() else own.map(str).get_indexer(wanted.map(str))
+    if own.dtype == wanted.dtype != object:
+        return own.get_indexer(wanted)
+    known = pd.Series(np.arange(len(own)), names(own.to_flat_index()))
+    known = known[~known.index.duplicated()]
+    return known.reindex(names(wanted.to_flat_index()), fill_value=-1).to_numpy()
 
 
 def follow(values: Any, index: pd.Index | None, what: str) -> Any:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import has_own_ids, per_sample
-from lmkl_dask.data.names import names
+from lmkl_dask.data.names import names, typed
 from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.errors import DataWarning, InputError
 
@@ -57,16 +57,25 @@ def class_labels(labels: Array) -> Array:
         )
     labels = column_or_1d(labels, warn=True)
     _require_given(labels, "label")
-    if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
+    if labels.dtype.kind == "O" and not _is_text(labels):
         labels = pd.Series(labels).infer_objects().to_numpy()
-        if labels.dtype.kind == "O":
-            raise InputError("Unknown label type: the labels mix text with other values.")
+    if labels.dtype.kind == "O" and any(map(pd.api.types.is_list_like, labels)):
+        raise InputError(
+            "Unknown label type: lists. For tags, fit on read(frame, label=COLUMN, tags=True), or "
+            "give y a column for each."
+        )
+    if labels.dtype.kind in "Mm" or (labels.dtype.kind == "O" and not _is_text(labels)):
+        labels = typed(labels)
     if labels.dtype.kind == "f" and type_of_target(labels) == "continuous":
         raise InputError(
             "Unknown label type: continuous. For such targets use a regressor, or "
             'task = "regression".'
         )
     return labels
+
+
+def _is_text(labels: Array) -> bool:
+    return pd.api.types.infer_dtype(labels) == "string"
 
 
 def encode_classes(labels: Array) -> tuple[Array, Array]:

@@ -16,7 +16,8 @@ from lmkl_dask.arrays import Array
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0+|-?[1-9](\.[0-9]+)?e\+[0-9]{2,3}")
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)?(Z|[+-][\d:]+)?")
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d|-?\d+ days) \+?\d\d:\d\d:\d\d(\.\d+)?([+-][\d:]+)?")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[\d.]+(Z|[+-][\d:]+)?")
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -65,12 +66,15 @@ def typed(values: Any) -> Array:
 
 def _each(values: Any, describe: Any) -> Array:
     """pandas would take 1 and True for one value, and a list of numbers with a gap for floats."""
-    column = pd.Series(values, dtype=object if isinstance(values, list | tuple) else None)
+    mixed = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
+    column = pd.Series(values, dtype=object if mixed else None)
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         gaps = column.isna().to_numpy()
         cells = zip(column, gaps, strict=True)
         return np.array([None if gap else describe(cell) or None for cell, gap in cells], object)
     codes, distinct = column.factorize()
+    if column.dtype.kind in "iu":
+        return np.append(distinct.to_numpy().astype(str).astype(object), [None])[codes]
     return np.array([*(describe(cell) or None for cell in distinct.array), None], object)[codes]
 
 
@@ -78,17 +82,20 @@ def _spelling(value: Any) -> str:
     if isinstance(value, np.datetime64):
         value = pd.Timestamp(value)
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", text.strip())
+    if _TIME.fullmatch(text):
+        # pandas writes as many digits as the longest time in the column needs.
+        text = re.sub(r"\.\d+", lambda fraction: fraction[0].rstrip("0").rstrip("."), text)
+        return re.sub(r" \+?00:00:00$", "", text)
+    return text
 
 
 def _name(value: Any) -> str:
     text = _spelling(value)
     if _FLOAT.fullmatch(text):
         return str(int(Decimal(text)))
-    if time := _TIME.fullmatch(text):
-        day, clock, fraction, zone = time.groups("")
-        rest = clock + fraction + zone.replace("Z", "+00:00")
-        return day if rest == "00:00:00" else f"{day} {rest}"
+    if _ISO_TIME.fullmatch(text):
+        return _spelling(text.replace("T", " ").replace("Z", "+00:00"))
     return text
 
 

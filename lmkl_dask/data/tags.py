@@ -11,12 +11,19 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.reading import some
 from lmkl_dask.errors import DataWarning, InputError
 
-_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+TICKS = frozenset("xX✓✔☑✅√") | {"✔\ufe0f", "☑\ufe0f"}
+_WORDS = dict.fromkeys([*TICKS, "true", "yes", "y"], 1) | dict.fromkeys(["false", "no", "n"], 0)
 _FEWEST = 3
 
 
 def has_columns(labels: Array) -> bool:
     return labels.ndim == 2 and labels.shape[1] > 1
+
+
+def are_tags(labels: Array) -> bool:
+    """Whether the labels are columns of booleans, which lists of tags and ticks are read as."""
+    cells = labels[pd.notna(labels)] if labels.dtype == object else labels.ravel()
+    return has_columns(labels) and pd.api.types.infer_dtype(cells) == "boolean"
 
 
 def look_like_tags(labels: Array) -> bool:
@@ -30,9 +37,8 @@ def tag_matrix(labels: Array, names: Array | None = None) -> Array:
     """
     if not has_columns(labels):
         raise InputError(
-            "Tags need two or more label columns of 0 and 1, but the labels are one column. Name "
-            "them all, as in --label sun,sea. Columns that give every sample exactly one tag are "
-            "read as classes."
+            "Tags need two or more label columns, but the labels are one column. Name them all, as "
+            "in sun,sea. Where one column lists the tags, read it with the option tags set to true."
         )
     if names is not None and len(names) != labels.shape[1]:
         raise InputError(f"The model has {len(names)} tags, and the data {labels.shape[1]}.")

@@ -38,6 +38,12 @@ def is_id_name(name: str) -> bool:
     return plain(name) in _IDS
 
 
+def is_id_list(name: str) -> bool:
+    """Whether a file or variable of this name lists the samples."""
+    lists = r"(image|img|photo|file|sample)(id|name|path)s|files|paths"
+    return is_id_name(name) or bool(re.fullmatch(lists, plain(name)))
+
+
 def may_be_id(name: str) -> bool:
     return is_id_name(name) or bool(re.search(r"[\W_](?i:ids?)$|[a-z]I[dD]$", name))
 

@@ -27,6 +27,8 @@ _FILLED = {"(filled)": 1}
 def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     """From a 2-D array, or a pandas or Dask frame."""
     is_frame = isinstance(X, pd.DataFrame) or (hasattr(X, "to_dask_array") and X.ndim == 2)
+    if is_frame and column_names(X):
+        X = X.rename(columns=str)  # scikit-learn checks only names that are text
     if is_frame and reset and any(kind == "category" for kind in X.dtypes):
         return _with_categories(estimator, X)
     if is_frame and not reset and _is_read_by_name(estimator, X):

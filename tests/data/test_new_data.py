@@ -121,15 +121,19 @@ def test_the_label_chosen_in_a_store_is_remembered(table, tmp_path):
     assert_array_equal(reader_like(read(store, label="age"))(store)["label"], np.arange(24))
 
 
-def test_columns_of_classes_keep_their_numbers_in_another_order(table, saved):
-    classes = np.arange(24) % 3
-    marks = {f"is_{name}": 1 * (classes == at) for at, name in enumerate("cab")}
+def test_columns_of_classes_keep_their_names_in_another_order(table, saved):
+    classes = np.resize(["is_c", "is_a", "is_b"], 24)
+    marks = {name: 1 * (classes == name) for name in classes}
     frame = table.drop(columns="label").assign(**marks)
     like = reader_like(read(saved(frame, "train.csv"), label="is_*"))
     assert_array_equal(like(saved(frame.iloc[:, ::-1]))["label"], classes)
     apart = {"hog": frame[["hog_0", "hog_1"]], "labels": frame[list(marks)]}
     turned = apart | {"labels": apart["labels"].iloc[:, ::-1]}
     assert_array_equal(reader_like(read(apart))(turned)["label"], classes)
+    # Models of earlier releases have numbered classes, and list their columns.
+    numbered = read(frame, label="is_*")
+    numbered.attrs["read_options"]["found"]["classes"] = list(marks)
+    assert_array_equal(reader_like(numbered)(frame.iloc[:, ::-1])["label"], np.arange(24) % 3)
 
 
 @pytest.mark.parametrize("nothing", [None, np.full(3, np.nan)])

@@ -181,4 +181,5 @@ def test_groups_that_each_have_one_target_are_kept():
 def test_a_column_for_each_class_gives_classes_beside_an_unlabelled_row():
     frame = NOISE.assign(is_a=1.0 - Y, is_b=1.0 * Y)
     frame.loc[0, ["is_a", "is_b"]] = np.nan
-    assert_array_equal(read(frame, label="is_*")["label"], [np.nan, *Y[1:]])
+    labels = read(frame, label="is_*")["label"].to_series()
+    assert labels.dropna().to_dict() == {at: ["is_a", "is_b"][Y[at]] for at in range(1, len(Y))}

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from lmkl_dask.data.readers.options import KINDS, ROLES, ReadOptions
+from lmkl_dask.data.readers.labelling import Labelling
+from lmkl_dask.data.readers.options import KINDS, ROLES
 from lmkl_dask.data.readers.selection import Sheet
 from lmkl_dask.data.readers.views import Views
 from lmkl_dask.data.vocabulary import is_saved_index
@@ -42,14 +43,11 @@ def unused_columns(sheets: list[Sheet], groups: Views) -> list[str]:
 
 
 def record(
-    dataset: xr.Dataset,
-    sheets: list[Sheet],
-    options: ReadOptions,
-    fills: dict[str, list[float]],
-    label_columns: list[str],
+    dataset: xr.Dataset, sheets: list[Sheet], labelling: Labelling, fills: dict[str, list[float]]
 ) -> dict[str, Any]:
     """The options, with what was found out, in the form that `read_like` takes."""
-    given = {name: value for name, value in asdict(options).items() if value not in (None, [])}
+    options = asdict(labelling.options) | labelling.settled
+    given = {name: value for name, value in options.items() if value not in (None, [])}
     for role in ROLES:
         found = [(sheet.table, sheet.roles[role]) for sheet in sheets if sheet.roles.get(role)]
         titles = {",".join(sorted(map(table.title, columns))) for table, columns in found}
@@ -70,7 +68,5 @@ def record(
         if f"{name}_feature" in dataset.coords
     }
     widths = {sheet.table.name: sheet.width for sheet in sheets}
-    targets: dict[str, Any] = {"several_labels": True} if "target" in dataset.dims else {}
-    if len(label_columns) > 1:
-        targets = {"targets" if targets else "classes": label_columns}
-    return given | {"found": {"columns": features, "fills": fills, "widths": widths} | targets}
+    layout = {"columns": features, "fills": fills, "widths": widths}
+    return given | {"found": layout | labelling.found}

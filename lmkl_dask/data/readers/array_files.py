@@ -1,4 +1,4 @@
-"""NumPy's `.npy` and `.npz`, SciPy's sparse `.npz`, and Matrix Market."""
+"""NumPy's `.npy` and `.npz`, SciPy's sparse `.npz`, safetensors and Matrix Market."""
 
 import gzip
 import io
@@ -9,6 +9,7 @@ from functools import partial
 from typing import IO, Any
 
 import numpy as np
+import safetensors
 import scipy.io
 from numpy.lib import format as npy
 from scipy import sparse
@@ -23,6 +24,9 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.storage.paths import is_local
 
 _SPLIT = "Split it by samples, and append the parts."
+_TENSOR_TYPES = {"BOOL": "?"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
+}
 
 
 def read_npy(path: UPath, options: ReadOptions) -> Contents:
@@ -98,6 +102,26 @@ def _fetch(
     file: str, dtype: np.dtype, offset: int, shape: tuple[int, ...], order: Any, key: Any
 ) -> Array:
     return np.array(np.memmap(file, dtype, "r", offset, shape, order)[key])
+
+
+def read_safetensors(path: UPath, options: ReadOptions) -> Contents:
+    """Matrices, or a vector for each sample under its id."""
+    require_room(2 * path.stat().st_size, path.name, _SPLIT)
+    contents, arrays = Contents(), {}
+    for name, tensor in sorted(safetensors.deserialize(path.read_bytes())):
+        if tensor["dtype"] == "BF16":  # the upper half of a float32
+            values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
+        else:
+            values = np.frombuffer(tensor["data"], _TENSOR_TYPES[tensor["dtype"]])
+        arrays[name] = values.reshape(tensor["shape"])
+    shapes = {array.squeeze().shape for array in arrays.values()}
+    if len(arrays) > 1 and len(shapes) == 1 == len(min(shapes)) and "y" not in arrays:
+        contents.add_array(LONE_VIEW, np.vstack(list(arrays.values())))
+        contents.tables[0].ids = np.array(list(arrays), object)
+        return contents
+    for name, array in arrays.items():
+        contents.add_array(name, array)
+    return contents
 
 
 def read_matrix_market(path: UPath, options: ReadOptions) -> Contents:

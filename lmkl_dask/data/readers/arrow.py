@@ -1,20 +1,26 @@
 """Turns Arrow's types into columns of numbers or text, for Parquet files and frames."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
+import pandas.core.arrays.arrow.extension_types  # noqa: F401  (teaches Arrow periods and intervals)
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.limits import require_columns
+from lmkl_dask.data.names import spellings
+from lmkl_dask.data.readers.options import ReadOptions
+from lmkl_dask.data.vocabulary import is_label_name
 from lmkl_dask.errors import InputError
 
 
-def holds_arrays(kind: pa.DataType, nested: bool = False) -> bool:
+def _holds_numbers(kind: pa.DataType, nested: bool = False) -> bool:
     kind = getattr(kind, "storage_type", kind)
     if hasattr(kind, "value_field"):
-        return holds_arrays(kind.value_type, nested=True)
+        return _holds_numbers(kind.value_type, nested=True)
     return nested and pa.types.is_primitive(kind) and not pa.types.is_temporal(kind)
 
 
@@ -29,10 +35,28 @@ def _leaves(column: pa.ChunkedArray) -> tuple[Array, Array]:
     return numbers[kept], np.bincount(rows[kept], minlength=len(column))
 
 
-def array_length(parts: Iterable[pa.ChunkedArray]) -> int:
-    """The usual length of a column's arrays, from the first part that has any."""
-    counts = (np.bincount(_leaves(part)[1])[1:] for part in parts)
-    return next((int(count.argmax()) + 1 for count in counts if count.any()), 0)
+def array_lengths(
+    schema: pa.Schema, parts: Callable[[str], Iterable[pa.ChunkedArray]], options: ReadOptions
+) -> dict[str, int]:
+    """The usual length of each column's arrays, from the first of its `parts` that has any."""
+    lengths = {}
+    for name in (one.name for one in schema if _holds_numbers(one.type) or one.type == pa.null()):
+        labels = name == options.label if options.label else is_label_name(name) or name == "tags"
+        lengths[name] = 0
+        for part in parts(name):
+            numbers, counts = _leaves(part)
+            uneven = len(set(counts[part.is_valid().to_numpy()])) > 1
+            if (
+                labels
+                and not (numbers % 1).any()
+                and (uneven or (options.tags and numbers.max(initial=0) > 1))
+            ):
+                del lengths[name]  # these are the numbers of tags
+            elif counts.any():
+                lengths[name] = int(np.bincount(counts)[1:].argmax()) + 1
+            if counts.any():
+                break
+    return lengths
 
 
 def flat_names(file: str, names: Iterable[str], lengths: dict[str, int]) -> list[str]:
@@ -72,12 +96,25 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers or text. What is neither, such as an image's bytes, shows as its type's name."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _plain(column.cast(kind.value_type))
-    if kind == pa.uuid():
-        return pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
+        return _plain(
+            pa.chunked_array([one.dictionary_decode() for one in column.chunks], kind.value_type)
+        )
+    if pa.types.is_temporal(kind) or kind == pa.uuid() or "<pandas." in str(kind):
+        return pa.array(
+            spellings(column.to_pylist() if kind == pa.uuid() else column.to_pandas()), pa.string()
+        )
     if hasattr(kind, "storage_type"):
         return _plain(pa.chunked_array([one.storage for one in column.chunks], kind.storage_type))
-    if pa.types.is_nested(kind) or "binary" in str(kind):
+    if hasattr(kind, "value_field") and not pa.types.is_nested(kind.value_type):
+        return pa.array([listed(cell) for cell in column.to_pylist()], pa.string())
+    if pa.types.is_primitive(kind) and kind != pa.null():
+        return column
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:
         return pa.repeat(f"<{kind}>", len(column))
-    textual = pa.types.is_temporal(kind) or pa.types.is_null(kind) or "string" in str(kind)
-    return column.cast(pa.string()) if textual else column
+
+
+def listed(cell: Any) -> str | None:
+    """A list of tags as text."""
+    return None if cell is None else json.dumps([*filter(None, map(str, cell))], ensure_ascii=False)

@@ -15,7 +15,8 @@ from lmkl_dask.data.gaps import take_rows, treat_gaps
 from lmkl_dask.data.readers import account, orientation, roles, side_tables
 from lmkl_dask.data.readers.columns import ColumnTable
 from lmkl_dask.data.readers.expected import Expected
-from lmkl_dask.data.readers.join import Alignment, align, merge_role, warn_if_by_row
+from lmkl_dask.data.readers.join import Alignment, align, warn_if_by_row
+from lmkl_dask.data.readers.labelling import Labelling
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet, not_found
 from lmkl_dask.data.readers.side_tables import SELF_SIMILARITY
@@ -74,16 +75,15 @@ def assemble(
         for sheet in sheets + side_sheets
         if sheet.table.name in carriers or sheet.side or {"label", "group"} & set(sheet.roles)
     ]
-    alignment = align(used, carriers, contents.unused)
+    alignment = align(used, carriers, contents.unused, options)
     warn_if_by_row(used, alignment, options)
-    # In a small batch, every sample may happen to have exactly one tag.
-    keep_columns = bool(expected and (expected.several_labels or expected.targets))
-    labels = merge_role(used, "label", alignment, keep_columns)
-    related = merge_role(used, "group", alignment)
+    labelling = Labelling(used, alignment, options, expected)
+    labels = labelling.labels()
+    related = labelling.groups()
     if not expected and related is not None and options.group is None:
         related = _usable_groups(used, related, labels)
     if labels is not None and not expected:
-        leaks.check_text_labels(labels)
+        leaks.check_text_labels(labels if labels.ndim == 1 else np.empty(0))
         if _drop_label_copies(used, alignment, labels, options):
             groups = group_views(sheets, options, expected)
         _check_categories(sheets, alignment, labels, options)
@@ -100,9 +100,8 @@ def assemble(
     dataset = make_dataset(views) if views else xr.Dataset()
     dataset = dataset.assign_coords(sample_coordinates(count, labels, alignment.ids, related))
     _describe_views(dataset, groups, options, expected)
-    label_columns = [] if labels is None else _label_columns(used)
-    if label_columns and "target" in dataset.dims:
-        dataset.coords["target"] = np.array(label_columns, object)
+    if targets := labelling.found.get("targets"):
+        dataset.coords["target"] = np.array(targets, object)
     elif labels is None and expected:
         titles = {title for sheet in sheets + side_sheets for title in sheet.table.header or []}
         if titles & set(expected.targets) and (absent := set(expected.targets) - titles):
@@ -113,7 +112,7 @@ def assemble(
     _add_raw_columns(dataset, sheets, alignment)
     dataset.attrs[UNUSED] = contents.unused + account.unused_columns(sheets + side_sheets, groups)
     dataset.attrs[OWN_IDS] = alignment.ids is not None
-    dataset.attrs[RECORD] = account.record(dataset, sheets, options, fills, label_columns)
+    dataset.attrs[RECORD] = account.record(dataset, sheets, labelling, fills)
     dataset.attrs[READING] = account.origins(used, groups, alignment.told)
     return dataset
 
@@ -166,11 +165,6 @@ def _order_targets(sheets: list[Sheet], targets: list[str]) -> None:
         places = {name: at for at, name in enumerate(sheet.table.header or [])}
         if places.keys() >= set(targets):
             sheet.roles["label"] = [places[name] for name in targets]
-
-
-def _label_columns(sheets: list[Sheet]) -> list[str]:
-    sheet = next(sheet for sheet in sheets if sheet.roles.get("label"))
-    return [*map(sheet.table.title, sheet.roles["label"])] if sheet.table.header else []
 
 
 def _add_raw_columns(dataset: xr.Dataset, sheets: list[Sheet], alignment: Alignment) -> None:

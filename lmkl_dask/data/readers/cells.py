@@ -28,6 +28,7 @@ class Notation:
 
     decimal: str = "."
     grouped: bool = False
+    in_one_column: bool = False
 
     def parse(self, cells: pa.ChunkedArray) -> tuple[Array, Array]:
         """The numbers, with NaN for a gap or a word, and a mask of the words."""
@@ -57,8 +58,7 @@ class Notation:
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
-    checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(check(kind) for check in checks)
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
 
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:

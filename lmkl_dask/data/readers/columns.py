@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import is_large
 from lmkl_dask.data.limits import require_columns, require_size
+from lmkl_dask.data.names import typed
 from lmkl_dask.data.readers import cells
 from lmkl_dask.data.readers.cells import Notation
 from lmkl_dask.data.readers.tables import Matrix, Table, whole_if_possible
@@ -29,7 +30,10 @@ _FEW_ROWS, _HEAD_ROWS = 5, 64
 
 @dataclass(frozen=True)
 class Source:
-    """A table that is not yet read. `size` is in bytes, and `origins` has each piece's file."""
+    """A table that is not yet read. `size` is in bytes, and `origins` has each piece's file.
+
+    Only a text file has a `notation`.
+    """
 
     file: str
     header: list[str] | None
@@ -37,8 +41,9 @@ class Source:
     size: int = 0
     declared: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, int] = field(default_factory=dict)
-    notation: Notation = field(default_factory=Notation)
+    notation: Notation | None = None
     origins: Sequence[str] = ()
+    index: Array | None = None
 
 
 class ColumnTable(Table):
@@ -48,7 +53,9 @@ class ColumnTable(Table):
         super().__init__(source.file)
         file, header, pieces = source.file, source.header, source.pieces
         require_columns(file, len(header or []))
-        self.source, self.file, self._notation = source, file, source.notation
+        self.source, self.file, self.index = source, file, source.index
+        self._notation = source.notation or Notation()
+        self.is_text = source.notation is not None
         self.declared, self.arrays = source.declared, {k: n for k, n in source.arrays.items() if n}
         small = len(pieces) == 1 or not (tasks or is_large(source.size))
         self._held = [piece() for piece in pieces] if small else None
@@ -150,6 +157,10 @@ class ColumnTable(Table):
         count, total = self._numeric[self._kept[column]], self._sums[self._kept[column]]
         return abs(2 * total - count**2) == count
 
+    def has_decimal_commas(self, column: int) -> bool:
+        certain = self._notation.decimal == "," and not self._notation.in_one_column
+        return certain and not self._wordy[self._kept[column]]
+
     def sums(self) -> dict[str, float]:
         kept = zip(self.header or [], self._kept, strict=False)
         return {name: self._sums[at] for name, at in kept if self._sums[at] or self._wordy[at]}
@@ -197,13 +208,14 @@ class ColumnTable(Table):
             chunks = [chunk for piece in self._read() for chunk in piece.column(at).chunks]
             self._fetched[at] = _joined(chunks)
         found = self._fetched[at]
-        if not (pa.types.is_string(found.type) or self._wordy[at]):
-            return found.to_numpy()
+        if not pa.types.is_string(found.type):
+            exact = pa.types.is_integer(found.type) and found.null_count
+            return typed(found.to_pylist()) if exact else found.to_numpy()
         if verbatim:
             return cells.words_of(found, gaps=("",))
         # Codes such as 007, and true or false, come back as they were written.
         words = cells.words_of(found)
-        if self._wordy[at] or cells.any_match(found, r"^(0\d+|(?i:true|false)|\d{16,})$"):
+        if self._wordy[at] or cells.any_match(found, r"^(0\d+|(?i:true|false)|-?\d{16,}(\.0)?)$"):
             return words
         numbers = self._notation.parse(found)[0]
         return words if _are_numbered_sections(words, numbers) else whole_if_possible(numbers)

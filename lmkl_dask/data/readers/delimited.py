@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +17,12 @@ from upath import UPath
 
 from lmkl_dask.data.lazy import piece_bytes
 from lmkl_dask.data.limits import MAX_COLUMNS, MAX_LINE, require_columns
+from lmkl_dask.data.names import spellings
 from lmkl_dask.data.readers.columns import ColumnTable, Piece, Source
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import Contents, Matrix
-from lmkl_dask.data.readers.text_layout import Layout, find_layout, single_spaced
+from lmkl_dask.data.readers.text_layout import Layout, find_layout, requoted, single_spaced
+from lmkl_dask.data.vocabulary import is_id_name
 from lmkl_dask.errors import InputError
 
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 2**19
@@ -97,8 +100,8 @@ def _cut(path: UPath, text: IO[str], layout: Layout, size: int) -> Iterator[tupl
     while True:
         start = text.tell()
         piece = text.read(size) + _line(path, text)
-        length, quotes = len(piece), piece.count(layout.quote)
-        while quotes % 2 and (line := _line(path, text)):
+        length, quotes, line = len(piece), piece.count(layout.quote), piece[-2:]
+        while (quotes % 2 or not line.strip("\n")) and (line := _line(path, text)):
             length, quotes = length + len(line), quotes + line.count(layout.quote)
         if not length:
             return
@@ -113,8 +116,7 @@ def _read_piece(
         body = text.read(length)
     if layout.delimiter == " ":
         body = single_spaced(body)
-    elif (spaced := f"{layout.delimiter} {layout.quote}") in body:
-        body = body.replace(spaced, layout.delimiter + layout.quote)
+    body = requoted(body, layout.delimiter, layout.quote, path.name)
     ragged = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
@@ -124,15 +126,16 @@ def _read_piece(
         return "error"
 
     names = [str(column) for column in range(layout.width)]
-    encoded = (body + "\n").encode()
+    encoded = (body.rstrip("\n") + "\n").encode()
     try:
-        piece = pyarrow.csv.read_csv(
+        return pyarrow.csv.read_csv(
             pa.BufferReader(encoded),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded)),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter,
                 quote_char=layout.quote,
                 newlines_in_values=True,
+                ignore_empty_lines=layout.width > 1,  # in a lone column, it is an empty cell
                 invalid_row_handler=judge,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
@@ -144,15 +147,17 @@ def _read_piece(
             f"{path.name} has rows of {layout.width} cells, but the row {ragged[0].text[:50]!r} "
             f"has {ragged[0].actual_columns}."
         ) from None
-    if body.count(layout.quote) % 2 and len(piece) and "\n" in piece.columns[-1][-1].as_py():
-        raise InputError(f"{path.name} has a quotation mark that is never closed.")
-    return piece
 
 
 def read_names(path: UPath, options: ReadOptions) -> Contents:
-    """One name a line, with no header: the ids or the terms that go with a matrix."""
+    """One name a line, or a JSON list: the ids or the terms that go with a matrix."""
     with _open(path, options.encoding) as text:
-        names = [line.strip() for line in text if line.strip()]
+        lines = json.load(text) if path.suffix == ".json" else text
+        if isinstance(lines, dict):
+            raise InputError(f"{path.name} must hold a list of ids, not an object.")
+        names = [name for name in spellings(list(lines)) if name]
+    header = any(map(is_id_name, names[:1])) if options.header is None else options.header
+    del names[: header and path.suffix not in (".docs", ".ids", ".terms", ".json")]
     return Contents([Matrix(path.name, np.array(names, object))] if names else [])
 
 

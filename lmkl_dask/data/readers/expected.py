@@ -12,7 +12,8 @@ class Expected:
     `columns` has the feature names of each view, `fills` its imputed values, and `widths` the
     number of columns that each table had. `targets` are the names of several label columns;
     `several_labels` stands for such columns without names. `classes` name label columns
-    that each mark one class, in the order that gave the classes their numbers.
+    that each mark one class, where the classes were numbered in that order. With `ticks`, a blank
+    in a label column means no.
     """
 
     views: Mapping[str, int]
@@ -23,3 +24,4 @@ class Expected:
     allow_absent: bool = False
     several_labels: bool = False
     classes: list[str] = field(default_factory=list)
+    ticks: bool = False

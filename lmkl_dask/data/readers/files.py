@@ -1,19 +1,31 @@
 """Chooses the reader for a file, and gathers the files of a folder."""
 
+import atexit
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
+import fsspec
 import pyarrow as pa
+from safetensors import SafetensorError
 from scipy import sparse
 from scipy.io.matlab import MatReadError
 from upath import UPath
 
+from lmkl_dask.data.lazy import is_large
 from lmkl_dask.data.limits import BYTES_PER_ROW, require_stored
 from lmkl_dask.data.readers import shards
-from lmkl_dask.data.readers.array_files import read_matrix_market, read_npy, read_npz
+from lmkl_dask.data.readers.array_files import (
+    read_matrix_market,
+    read_npy,
+    read_npz,
+    read_safetensors,
+)
 from lmkl_dask.data.readers.columns import ColumnTable, Source
 from lmkl_dask.data.readers.delimited import read_class_lists, read_names, text_source
 from lmkl_dask.data.readers.hdf5 import read_hdf5
@@ -22,6 +34,7 @@ from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.parquet import parquet_source
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents, Matrix, matches
 from lmkl_dask.data.reading import advice, some, warn
+from lmkl_dask.data.vocabulary import is_id_list
 from lmkl_dask.errors import InputError
 
 Reader = Callable[[UPath, ReadOptions], Contents | Source]
@@ -37,6 +50,7 @@ _READERS: dict[str, Reader] = {
     ".mat": read_matlab,
     ".npy": read_npy,
     ".npz": read_npz,
+    ".safetensors": read_safetensors,
     ".mtx": read_matrix_market,
     ".clist": read_class_lists,
 }
@@ -46,10 +60,12 @@ _SPLITS = {"test": "train(?:ing)?|cal", "te": "tr", "tst": "trn", "val(?:id(?:at
 _DAMAGE = (
     *(OSError, ValueError, EOFError, KeyError, IndexError, TypeError, OverflowError),
     *(MemoryError, RecursionError, MatReadError, zipfile.BadZipFile, zlib.error, pa.ArrowException),
+    SafetensorError,
 )
 
 
 def load(path: UPath, options: ReadOptions) -> Contents:
+    path = _downloaded(path) if path.protocol in ("http", "https") else path
     folder = path.is_dir()
     contents = _load_folder(path, options) if folder else load_file(path, options, _reader(path))
     if len(contents.tables) == 1 and contents.tables[0].name == path.name:
@@ -68,6 +84,17 @@ def load(path: UPath, options: ReadOptions) -> Contents:
     return contents
 
 
+def _downloaded(url: UPath) -> UPath:
+    """Not every server sends a file in parts. Only a large file at a plain URL is left there."""
+    if is_large(url.fs.size(url.path) or 0) and "?" not in url.path:
+        return url
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    copy = UPath(folder, urlsplit(url.path).path.rpartition("/")[2] or "data")
+    with _naming_damage(url):
+        fsspec.filesystem("http", **url.storage_options).get_file(url.path, copy.path)
+    return copy
+
+
 def _split_name(file: UPath) -> tuple[str, str]:
     stem, dot, suffix = file.name.removesuffix(".gz").rpartition(".")
     return (stem, dot + suffix.lower()) if stem else (suffix, "")
@@ -75,13 +102,29 @@ def _split_name(file: UPath) -> tuple[str, str]:
 
 def _reader(file: UPath) -> Reader:
     suffix = _split_name(file)[1]
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{file.name} is a spreadsheet. Save it as CSV.")
-    if suffix in (".pkl", ".pickle", ".pt", ".joblib"):
-        raise InputError(f"{file.name} is a pickle, which is never loaded. Save it as .npz.")
+    if suffix in _NAME_LISTS or _lists_ids(file):
+        return read_names
     if suffix and suffix not in _READERS:
-        raise InputError(f"Cannot read {suffix} files, only {' '.join(_READERS)} and Zarr.")
+        known = " ".join(_READERS)
+        raise InputError(f"{file.name} {_refusal(file)}. The formats are {known} and Zarr.")
     return _READERS.get(suffix, text_source)
+
+
+def _lists_ids(file: UPath) -> bool:
+    stem, suffix = _split_name(file)
+    return suffix in (".txt", ".json") and (is_id_list(stem) or stem.endswith(("_ids", ".ids")))
+
+
+def _refusal(file: UPath) -> str:
+    suffix = _split_name(file)[1]
+    if suffix in (".xlsx", ".xls", ".ods"):
+        return "is a spreadsheet. Save it as CSV"
+    if suffix in (".pt", ".pth"):
+        tensor = f"torch.load({file.name!r}, 'cpu', weights_only=True).detach().float()"
+        return f"is a pickle, which is never loaded. Use numpy.save({file.stem!r}, {tensor})"
+    if suffix in (".pkl", ".pickle", ".joblib"):
+        return "is a pickle, which is never loaded. Save it as .npz"
+    return "is not a known kind of data file"
 
 
 @contextmanager
@@ -132,14 +175,15 @@ def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
                 if _is_needed(stem, file.name, options):
                     raise
                 found = Contents([], [f"which no option names, cannot be read: {error}"])
-            contents.add_named(stem if suffix in _READERS else file.name, found, f"{file.name}, ")
+            name = stem if suffix in (*_READERS, ".json") else file.name
+            contents.add_named(name, found, f"{file.name}, ")
         else:
             doubt = options.shards is None and _is_needed(stem, file.name, options)
             inner = file.iterdir() if doubt and file.is_dir() and file.name[0] != "_" else ()
             if any(_split_name(one)[1] in _TABLES for one in inner):
                 settle = advice("shards", "to true if they are one table, or set ignore")
                 warn(f"Left unused: the tables in the folder {file.name}. {settle}")
-            contents.unused.append(f"{file.name}: is not a known kind of data file")
+            contents.unused.append(f"{file.name}: {_refusal(file)}")
     return contents
 
 
@@ -159,8 +203,8 @@ def _reader_in_folder(file: UPath, options: ReadOptions) -> Reader | None:
     suffix = _split_name(file)[1]
     if file.is_dir():
         return None
-    if suffix in _READERS:
-        return None if _NOTES.match(file.name) else _READERS[suffix]
+    if suffix in _READERS or _lists_ids(file):
+        return None if _NOTES.match(file.name) else _reader(file)
     if suffix in _NAME_LISTS or matches(file.name, options.id or ""):
         return read_names
     return text_source if file.name in options.names else None

@@ -9,10 +9,12 @@ import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_list_like
 from scipy import sparse
 
 from lmkl_dask.data.indexes import counts_rows, holds_ids, index_of
-from lmkl_dask.data.readers.arrow import array_length, flat_names, flat_table, holds_arrays
+from lmkl_dask.data.names import spellings
+from lmkl_dask.data.readers.arrow import array_lengths, flat_names, flat_table, listed
 from lmkl_dask.data.readers.columns import ColumnTable, Source
 from lmkl_dask.data.readers.files import load
 from lmkl_dask.data.readers.options import ReadOptions
@@ -31,7 +33,7 @@ def load_objects(data: Any, options: ReadOptions) -> Contents:
     for key, value in named.items():
         name = str(key)
         if _is_frame(value):
-            contents.tables.append(_frame_table(name, value, key in by_index))
+            contents.tables.append(_frame_table(name, value, key in by_index, options))
         elif isinstance(value, np.ndarray | list) or sparse.issparse(value):
             contents.add_array(name, np.asarray(value) if isinstance(value, list) else value)
         elif is_location(value):
@@ -70,7 +72,7 @@ def _is_frame(value: Any) -> bool:
     return isinstance(value, pd.DataFrame | pd.Series) or hasattr(value, "to_dask_array")
 
 
-def _frame_table(name: str, frame: Any, by_index: bool) -> ColumnTable:
+def _frame_table(name: str, frame: Any, by_index: bool, options: ReadOptions) -> ColumnTable:
     frame = frame.to_frame(name) if frame.ndim == 1 else frame
     in_memory = isinstance(frame, pd.DataFrame)
     index = frame.index if in_memory else frame._meta.index
@@ -81,11 +83,9 @@ def _frame_table(name: str, frame: Any, by_index: bool) -> ColumnTable:
     declared |= {str(index.name or ""): "index"} if indexed else {}
     names = [str(index.name or "")] * indexed + [str(column) for column in frame.columns]
     objects = frame.loc[:, [kind.kind == "O" for kind in frame.dtypes]]
-    lengths = {
-        str(key): array_length([column])
-        for key, cells in (objects if in_memory else objects.partitions[0].compute()).items()
-        if holds_arrays((column := _column(cells)).type)
-    }
+    objects = objects if in_memory else objects.partitions[0].compute()
+    first = {str(key): _column(cells) for key, cells in objects.items()}
+    lengths = array_lengths(pa.table(first).schema, lambda key: [first[key]], options)
     convert = partial(_to_arrow, name, names, lengths)
     tasks = [] if in_memory else [dask.delayed(convert)(part) for part in frame.to_delayed()]
     pieces = [task.compute for task in tasks] or [partial(convert, frame)]
@@ -99,12 +99,18 @@ def _to_arrow(file: str, names: list[str], lengths: dict[str, int], frame: Any) 
 
 
 def _column(values: pd.Series) -> pa.ChunkedArray:
-    """Objects are arrays, or may mix numbers and words, and are read as a text file's cells."""
+    """Numbers, arrays of numbers, or else the text that a CSV file would have."""
+    if isinstance(values.dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
     if values.dtype == object:
-        first = np.asarray(next(iter(values.dropna()), ""))
+        lists = (cell for cell in values if is_list_like(cell) and len(cell))
+        first = np.asarray(next(lists, ""))
         if first.ndim and first.dtype.kind in "fiub":
             kind = np.float32 if first.dtype == np.float32 else np.float64
-            values = values.map(lambda cell: np.asarray(cell, kind).ravel(), na_action="ignore")
-        else:
-            values = values.astype("string")
-    return pa.table({"values": values}).column(0)
+            arrays = values.map(lambda cell: np.asarray(cell, kind).ravel(), na_action="ignore")
+            return pa.table({"values": arrays}).column(0)
+        cells = [listed(cell) if is_list_like(cell) else cell for cell in values]
+        return pa.chunked_array([spellings(cells)], pa.string())
+    if values.dtype.kind in "fiub" or isinstance(values.dtype, pd.ArrowDtype | pd.StringDtype):
+        return pa.table({"values": values}).column(0)
+    return pa.chunked_array([spellings(values)], pa.string())

@@ -1,6 +1,5 @@
 """Lines the tables up, by id where they have ids and else by row."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +8,11 @@ import pandas as pd
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.indexes import loose_id
+from lmkl_dask.data.names import names, spellings, typed
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
-from lmkl_dask.data.readers.tables import whole_if_possible
 from lmkl_dask.data.reading import advice, some, warn
-from lmkl_dask.data.tags import from_words
+from lmkl_dask.data.vocabulary import is_saved_index
 from lmkl_dask.errors import InputError
 
 
@@ -28,15 +27,27 @@ class Alignment:
     def column(self, sheet: Sheet, at: int, verbatim: bool = False) -> pd.Series:
         """One column, with a value or a gap for each sample."""
         values = sheet.table.values(at, verbatim)
-        own = pd.Series(values, dtype=values.dtype)
+        # Beside a gap, whole numbers turn into floats, which would round long ones.
+        long = values.dtype.kind in "iu" and np.abs(values).max() >= 2**53
+        own = pd.Series(values, dtype=object if long else values.dtype)
         return own.reindex(self.rows[sheet.table.name]).reset_index(drop=True)
 
 
-def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignment:
+def align(
+    sheets: list[Sheet], carriers: set[str], unused: list[str], options: ReadOptions
+) -> Alignment:
     """The samples are those that occur in one of the `carriers`, the tables that hold views."""
     ids = {sheet.table.name: own for sheet in sheets if (own := _ids(sheet)) is not None}
+    bare = [sheet.table for sheet in sheets if sheet.table.name not in ids]
+    # A list of ids names the rows of every table that has none.
+    for listed in (ids[sheet.table.name] for sheet in sheets if sheet.side == "id"):
+        ids |= {table.name: listed for table in bare if table.shape[0] == len(listed)}
+    keys = [sheet.table.title(at) for sheet in sheets for at in sheet.roles.get("id", [])]
+    if len(sheets) > 1 and options.id is None and all(map(is_saved_index, keys)):
+        counted = (table for table in bare if table.index is not None)
+        ids |= {one.name: pd.Series(range(one.shape[0]), names(one.index)) for one in counted}
     if len(ids) < len(sheets):
-        return _by_row(sheets, ids)
+        return _by_row(sheets, ids, unused)
     _require_one_spelling(ids)
     _restore_spelling(ids)
     order = pd.Index(pd.unique(np.concatenate([ids[n].index for n in ids if n in carriers])))
@@ -54,7 +65,7 @@ def align(sheets: list[Sheet], carriers: set[str], unused: list[str]) -> Alignme
             unused.append(f"{name}: {extra} ids that no view has")
     lacks = {name: np.count_nonzero(own == ABSENT) for name, own in rows.items()}
     told = "by id" + "".join(f"; {name} lacks {n} samples" for name, n in lacks.items() if n)
-    return Alignment(_typed(order.to_numpy(object)), rows, told if len(sheets) > 1 else None)
+    return Alignment(typed(order.to_numpy(object)), rows, told if len(sheets) > 1 else None)
 
 
 def warn_if_by_row(sheets: list[Sheet], alignment: Alignment, options: ReadOptions) -> None:
@@ -83,9 +94,13 @@ def _ids(sheet: Sheet) -> pd.Series | None:
         values = table.ids[: len(rows)]
     else:
         return None
-    if (gaps := np.flatnonzero(pd.isna(values))).size:
-        raise InputError(f"{table.file}, data row {rows[gaps[0]] + 1} has no id.")
-    index = pd.Index([str(value) for value in whole_if_possible(values)], dtype=object)
+    if (gaps := np.flatnonzero(pd.isna(found := names(values)))).size:
+        where = sheet.origin(sheet.roles["id"]) if "id" in sheet.roles else table.file
+        question = f"Data row {rows[gaps[0]] + 1} has no id in {where}. Fill it in."
+        raise UnsettledError(question, "id", "to none and ignore to that column, if it holds none")
+    # Beside 1.1 and 1.2, the id 1.0 keeps its spelling.
+    fractions = any("." in name for name in found)
+    index = pd.Index(spellings(values) if fractions else found, dtype=object)
     if index.has_duplicates:
         raise InputError(
             f"{table.file} has the id {index[index.duplicated()][0]!r} more than once, but a "
@@ -131,18 +146,22 @@ def _restore_spelling(ids: dict[str, pd.Series]) -> None:
         )
 
 
-def _typed(ids: Array) -> Array:
-    plain = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in ids)
-    return ids.astype(np.int64) if plain else ids
+def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series], unused: list[str]) -> Alignment:
+    """A row that is empty everywhere is a sample, unless it lacks a label or id that others have.
 
-
-def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
-    """An empty row is a missing view if the other tables have a row there, and else nothing."""
+    Without ids, only their order pairs the results with the rows.
+    """
     rows = {sheet.table.name: _filled_rows(sheet) for sheet in sheets}
-    lengths = {sheet.table.shape[0] for sheet in sheets}
-    if len(lengths) == 1:
-        anywhere = np.unique(np.concatenate(list(rows.values())))
-        rows = dict.fromkeys(rows, anywhere)
+    if len(lengths := {sheet.table.shape[0] for sheet in sheets}) == 1:
+        kept, every = np.unique(np.concatenate(list(rows.values()))), np.arange(lengths.pop())
+        if (empty := len(every) - len(kept)) and len(kept):
+            if ids or any(sheet.roles.get("label") for sheet in sheets):
+                unused.append(f"{sheets[0].table.name}: {empty} empty rows")
+            else:
+                kept = every
+                if any(sheet.table.is_text for sheet in sheets):
+                    warn(f"{empty} empty rows of {sheets[0].table.file} are taken as samples.")
+        rows = dict.fromkeys(rows, kept)
     (first, count), *others = ((name, len(own)) for name, own in rows.items())
     for name, length in others:
         if length != count:
@@ -165,65 +184,4 @@ def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series]) -> Alignment:
             )
     if len(known) != count:
         raise InputError(f"{first} has {len(known)} ids for {count} samples.")
-    return Alignment(_typed(known.index.to_numpy(object)), rows, told)
-
-
-def merge_role(
-    sheets: list[Sheet], role: str, alignment: Alignment, keep_columns: bool = False
-) -> Array | None:
-    """The labels or groups of all samples. Tables that hold them must agree.
-
-    A column for each class becomes one of class numbers, unless `keep_columns`.
-    """
-    merged, source = None, ""
-    for sheet in (sheet for sheet in sheets if sheet.roles.get(role)):
-        name, columns = sheet.table.name, sheet.roles[role]
-        own = pd.DataFrame(dict(enumerate(alignment.column(sheet, at) for at in columns)))
-        if merged is None:
-            merged, source = own, name
-            continue
-        if own.shape != merged.shape:
-            raise InputError(f"{source} and {name} have different numbers of {role} columns.")
-        both = (own.notna() & merged.notna()).to_numpy()
-        clash = np.argwhere(both & (own.to_numpy(object) != merged.to_numpy(object)))
-        if len(clash):
-            at = tuple(clash[0])
-            sample = at[0] + 1 if alignment.ids is None else alignment.ids[at[0]]
-            raise UnsettledError(
-                f"Sample {sample} has the {role} {merged.iat[at]} in {source}, but "
-                f"{own.iat[at]} in {name}.",
-                role,
-                "to the one that is right, as TABLE or TABLE/COLUMN",
-            )
-        merged = merged.combine_first(own)
-    if merged is None or merged.isna().all(axis=None):
-        return None
-    values = merged.to_numpy()
-    if values.dtype.kind == "O":
-        values = np.where(pd.isna(values), None, values)  # type: ignore[call-overload]
-    elif not _kept_as_floats(sheets, role):
-        values = whole_if_possible(values)
-    if values.shape[1] == 1:
-        return values[:, 0]
-    numbers = from_words(values) if values.dtype.kind == "O" else values
-    if numbers is None:
-        raise InputError(
-            "Several label columns must be numbers, or for tags yes and no; classes take a single "
-            "column."
-        )
-    numbers = whole_if_possible(numbers) if values.dtype.kind == "O" else numbers
-    return numbers if keep_columns else _from_one_hot(numbers)
-
-
-def _kept_as_floats(sheets: list[Sheet], role: str) -> bool:
-    """Whole numbers only turn into floats to hold a gap; those given as floats stay floats."""
-    columns = [s.table.values(s.roles[role][0]) for s in sheets if s.roles.get(role)]
-    return all(column.dtype.kind == "f" and not np.isnan(column).any() for column in columns)
-
-
-def _from_one_hot(targets: Array) -> Array:
-    """One column per class, of 0 and 1 or of -1 and 1, gives the class's number from 0."""
-    marks, known = targets == 1, ~np.isnan(targets).all(axis=1)
-    if (marks[known].sum(axis=1) == 1).all() and np.isin(targets[known], (-1, 0, 1)).all():
-        return whole_if_possible(np.where(known, marks.argmax(axis=1), np.nan))
-    return targets
+    return Alignment(typed(known.index.to_numpy(object)), rows, told)

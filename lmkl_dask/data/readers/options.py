@@ -29,6 +29,7 @@ class ReadOptions:
         "the column, variable or file of the labels: a name, a column number from 1, last or none; "
         "for tags or targets several columns, as sun,sea or tag_*"
     )
+    tags: bool | None = _option("whether the labels are tags, which one column may list: sun;sea")
     id: str | None = _option("the column, variable or files of the sample ids, or none")
     group: str | None = _option("the column, variable or file that ties related samples, or none")
     views: Mapping[str, Sequence[str]] | None = _option(
@@ -46,6 +47,7 @@ class ReadOptions:
     precomputed: bool | None = _option("whether square matrices are kernels, not features")
     missing_value: float | None = _option("a row that holds only this number is a missing view")
     impute: bool | None = _option("fill scattered NaN cells with the column's training mean")
+    keep_na: bool | None = _option("whether NA, ? and the like name a class or group, not a gap")
     header: bool | None = _option("whether a text table starts with a row of column names")
     skip_rows: int | None = _option("how many lines stand above a text table and its header")
     delimiter: str | None = _option("what separates the cells: one character, tab or space")
@@ -94,9 +96,9 @@ def _checked(name: str, value: Any) -> Any:
             return _patterns(name, value)
         case "views", Mapping():
             return {str(view): _patterns(name, patterns) for view, patterns in value.items()}
-        case ("precomputed" | "impute" | "header" | "shards", bool()) | ("decimal", "." | ","):
+        case "precomputed" | "impute" | "header" | "shards" | "tags" | "keep_na", bool():
             return value
-        case "samples_in", "rows" | "columns":
+        case ("samples_in", "rows" | "columns") | ("decimal", "." | ","):
             return value
         case "missing_value", int() | float() if not isinstance(value, bool):
             return float(value)

@@ -74,7 +74,7 @@ def read_ids(path: Location, **options: Any) -> list[str]:
     if foreign := sorted(options.keys() - {"encoding", "header"}):
         raise InputError(f"The option {foreign[0]} does not apply to a list of ids.")
     tables = load_file(source, settings, read_names).tables
-    return [name for table in tables for name in table.values(0)][bool(settings.header) :]
+    return [name for table in tables for name in table.values(0)]
 
 
 def _store_at(path: Any) -> UPath | None:

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.names import names
 from lmkl_dask.data.readers.options import KINDS, ReadOptions
-from lmkl_dask.data.readers.tables import Table, matches, whole_if_possible
+from lmkl_dask.data.readers.tables import Table, matches
 from lmkl_dask.data.reading import some
 from lmkl_dask.errors import InputError, unknown_name
 
@@ -51,7 +52,7 @@ class Sheet:
     def spelled(self, columns: list[int]) -> pd.Series:
         """Each row's cells as one text, such as 7/2, in the order of the columns' names."""
         cells = (self.table.values(at, True) for at in sorted(columns, key=self.table.title))
-        first, *others = (pd.Series(whole_if_possible(one), dtype="string") for one in cells)
+        first, *others = (pd.Series(names(one), dtype="string") for one in cells)
         return first.str.cat(others, "/") if others else first
 
     def origin(self, columns: Array | list[int]) -> str:
@@ -106,7 +107,6 @@ def not_found(option: str, pattern: str, tables: list[Table]) -> InputError:
             f"The option {option} names column {pattern}, but columns count from 1 to {width}; "
             "the last is also called last."
         )
-    names = [table.name for table in tables]
-    names += [name for table in tables for name in (table.header or [])]
-    error = unknown_name(f"{option} column, variable or file", pattern, names)
+    known = [name for table in tables for name in (table.name, *(table.header or []))]
+    error = unknown_name(f"{option} column, variable or file", pattern, known)
     return error if len(str(error)) < 400 else InputError(f"{str(error)[:300]}...")

@@ -15,6 +15,7 @@ from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
 from lmkl_dask.data.reading import advice, some, warn
 from lmkl_dask.data.vocabulary import is_label_name, is_saved_index, may_be_id
+from lmkl_dask.errors import InputError
 
 SourceReader = Callable[[UPath, ReadOptions], Source]
 
@@ -24,6 +25,7 @@ _SHARD = re.compile(
     r"|^0\d{3,}\..*|^\d+\.part.*|^(data_)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.*"
 )
 """Names that programs give. People write part1.csv, for views as well, so its content decides."""
+_TABLE_LOG = re.compile(r"_delta_log|\.hoodie|(v\d+|\d{5}-.*)\.metadata\.json")
 
 
 def in_order(folder: UPath, folder_is_table: bool = False) -> list[UPath]:
@@ -34,7 +36,13 @@ def in_order(folder: UPath, folder_is_table: bool = False) -> list[UPath]:
         return _natural(file.name) if numbered else file.name
 
     hidden = (".", "~$", "_SUCCESS", "_metadata", "_common_metadata", "_started", "_committed")
-    return sorted((file for file in folder.iterdir() if not file.name.startswith(hidden)), key=key)
+    files = list(folder.iterdir())
+    if any(_TABLE_LOG.fullmatch(file.name) for file in files):
+        raise InputError(
+            f"{folder} belongs to a Delta, Hudi or Iceberg table, whose files also hold deleted "
+            "rows. Export it to Parquet, or read a frame such as DeltaTable(path).to_pandas()."
+        )
+    return sorted((file for file in files if not file.name.startswith(hidden)), key=key)
 
 
 def _natural(name: str) -> str:
@@ -107,12 +115,12 @@ def stacked(sources: list[Source]) -> ColumnTable:
         pieces += [partial(_select, one, order) if order else one for one in source.pieces]
         origins += source.origins or [source.file] * len(source.pieces)
     # A shard of whole numbers does not show the decimal mark.
-    notation = max((one.notation for one in sources), key=lambda n: (n.grouped, n.decimal == ","))
+    notations = (one.notation for one in sources if one.notation)
+    notation = max(notations, key=lambda one: (one.grouped, one.decimal == ","), default=None)
     file = first.file + f" and {len(set(origins)) - 1} more shards" * (len(sources) > 1)
     size = sum(source.size for source in sources)
-    return ColumnTable(
-        replace(first, file=file, pieces=pieces, size=size, notation=notation, origins=origins)
-    )
+    whole = replace(first, file=file, pieces=pieces, size=size, notation=notation, origins=origins)
+    return ColumnTable(replace(whole, index=None))
 
 
 def _with_lengths(source: Source, lengths: dict[str, int]) -> Source:

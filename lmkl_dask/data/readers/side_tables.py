@@ -70,7 +70,7 @@ def take_side_tables(
         elif role == "label":
             found[role] = _guess_labels(contents.tables, options, expected)
         elif role != SELF_SIMILARITY:
-            is_name = vocabulary.is_id_name if role == "id" else vocabulary.is_group_name
+            is_name = vocabulary.is_id_list if role == "id" else vocabulary.is_group_name
             found[role] = [t for t in _fitting(contents.tables) if t.is_vector and is_name(t.base)]
         if pattern == NONE or len(found[role]) == len(contents.tables):
             found[role] = []

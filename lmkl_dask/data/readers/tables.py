@@ -23,7 +23,7 @@ class Table(ABC):
     `base` is the name without the file or struct around it, `family` the cell array or tensor
     that the table is a member of, and `blank` marks rows with nothing in them. `declared` has the
     columns that the format calls "label", "index" or "category", and `arrays` the length of each
-    column of arrays.
+    column of arrays. `index` is a run of row labels that pandas saved without a name.
     """
 
     def __init__(self, name: str) -> None:
@@ -35,7 +35,8 @@ class Table(ABC):
         self.blank: Array | None = None
         self.declared: dict[str, str] = {}
         self.arrays: dict[str, int] = {}
-        self.is_kernel = self.turned = False
+        self.index: Array | None = None
+        self.is_kernel = self.is_text = self.turned = False
 
     @property
     @abstractmethod
@@ -61,6 +62,10 @@ class Table(ABC):
         return []
 
     def may_count_rows(self, column: int) -> bool:
+        return False
+
+    def has_decimal_commas(self, column: int) -> bool:
+        """Whether the column holds numbers, and other columns show that commas mark decimals."""
         return False
 
     def sums(self) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Finds where a text table starts and how it is written, from its first lines."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections import Counter
@@ -69,6 +70,8 @@ def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
     """The rows with something in them, and for each the number of lines up to its end."""
     if delimiter == " ":
         lines = [single_spaced(line) for line in lines]
+    elif delimiter == "\t":
+        lines = io.StringIO(requoted("".join(lines), delimiter)).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
     for row in reader:
@@ -76,6 +79,27 @@ def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
             rows.append([cell.strip() for cell in row])
             ends.append(reader.line_num)
     return rows, ends
+
+
+def requoted(text: str, delimiter: str, quote: str = '"', file: str = "") -> str:
+    """A quotation mark that starts a cell and does not end it becomes a part of its text.
+
+    Tab-separated files are often written without quoting. In another `file`, it is an error.
+    """
+    if quote not in text:
+        return text
+    tabs = {line.count("\t") for line in text.split("\n") if line} if delimiter == "\t" else {0}
+    inside = f"[^{quote}\n]" if len(tabs) == 1 and tabs != {0} else f"[^{quote}]"
+    plain = f"[^{re.escape(delimiter)}\n]"
+    closed = f"{quote}(?:{inside}++|{quote}{quote})*+{quote} *(?!{plain})"
+
+    def cell(match: re.Match[str]) -> str:
+        stray = match[2] or ""
+        if file and delimiter != "\t" and stray.count('"') % 2:
+            raise InputError(f"{file} has a quotation mark that is never closed: {stray[:40]}")
+        return match[1] or quote + stray.replace(quote, 2 * quote) + quote
+
+    return re.sub(f"(?<!{plain}) *(?:({closed})|({quote}{plain}*))", cell, text)
 
 
 def single_spaced(text: str) -> str:
@@ -91,10 +115,11 @@ def _usual_width(rows: list[Row]) -> int:
 def _find_delimiter(lines: list[str], asked: set[str]) -> str:
     """The comma comes late, since it also occurs inside numbers."""
     lines = [line for line in lines if line.strip()]
-    for delimiter in "\t;|," if asked else "":
-        rows = _split(lines[:1], delimiter)[0]
-        if any(asked.intersection(row) and (len(row) > 1 or delimiter == ",") for row in rows):
-            return delimiter
+    for delimiter in "\t;|,":
+        for row in _split([line[:50_000] for line in lines[:1]], delimiter)[0]:
+            named = asked.intersection(row) or (len(row) > 1 and any(map(is_role_name, row)))
+            if named and (len(row) > 1 or delimiter == ","):
+                return delimiter
     lines = lines[len(lines) // 2 :][:20]
     for delimiter in "\t;|, ":
         if not any(delimiter in line for line in lines):
@@ -169,7 +194,7 @@ def _has_header(file: str, top: Row, body: list[Row]) -> bool:
         if any(map(looks_numeric, top)):
             return False
         repeats = len({row[-1] for row in body}) < len(body)
-        return top[-1] == file.partition(".")[0] or (repeats and not _recurs(top, body))
+        return (repeats or top[-1] == file.partition(".")[0]) and not _recurs(top, body)
     words = [top[at] for at in numeric if top[at] not in GAPS and not looks_numeric(top[at])]
     if 2 * len(words) >= len(numeric):
         return True
@@ -215,21 +240,25 @@ def _find_notation(file: str, rows: list[Row], delimiter: str, options: ReadOpti
     if options.decimal:
         return Notation(options.decimal, grouped=True)
     numbers = [cell for row in rows for cell in row if "," in cell or delimiter == ";"]
+    columns = {
+        mark: {at for row in rows for at, cell in enumerate(row) if _has_mark(cell, mark)}
+        for mark in ",."
+    }
     for mark, other in (",.", ".,"):
         both = rf"-?[1-9]\d{{0,2}}([{other} \xa0\u202f']\d{{3}})+[{mark}]\d+"
         if any(re.fullmatch(both, cell) for cell in numbers):
             return Notation(mark, grouped=True)
-    for mark in ",.":
-        marked = [cell for cell in numbers if mark in cell and looks_numeric(cell)]
-        if marked and all(re.fullmatch(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}", c) for c in marked):
-            raise UnsettledError(
-                f"In {file}, the {mark!r} in {marked[0]} may mark decimals or thousands.",
-                "decimal",
-                "to the decimal mark, '.' or ','",
-            )
-        if marked:
-            return Notation(mark)
-    return Notation()
+    # Beside columns of decimal points, a comma may separate tags.
+    mark = "," if len(columns[","]) > len(columns["."] - columns[","]) else "."
+    marked = [cell for cell in numbers if mark in cell and looks_numeric(cell)]
+    if marked and all(re.fullmatch(rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}", c) for c in marked):
+        question = f"In {file}, the {mark!r} in {marked[0]} may mark decimals or thousands."
+        raise UnsettledError(question, "decimal", "to the decimal mark, '.' or ','")
+    return Notation(mark, in_one_column=len(columns[mark]) == 1)
+
+
+def _has_mark(cell: str, mark: str) -> bool:
+    return cell.count(mark) == 1 and looks_numeric(cell)
 
 
 def _declared_layout(file: str, lines: list[str]) -> Layout:
