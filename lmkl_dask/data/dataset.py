@@ -109,7 +109,7 @@ def _require_usable_names(names: Collection[str]) -> None:
         if f"{name}_feature" in names:
             raise InputError(
                 f"The view name '{name}_feature' is reserved for the features of view {name!r}. "
-                "Rename one of the two, as in --views NEW=OLD."
+                "Rename one of the two; in a file, by listing views (--views NEW=OLD)."
             )
 
 

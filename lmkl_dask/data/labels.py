@@ -13,6 +13,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import has_own_ids, per_sample
 from lmkl_dask.data.names import names, typed
 from lmkl_dask.data.reading import OWN_IDS, some, warn
+from lmkl_dask.data.tags import are_tags
 from lmkl_dask.errors import DataWarning, InputError
 
 _MOST_CLASSES = 100_000
@@ -22,6 +23,7 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     """The samples that have a label, and all of their targets. A warning names the others."""
     if "label" not in dataset.variables:
         return dataset
+    dataset = _without_unreadable_classes(dataset)
     labels = dataset["label"].transpose("sample", ...).to_numpy()
     gaps = _gaps(labels).reshape(len(labels), -1).any(axis=1)
     if not gaps.any():
@@ -39,7 +41,21 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     # Whole numbers had turned into floats only to hold the gaps.
     if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and not (labels % 1).any():
         kept["label"] = kept["label"].astype(np.int64)
+    elif are_tags(labels):
+        kept["label"] = kept["label"].astype(bool)
     return kept.assign_attrs({OWN_IDS: has_own_ids(dataset)})
+
+
+def _without_unreadable_classes(dataset: xr.Dataset) -> xr.Dataset:
+    if "problem" not in dataset.coords or dataset["label"].ndim > 1:
+        return dataset
+    labels = dataset["label"].to_series()
+    readable = (dataset["problem"].to_series().fillna("") == "").to_numpy()
+    lost = (labels.notna() & ~labels.isin(labels[readable])).to_numpy()
+    if not (lost.any() and readable.any()):
+        return dataset
+    warn(f"No photo of {some(labels[lost].unique())} can be read, so the class is left out.")
+    return dataset.isel(sample=~lost)
 
 
 def _gaps(labels: Array) -> Array:

@@ -11,7 +11,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import ALL_ZERO, INFINITE, MISSING, SOME_NAN, scan
 from lmkl_dask.data.reading import reading_of
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.data.tags import look_like_tags
+from lmkl_dask.data.tags import are_tags, look_like_tags
 from lmkl_dask.execution.session import current_session
 
 _STATES = {"missing": MISSING, "all_zero": ALL_ZERO, "some_nan": SOME_NAN, "infinite": INFINITE}
@@ -33,11 +33,17 @@ def summarize(dataset: xr.Dataset) -> dict[str, Any]:
     return {
         "samples": len(samples),
         **_describe_labels(samples.labels, len(samples)),
+        **_tag_names(dataset, samples.labels),
         "groups": None if samples.groups is None else pd.Series(samples.groups).nunique(),
         "views": views,
         "unused": list(dataset.attrs.get("unused", [])),
         "reading": reading_of(dataset),
     }
+
+
+def _tag_names(dataset: xr.Dataset, labels: Array | None) -> dict[str, list[str]]:
+    tagged = labels is not None and are_tags(labels)
+    return {"tags": [str(tag) for tag in dataset["target"].to_numpy()]} if tagged else {}
 
 
 def _describe_labels(labels: Array | None, count: int) -> dict[str, Any]:

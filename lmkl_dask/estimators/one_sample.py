@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from PIL.Image import Image
 from scipy import sparse
 
 from lmkl_dask.data.reading import some
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
-from lmkl_dask.images.records import COLUMN
+from lmkl_dask.images import extract
+from lmkl_dask.images.folder import find_photos, holds_images
+from lmkl_dask.images.records import COLUMN, EXTRACTOR
+from lmkl_dask.storage.paths import is_location
 
 
 def as_batch(estimator: Any, X: Any) -> Any:
     """X with an axis of samples. What has one already comes back as it is."""
     if isinstance(X, xr.Dataset | xr.DataArray):
         return _with_sample_axis(X) if "sample" in X.coords and not X["sample"].ndim else X
+    if _are_photos(estimator, X):
+        return extract(X, like=estimator)
     if isinstance(X, pd.Series) and len(X) and all(isinstance(name, str) for name in X.index):
         if X.index.has_duplicates:
             raise InputError(f"The row has {X.index[X.index.duplicated()][0]!r} more than once.")
@@ -25,6 +31,21 @@ def as_batch(estimator: Any, X: Any) -> Any:
     if isinstance(X, Mapping) and not sparse.issparse(X):
         return _from_mapping(estimator, X, None)
     return X
+
+
+def _are_photos(estimator: Any, X: Any) -> bool:
+    """Whether X is a PIL image, a file or folder of photos, or a list of images and paths."""
+    views = estimator.view_attributes_.values()
+    from_table = any(COLUMN in own for own in views)
+    if is_location(X):
+        takes_photos = any(EXTRACTOR in own for own in views)
+        # For a catalogue, a folder may hold the table beside its photos.
+        return takes_photos and holds_images(str(X)) and not (from_table and find_photos(X).tables)
+    if isinstance(X, list | tuple) or (isinstance(X, pd.Series) and not from_table):
+        first = next((item for item in X if item is not None), None)
+        paths = is_location(first) and any(EXTRACTOR in own for own in views)
+        return paths or isinstance(first, Image)
+    return isinstance(X, Image)
 
 
 def _with_sample_axis(X: Any) -> Any:
@@ -122,6 +143,8 @@ def _frame(estimator: Any, cells: Mapping[Any, Any], name: Any) -> pd.DataFrame:
     """In the order of the training frame, since the keys of a dict have none that counts."""
     for attributes in estimator.view_attributes_.values():
         column = attributes.get(COLUMN, {}).get("name")
+        if isinstance(cells.get(column), Image):
+            raise InputError(f"The column {column!r} takes a photo's path, not a PIL image.")
         if pd.api.types.is_list_like(cells.get(column)):
             raise InputError(f"The column {column!r} takes one value, not {cells[column]!r}.")
     trained = [column for column in getattr(estimator, "feature_names_in_", []) if column in cells]

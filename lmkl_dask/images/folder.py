@@ -1,6 +1,7 @@
 """Finds the photos of a folder, and the labels and groups that their places give them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL.Image import Image
+from PIL.Image import DecompressionBombError, Image
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.reading import some, warn
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.images.loading import open_image
 
 # Formats that Pillow lacks are listed too, so that such photos are named and not passed over.
 _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".jxl"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif", ".hif", ".jxl"),
 }
 _UNLABELLED = ("unlabelled", "unlabeled")
 _NESTED = ("groups", "flatten")
@@ -95,13 +98,17 @@ def find_photos(path: str | os.PathLike[str]) -> Photos:
         raise InputError(f"{path} does not exist. Photos must be on a mounted file system.")
     root = source if source.is_dir() else source.parent
     names = sorted(_files(source)) if source.is_dir() else [source.name]
-    ids = [name for name in names if _is_image(name)]
+    ids = [name for name in names if is_image(root / name)]
     if not ids:
         raise InputError(f"{path} holds no image ({' '.join(sorted(_SUFFIXES))}).")
     for name in ids:
         if name.encode(errors="replace").decode() != name:
             raise InputError(f"The file name {name!r} is not UTF-8. Rename it.")
-    return Photos(root.resolve(), ids, [name for name in names if not _is_image(name)])
+    photos = Photos(root.resolve(), ids, sorted(set(names) - set(ids)))
+    lost = {*filter(None, map(_class_of, photos.other_files))} - set(photos.classes)
+    if lost and photos.classes:
+        warn(f"These folders of {root} hold no photo of a known format: {some(sorted(lost))}.")
+    return photos
 
 
 def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
@@ -139,7 +146,7 @@ def require_classes(photos: Photos) -> None:
         table = next(iter(photos.paths(photos.tables)), "a table of their paths and labels")
         raise InputError(
             f"{photos.root} has {found}, but training needs a folder for each class. "
-            f"Otherwise give {table}, and name its column of paths: --photos COLUMN."
+            f"Otherwise give {table}, and name its column of paths under photos (--photos)."
         )
 
 
@@ -147,11 +154,11 @@ def holds_images(path: str) -> bool:
     """Tables lie at the top of their folder, so a figure or two among them does not count."""
     source = Path(path).expanduser()
     if not source.is_dir():
-        return source.is_file() and _is_image(source.name)
+        return source.is_file() and is_image(source)
     if _is_store(source):
         return False
-    names = list(_files(source))
-    return sum(map(_is_image, names)) > sum("/" not in n and not _is_image(n) for n in names)
+    images = {name: is_image(source / name) for name in _files(source)}
+    return sum(images.values()) > sum("/" not in name and not images[name] for name in images)
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -175,8 +182,17 @@ def _is_store(folder: Path) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in ("zarr.json", ".zgroup"))
 
 
-def _is_image(name: str) -> bool:
-    return Path(name).suffix.lower() in _SUFFIXES
+def is_image(path: Path) -> bool:
+    """By its extension, or by its content if it has none, as after a download."""
+    if re.fullmatch(r"\.[a-z][a-z0-9]{0,10}", suffix := path.suffix.lower()):
+        return suffix in _SUFFIXES
+    if not path.is_file():
+        return False
+    try:
+        with open_image(path):
+            return True
+    except (OSError, ValueError, DecompressionBombError):
+        return False
 
 
 def _file_state(path: Path) -> str:

@@ -7,12 +7,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lmkl_dask.data.reading import warn
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.files import writing
 from lmkl_dask.storage.paths import Location, resolve_path
 
-_FORMULA = r"^(?![+-]\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
-"""Where a spreadsheet would start to compute. A signed number is harmless."""
+_FORMULA = r"^(?![+-]\d+(?:\.\d+)?$|[+-]+$)(?=[=+\-@\t\r])"
+"""Where a spreadsheet would start to compute. Signed numbers and signs alone are harmless."""
 
 
 def require_table_name(path: Location, inputs: Iterable[str] = ()) -> None:
@@ -32,19 +33,27 @@ def write_table(frames: Iterable[pd.DataFrame], path: Location) -> int:
 
 
 def _write_csv(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    rows = 0
+    rows, changed = 0, list[str]()
     with path.open("w", encoding="utf-8", newline="") as file:
         for frame in frames:
-            _inert(frame).to_csv(file, index=False, header=not rows, lineterminator="\r\n")
+            inert = _inert(frame, changed)
+            inert.to_csv(file, index=False, header=not rows, lineterminator="\r\n")
             rows += len(frame)
+    if changed:
+        warn(
+            f"Text such as {changed[0]!r} is written with an apostrophe before it, since a "
+            "spreadsheet would run it as a formula. A .parquet file keeps it as it is."
+        )
     return rows
 
 
-def _inert(frame: pd.DataFrame) -> pd.DataFrame:
-    """Text that looks like a formula gets a leading apostrophe, in cells and in the header."""
+def _inert(frame: pd.DataFrame, changed: list[str]) -> pd.DataFrame:
+    """Text that looks like a formula gets a leading apostrophe. Examples are added to `changed`."""
 
     def quoted(texts: pd.Series) -> pd.Series:
-        return texts.astype(object).replace(_FORMULA, "'", regex=True)
+        guarded = texts.astype(object).replace(_FORMULA, "'", regex=True)
+        changed.extend(texts[texts.notna() & (guarded.astype(str) != texts.astype(str))][:1])
+        return guarded
 
     frame = frame.apply(lambda column: quoted(column) if column.dtype.kind in "OUT" else column)
     return frame.set_axis(quoted(frame.columns.to_series()), axis="columns")

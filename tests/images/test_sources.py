@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from lmkl_dask import LocalizedGPClassifier, load
+from lmkl_dask import LocalizedGPClassifier, load, read
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.images import extract
 from lmkl_dask.images.folder import find_photos, list_photos
@@ -113,3 +113,45 @@ def test_photos_beside_the_classes_or_in_unlabelled_have_no_label(photos):
     labels = extract(photos, features="colour")["label"].to_series()
     assert labels.index[labels.isna()].tolist() == ["Unlabeled/monday/a.png", "loose.png"]
     assert set(labels.dropna()) == {"level", "upright"}
+
+
+def test_photos_without_an_extension_are_found_and_a_folder_without_any_is_named(photos):
+    count = len(list(photos.glob("*/*")))
+    for path in list(photos.glob("level/*")):
+        path.rename(path.with_suffix(""))
+    (photos / "level/notes").write_text("no photo")
+    (photos / "raw").mkdir()
+    (photos / "raw/a.cr3").touch()
+    with pytest.warns(DataWarning, match="no photo of a known format: 'raw'"):
+        data = extract(photos, features="colour")
+    assert (data.sizes["sample"], set(data["label"].values)) == (count, {"level", "upright"})
+
+
+def test_a_model_of_photos_takes_a_path_or_an_image_and_has_no_class_without_photos(photos):
+    (photos / "lost").mkdir()
+    (photos / "lost/a.jpg").touch()
+    with pytest.warns(DataWarning, match="Skipped 1"):
+        data = extract(photos, features="hog")
+    with pytest.warns(DataWarning, match="No photo of 'lost' can be read"):
+        model = LocalizedGPClassifier(recipe="paper", max_iter=1, random_state=0).fit(data)
+    assert model.classes_.tolist() == ["level", "upright"]
+    expected, path = model.predict_proba(data.sel(sample=["level/0.png"])), photos / "level/0.png"
+    with Image.open(path) as image:
+        for given in (path, str(path), [path], image, pd.Series([image], ["a"])):
+            assert_allclose(model.predict_proba(given), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The photos are taken from")
+@pytest.mark.parametrize("folder", ["", "train_images"])
+def test_a_table_may_name_photos_without_folder_and_extension(folder, photos, tmp_path):
+    files = sorted(photos.glob("level/*"))[:2]
+    for place in (folder, "test_images"):
+        (tmp_path / place).mkdir(exist_ok=True)
+        for number, file in enumerate(files if place == folder else files[::-1]):
+            shutil.copy(file, tmp_path / place / f"00{number}.png")
+    (table := tmp_path / "train.csv").write_text("image,label\n000,a\n001,b\n")
+    found = read(table, photos="image", features="colour")["image_colour"]
+    assert_array_equal(found, extract(files, features="colour")["colour"])
+    shutil.copy(files[0], tmp_path / folder / "001.jpg")
+    with pytest.raises(InputError, match=r"'001' may be .*001.jpg or .*001.png"):
+        read(table, photos="image", features="colour")

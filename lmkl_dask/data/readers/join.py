@@ -48,6 +48,7 @@ def align(
         ids |= {one.name: pd.Series(range(one.shape[0]), names(one.index)) for one in counted}
     if len(ids) < len(sheets):
         return _by_row(sheets, ids, unused)
+    ids = {sheet.table.name: ids[sheet.table.name] for sheet in sheets}
     _require_one_spelling(ids)
     _restore_spelling(ids)
     order = pd.Index(pd.unique(np.concatenate([ids[n].index for n in ids if n in carriers])))

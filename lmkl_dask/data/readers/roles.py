@@ -66,7 +66,8 @@ def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | Non
         raise not_found(role, pattern, [sheet.table for sheet in sheets])
     if not found and expected and role in KINDS and not expected.allow_absent:
         raise InputError(
-            f"The data has no column {pattern!r}. Add it, or give --allow-absent-views."
+            f"The data has no column {pattern!r}. Add it, or set allow_absent_views "
+            "(--allow-absent-views)."
         )
 
 

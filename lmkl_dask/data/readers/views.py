@@ -149,7 +149,8 @@ def _as_expected(views: Views, expected: Expected) -> Views:
         if name not in views:
             raise MismatchError(
                 f"The data lacks the view {name!r}; it has {', '.join(views) or 'none'}. Mark "
-                "a view that no sample has by rows of NaN, or give --allow-absent-views."
+                "a view that no sample has by rows of NaN, or set allow_absent_views "
+                "(--allow-absent-views)."
             )
         if (found := sum(len(share.columns) for share in views[name])) != count:
             raise MismatchError(f"View {name!r} has {found} features here, not {count}.")

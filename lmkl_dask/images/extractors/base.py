@@ -9,6 +9,9 @@ from PIL.Image import Image
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.images.loading import FULL_RANGE
+
+DEPTHS_KEY = "depths"
 
 
 class View(NamedTuple):
@@ -55,6 +58,10 @@ class Extractor(ABC):
 
     def learn(self, samples: Sequence[Array]) -> dict[str, Array]:
         return {}
+
+    def seen(self, image: Image) -> Image:
+        """Extractors that were stored without depths take 65,535 as white in every photo."""
+        return image if DEPTHS_KEY in self.learned else image.info.get(FULL_RANGE, image)
 
     @abstractmethod
     def views(self) -> list[View]: ...

@@ -18,6 +18,11 @@ _SETS = {
     "default": ["colour", "hog", "lbp", "spatial_pyramid"],
     "paper": ["pyramid_match", "spatial_pyramid", "geometric_blur"],
 }
+CLASSICAL_NOTE = (
+    "The default features are classical ones. A pretrained network is usually far better: 99% "
+    "against 81% on 21 classes of Caltech-101. To use one, install 'lmkl-dask[embeddings]' and "
+    "set features (--features) to facebook/dinov2-small."
+)
 
 
 def make_extractors(features: Any) -> list[Extractor]:
