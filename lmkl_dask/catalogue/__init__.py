@@ -1,5 +1,6 @@
-"""Tables with columns of photos, text and categories."""
+"""The public ways to read and store data, which take columns of photos, text and categories."""
 
-from lmkl_dask.catalogue.reading import convert, read
+from lmkl_dask.catalogue.converting import convert, drop_views, relabel, remove_samples
+from lmkl_dask.catalogue.reading import read
 
-__all__ = ["convert", "read"]
+__all__ = ["convert", "drop_views", "read", "relabel", "remove_samples"]

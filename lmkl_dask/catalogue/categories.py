@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import take_rows
 from lmkl_dask.data.leaks import two_spellings
 from lmkl_dask.data.limits import MAX_CLASSES
+from lmkl_dask.data.names import names, places
 from lmkl_dask.data.reading import warn
 from lmkl_dask.errors import InputError
 
@@ -17,7 +17,9 @@ _MOST_DENSE = 64
 
 
 def learn_categories(column: str, cells: Array) -> dict[str, Any]:
-    categories = sorted(set(_names(cells)) - {""})
+    # Writers differ in True and TRUE.
+    found = filter(None, set(names(cells)))
+    categories = sorted({one.lower() if one.lower() in ("true", "false") else one for one in found})
     if len(categories) > MAX_CLASSES:
         raise InputError(
             f"The column {column!r} has {len(categories):,} different values, but the limit is "
@@ -31,11 +33,5 @@ def learn_categories(column: str, cells: Array) -> dict[str, Any]:
 def indicators(cells: Array, categories: list[str]) -> Any:
     """A column for each category. An empty cell or an unknown value is a missing view."""
     each = sparse.eye_array(len(categories), dtype=np.float32, format="csr")
-    places = pd.Index(categories).get_indexer(_names(cells))
-    return take_rows(each.toarray() if len(categories) <= _MOST_DENSE else each, places)
-
-
-def _names(cells: Array) -> pd.Series:
-    """Writers differ in 3 and 3.0, and in True and TRUE."""
-    names = pd.Series(cells, dtype="string").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return names.mask(names.str.lower().isin(["true", "false"]), names.str.lower())
+    rows = each.toarray() if len(categories) <= _MOST_DENSE else each
+    return take_rows(rows, places(cells, categories))

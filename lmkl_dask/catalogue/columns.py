@@ -19,7 +19,8 @@ from lmkl_dask.catalogue.categories import indicators, learn_categories
 from lmkl_dask.catalogue.photos import located, photo_views
 from lmkl_dask.data.checks import Scan, scan
 from lmkl_dask.data.dataset import RESERVED
-from lmkl_dask.data.reading import PENDING, READING, RECORD, raw_name, storable
+from lmkl_dask.data.names import spellings
+from lmkl_dask.data.reading import PENDING, READING, RECORD, WORDS, raw_name, storable
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
@@ -50,9 +51,33 @@ def featurized(
         _put(dataset, name, view)
         record = view.attrs[COLUMN]
         made[name] = f"column {record['name']!r}, as {_summary(record)}"
-    dataset.attrs[RECORD] = options | {"found": options["found"] | {"made": list(made)}}
-    reading = dataset.attrs[READING]
-    return dataset.assign_attrs({READING: reading | {"views": reading["views"] | made}})
+    every = [name for name, own in view_attributes(dataset).items() if COLUMN in own]
+    dataset.attrs[RECORD] = options | {"found": options.get("found", {}) | {"made": every}}
+    reading = dataset.attrs.get(READING, {})
+    return dataset.assign_attrs({READING: reading | {"views": reading.get("views", {}) | made}})
+
+
+def as_stored(
+    dataset: xr.Dataset, source: Any, made: ViewAttributes, cells: Mapping[str, str]
+) -> xr.Dataset:
+    """Make the views of photos and embedded text. Words and categories stay pending.
+
+    `made` are the store's views of columns, and `cells` the kinds of its pending columns.
+    """
+    dataset = with_cells(dataset, source, training=False)
+    kinds = dataset.attrs.pop(PENDING, {})
+    known = {name: own for name, own in made.items() if own[COLUMN]["name"] in kinds}
+    dataset = as_trained(dataset, known)
+    words = "text" if "text_model" in dataset.attrs.get(RECORD, {}) else WORDS
+    new = {
+        column: cells.get(column, words if kind == "text" else kind)
+        for column, kind in kinds.items()
+        if all(own[COLUMN]["name"] != column for own in known.values())
+    }
+    pending = {column: kind for column, kind in new.items() if kind in (WORDS, "categorical")}
+    costly = {column: kind for column, kind in new.items() if column not in pending}
+    dataset = featurized(dataset.assign_attrs({PENDING: costly}), source)
+    return dataset.assign_attrs({PENDING: pending})
 
 
 def with_cells(dataset: xr.Dataset, source: Any, training: bool) -> xr.Dataset:
@@ -70,8 +95,8 @@ def with_cells(dataset: xr.Dataset, source: Any, training: bool) -> xr.Dataset:
 
 def _cells(dataset: xr.Dataset, column: str) -> Array:
     """As text, which is empty for a gap."""
-    cells = pd.Series(dataset[raw_name(column)].to_numpy(), dtype=object)
-    return np.array([str(cell) for cell in cells.where(cells.notna(), "")], object)
+    cells = spellings(dataset[raw_name(column)].to_numpy())
+    return np.where(pd.isna(cells), "", cells)
 
 
 def _new_views(
@@ -79,13 +104,12 @@ def _new_views(
 ) -> Iterator[tuple[str, xr.Variable]]:
     # Photos come last, so that a fault in another column shows before the long work.
     for column in (column for column, kind in kinds.items() if kind != "photos"):
-        cells, record = _cells(dataset, column), {"name": column, "kind": kinds[column]}
+        cells = _cells(dataset, column)
         if kinds[column] == "categorical":
-            record |= learn_categories(column, cells)
-        elif "text_model" in options:
-            record |= text.learn_model(current_session("auto"), options["text_model"])
+            record = {"name": column, "kind": "categorical"} | learn_categories(column, cells)
         else:
-            record |= text.learn_words(column, cells)
+            model = None if kinds[column] == WORDS else options.get("text_model")
+            record = {"name": column, "kind": "text"} | text.learn(column, cells, model)
         # Rescaled columns would blow up the words that one training text alone has.
         scaling = {"scaling": "none"} if "vocabulary" in record else {}
         yield column, _view(cells, {COLUMN: record} | scaling)
@@ -101,10 +125,8 @@ def _view(cells: Array, attributes: Mapping[str, Any]) -> xr.Variable:
     record = attributes[COLUMN]
     if "categories" in record:
         rows = indicators(cells, record["categories"])
-    elif "vocabulary" in record:
-        rows = text.tf_idf(cells, record["vocabulary"], record["idf"])
     else:
-        rows = text.embeddings(current_session("auto"), cells, record["model"], record["pattern"])
+        rows = text.features(cells, record)
     values = SparseView(rows) if sparse.issparse(rows) else rows
     return xr.Variable(("sample", "feature"), values, dict(attributes))
 
@@ -112,7 +134,7 @@ def _view(cells: Array, attributes: Mapping[str, Any]) -> xr.Variable:
 def _put(dataset: xr.Dataset, name: str, view: xr.Variable) -> None:
     dataset[name] = (("sample", f"{name}_feature"), view.data, view.attrs)
     record = view.attrs[COLUMN]
-    words = [*record["vocabulary"], text.OTHER_WORDS] if "vocabulary" in record else None
+    words = text.feature_names(record) if record["kind"] == "text" else None
     if titles := record.get("categories", words):
         dataset.coords[f"{name}_feature"] = np.array(titles, object)
 
@@ -127,9 +149,7 @@ def _free_name(wanted: str, taken: Collection[str]) -> str:
 def _summary(record: Mapping[str, Any]) -> str:
     if "categories" in record:
         return f"indicators of {len(record['categories']):,} categories"
-    if "vocabulary" in record:
-        return f"TF-IDF of {len(record['vocabulary']):,} words"
-    return f"the embedding of {record['model']}" if "model" in record else "photos"
+    return text.summary(record) if record["kind"] == "text" else "photos"
 
 
 def as_trained(dataset: xr.Dataset, trained: ViewAttributes) -> xr.Dataset:

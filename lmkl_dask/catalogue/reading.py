@@ -1,24 +1,26 @@
 """The public ways to read and convert data, which make views of every kind of column."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import xarray as xr
 
 from lmkl_dask.catalogue.columns import featurized, with_cells
-from lmkl_dask.data import convert as stores
 from lmkl_dask.data import readers
 from lmkl_dask.data.readers.options import KINDS
-from lmkl_dask.data.readers.stored import is_store
-from lmkl_dask.data.reading import RECORD, PendingError
-from lmkl_dask.errors import InputError
+from lmkl_dask.data.reading import RECORD
+from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.images import extract
 from lmkl_dask.images.extractors.names import make_extractors
+from lmkl_dask.images.folder import holds_images
 from lmkl_dask.images.records import COLUMN, ViewAttributes, view_attributes
-from lmkl_dask.storage.paths import Location, resolve_path
+from lmkl_dask.storage.paths import Location, is_location
+
+IMAGE_OPTIONS = ("features", "nested")
 
 
 def read(path: Any, **options: Any) -> xr.Dataset:
-    """Read a file, a folder of views or shards, or a Zarr store into a Dataset.
+    """Read a file, a folder of views, shards or photos, or a Zarr store into a Dataset.
 
     `path` may be a URL. It may also be a pandas or Dask frame, a NumPy or SciPy sparse array, or a
     dict of these or of paths. The keywords are the options in docs/data.md; `photos`, `text` and
@@ -32,15 +34,34 @@ def read_for_training(
     path: Any, options: Mapping[str, Any], store: Location | None = None
 ) -> xr.Dataset:
     """`store` keeps the features of photos, so that a later call extracts only new ones."""
-    return featurized(readers.read(path, **_checked(options)), path, store=store)
+    if is_photo_folder(path, options):
+        return read_photos(path, options, store)
+    return featurized(readers.read(path, **checked_options(options)), path, store=store)
+
+
+def is_photo_folder(path: Any, options: Mapping[str, Any]) -> bool:
+    """A folder with a table of photos is one only if no option names a column."""
+    if not is_location(path) or any(options.get(kind) for kind in KINDS):
+        return False
+    return "nested" in options or holds_images(str(path))
+
+
+def read_photos(
+    path: Location, options: Mapping[str, Any], store: Location | None = None
+) -> xr.Dataset:
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - IMAGE_OPTIONS:
+        hint = "To read a table of photos, name its column of paths under photos."
+        raise InputError(f"{unknown_name('data option for images', name, IMAGE_OPTIONS)} {hint}")
+    return extract(path, store, **given)
 
 
 def read_cells(path: Any, options: Mapping[str, Any]) -> xr.Dataset:
     """As `read`, but photos, text and categories stay cells, and nothing is extracted."""
-    return with_cells(readers.read(path, **_checked(options)), path, training=False)
+    return with_cells(readers.read(path, **checked_options(options)), path, training=False)
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """With `categorical`, however empty, the readers also set columns of that type aside."""
     for option, kind in (("features", "photos"), ("text_model", "text")):
         if options.get(option) is not None and not options.get(kind):
@@ -85,29 +106,7 @@ def read_for_model(
             )
     plain = {name: width for name, width in widths.items() if COLUMN not in attributes[name]}
     dataset = readers.read_like(path, recorded, plain, allow_absent, **overrides)
+    # A store may have got further columns of photos or text since.
+    made = [name for name, own in view_attributes(dataset).items() if COLUMN in own]
+    dataset = dataset.drop_vars([name for name in made if name not in attributes])
     return featurized(dataset, path, attributes)
-
-
-def convert(
-    data: Any,
-    out: Location,
-    mode: Literal["create", "overwrite", "append", "update"] = "create",
-    *,
-    verbose: bool | str = False,
-    **options: Any,
-) -> dict[str, Any]:
-    """Write `data`, a Dataset or what `read` takes with `options`, to the Zarr store `out`.
-
-    "append" refuses ids that the store has, and "update" replaces their samples. Both create a
-    store that is not there. Whatever fails, the store keeps the state that it had. Returns how
-    many `samples` it now has, how many were `added`, `replaced` and `removed`, and what of the
-    data was `unused`.
-    """
-    options = options if isinstance(data, xr.Dataset) else _checked(options)
-    try:
-        return stores.convert(data, out, mode, verbose=verbose, **options)
-    except PendingError as pending:
-        # The store has passed its checks and is unchanged. The views are made outside its lock.
-        grows = mode in ("append", "update") and is_store(resolve_path(out))
-        like = view_attributes(readers.read(out)) if grows else None
-        return stores.convert(featurized(pending.dataset, data, like), out, mode, verbose=verbose)

@@ -4,12 +4,12 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from lmkl_dask.catalogue import convert, read
-from lmkl_dask.data.convert import relabel, remove_samples
+from lmkl_dask.catalogue import convert, drop_views, read, relabel, remove_samples
 from lmkl_dask.data.readers import ReadOptions, read_ids
 from lmkl_dask.data.readers.options import KINDS
-from lmkl_dask.data.reading import reading_lines
+from lmkl_dask.data.reading import reading_lines, some
 from lmkl_dask.data.summary import summarize
+from lmkl_dask.data.versions import VERSION
 from lmkl_dask.errors import InputError
 
 Output = tuple[str, dict[str, Any]]
@@ -28,6 +28,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "precomputed": _SWITCH,
     "impute": _SWITCH,
     "header": _SWITCH,
+    "tags": _SWITCH,
+    "keep_na": _SWITCH,
 }
 _ODD_ROWS = {
     "missing": "missing",
@@ -70,9 +72,9 @@ def _views(flags: list[str]) -> dict[str, list[str]]:
 
 
 def add_convert(subparsers: Any) -> argparse.ArgumentParser:
-    text = "write data to a Zarr store, or change the samples of one"
+    text = "write data to a Zarr store, or change the samples, labels or views of one"
     parser = subparsers.add_parser("convert", help=text, description=text)
-    parser.add_argument("path", metavar="DATA", help="a file, a folder or a URL")
+    parser.add_argument("path", metavar="DATA", nargs="?", help="a file, a folder or a URL")
     parser.add_argument("--out", required=True, metavar="DATA.zarr", help="the store")
     modes = parser.add_mutually_exclusive_group()
     for mode, meaning in {
@@ -80,30 +82,71 @@ def add_convert(subparsers: Any) -> argparse.ArgumentParser:
         "append": "add samples, and refuse ids that the store has",
         "update": "add samples, and replace those whose ids the store has",
         "remove": "take out the samples whose ids DATA lists, one a line",
+        "labels": "set labels from DATA, a table of ids and labels; classes may be new",
         "relabel": "take the corrected labels from DATA, a reviewed file of lmkl audit",
+        "add_views": "add the views of DATA to the store's samples, by id",
+        "replace_views": "put the views of DATA in place of those of their names, by id",
     }.items():
-        modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=meaning)
+        flag = "--" + mode.replace("_", "-")
+        modes.add_argument(flag, dest="mode", action="store_const", const=mode, help=meaning)
+    meaning = "take these views out of the store; needs no DATA"
+    modes.add_argument("--drop-views", nargs="?", const="", metavar="NAME,...", help=meaning)
     add_read_flags(parser)
     parser.set_defaults(run=_convert, mode="create")
     return parser
 
 
 def _convert(args: argparse.Namespace) -> Output:
-    if args.mode == "remove":
-        change = remove_samples(args.out, read_ids(args.path, **read_options(args)))
+    options = read_options(args)
+    if args.drop_views is not None:
+        _require_none(options, "--drop-views")
+        change = drop_views(args.out, _names_to_drop(args))
+    elif args.path is None:
+        raise InputError("Give the DATA to convert: a file, a folder or a URL.")
+    elif args.mode == "remove":
+        change = remove_samples(args.out, read_ids(args.path, **options))
     elif args.mode == "relabel":
-        for name in read_options(args):
-            raise InputError(f"The option {name} does not apply to --relabel.")
+        _require_none(options, "--relabel")
         change = relabel(args.out, args.path)
     else:
-        change = convert(args.path, args.out, args.mode, verbose=True, **read_options(args))
-    counts = [f"{change[word]} {word}" for word in ("added", "replaced", "removed") if change[word]]
-    lines = [f"{args.out} has {change['samples']} samples: {', '.join(counts) or 'none changed'}."]
-    return "\n".join(lines + _unused(change)), change
+        change = convert(args.path, args.out, args.mode, verbose=True, **options)
+    return "\n".join(_changes(args.out, change) + _unused(change)), change
+
+
+def _names_to_drop(args: argparse.Namespace) -> list[str]:
+    """They may also stand where the other modes have their data."""
+    if bool(args.drop_views) == bool(args.path):
+        raise InputError("Name the views once, and no data: --out DATA.zarr --drop-views hog,lbp")
+    return _items(args.drop_views or args.path)
+
+
+def _require_none(options: dict[str, Any], flag: str) -> None:
+    for name in options:
+        raise InputError(f"The option {name} does not apply to {flag}.")
+
+
+def _changes(store: str, change: dict[str, Any]) -> list[str]:
+    words = ("added", "replaced", "removed", "labelled")
+    counts = [f"{change[word]} {word}" for word in words if change[word]]
+    views = [
+        f"Views {word}: {some(change[f'views_{word}'], 20)}"
+        for word in ("added", "replaced", "dropped")
+        if change[f"views_{word}"]
+    ]
+    said = f": {', '.join(counts) or 'none changed'}" if counts or not views else ""
+    lines = [f"{store} has {change['samples']} samples{said}.", *views]
+    if change["new_classes"]:
+        lines.append(f"New classes: {some(change['new_classes'], 20)}")
+    if change["unlabelled"]:
+        lines.append(f"Without a label: {change['unlabelled']}")
+    return lines
 
 
 def inspect_data(args: argparse.Namespace) -> Output:
-    summary = summarize(read(args.path, **read_options(args)))
+    dataset = read(args.path, **read_options(args))
+    summary = summarize(dataset)
+    for name, view in summary["views"].items():
+        view |= {VERSION: dataset[name].attrs[VERSION]} if VERSION in dataset[name].attrs else {}
     lines = [f"Samples: {summary['samples']}", *_labels(summary)]
     if summary["groups"] is not None:
         lines.append(f"Groups: {summary['groups']}")
@@ -117,12 +160,14 @@ def inspect_data(args: argparse.Namespace) -> Output:
 
 def _labels(summary: dict[str, Any]) -> list[str]:
     sizes = summary["class_sizes"]
-    if summary["targets"]:
+    if tags := summary.get("tags"):
+        lines = [f"Tags: {len(tags)}: {', '.join(tags[:12])}{', ...' if len(tags) > 12 else ''}"]
+    elif summary["targets"]:
         hint = " (or tags, with --task multilabel)" if summary.get("may_be_tags") else ""
         lines = [f"Regression targets: {summary['targets']}{hint}"]
     elif sizes:
-        some = ", ".join(f"{name} ({size})" for name, size in list(sizes.items())[:12])
-        lines = [f"Classes: {len(sizes)}: {some}{', ...' if len(sizes) > 12 else ''}"]
+        first = ", ".join(f"{name} ({size})" for name, size in list(sizes.items())[:12])
+        lines = [f"Classes: {len(sizes)}: {first}{', ...' if len(sizes) > 12 else ''}"]
     else:
         return ["Labels: none"]
     return lines + ([f"Without a label: {summary['unlabelled']}"] if summary["unlabelled"] else [])
@@ -134,6 +179,7 @@ def _view(view: dict[str, Any]) -> str:
     parts = ["precomputed kernel" if view["kernel"] == "precomputed" else kind]
     parts += ["sparse"] if view["sparse"] else []
     parts += [f"{view[key]} {words}" for key, words in _ODD_ROWS.items() if view[key]]
+    parts += [f"version {view[VERSION]}"] if VERSION in view else []
     return ", ".join(parts)
 
 

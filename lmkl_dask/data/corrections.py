@@ -16,6 +16,9 @@ import pandas as pd
 import xarray as xr
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.names import names
+from lmkl_dask.data.store.columns import Column
+from lmkl_dask.data.store.draft import Draft
 from lmkl_dask.data.tags import has_columns, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.storage.paths import Location, existing
@@ -27,7 +30,8 @@ _CLASS, _TAGS, _NUMBER = "k", "t", "n"
 def row_keys(ids: Array, labels: Array, has_classes: bool) -> list[str]:
     kind = (_TAGS if has_columns(labels) else _CLASS) if has_classes else _NUMBER
     rows = labels.reshape(len(ids), -1)
-    return [f"{kind}{_id_hash(one)}-{_label_hash(row)}" for one, row in zip(ids, rows, strict=True)]
+    pairs = zip(names(ids), rows, strict=True)
+    return [f"{kind}{_id_hash(one)}-{_label_hash(row)}" for one, row in pairs]
 
 
 def column_suffixes(labels: xr.DataArray) -> list[str]:
@@ -37,44 +41,63 @@ def column_suffixes(labels: xr.DataArray) -> list[str]:
     return [f"_{name}" for name in labels[labels.dims[1]].to_numpy()]
 
 
-def corrected_labels(dataset: xr.Dataset, path: Location) -> tuple[Array, Array]:
-    """The rows of `dataset` whose labels the file changes, and their new labels."""
-    if "label" not in dataset.coords:
+def rows_by_key(ids: Array) -> dict[str, int]:
+    """Each sample's place, under the part of a key that names it."""
+    return {_id_hash(one): at for at, one in enumerate(ids)}
+
+
+def sample_of(key: str) -> str:
+    return key[1:].partition("-")[0]
+
+
+def corrected_labels(draft: Draft, path: Location, new_classes: bool) -> tuple[Array, Column]:
+    """The rows of the store whose labels the file changes, and their new labels."""
+    stored = draft.column("label")
+    if stored is None:
         raise InputError("The store has no labels to correct.")
-    table, ids, labels = _read(path), dataset["sample"].to_numpy(), dataset["label"].to_numpy()
-    names = [CORRECTION + suffix for suffix in column_suffixes(dataset["label"])]
+    current = draft.current_rows()
+    ids = draft.row_names()[current]
+    labels = stored.take(current).to_values()
+    targets = draft.column("target")
+    coords = {} if targets is None else {"target": targets.values}
+    table = _read(path)
+    suffixes = column_suffixes(xr.DataArray(labels, coords, stored.dims))
+    titles = [CORRECTION + suffix for suffix in suffixes]
     found = [name for name in table if name.startswith(CORRECTION)]
-    if sorted(found) != sorted(names) or list(table).count(KEY) != 1:
+    if sorted(found) != sorted(titles) or list(table).count(KEY) != 1:
         raise InputError(
-            f"{path} needs the columns {KEY} and {', '.join(names)} once each, as lmkl audit "
+            f"{path} needs the columns {KEY} and {', '.join(titles)} once each, as lmkl audit "
             f"writes them for this data. It has {', '.join(table)}."
         )
-    table = table[(table[names].map(str.strip) != "").any(axis=1)]
+    table = table[(table[titles].map(str.strip) != "").any(axis=1)]
     if table.empty:
-        raise InputError(f"{path} has no corrections. Type them into the column {names[0]}.")
-    old, places = labels.reshape(len(ids), -1), {_id_hash(one): at for at, one in enumerate(ids)}
-    known, changes = pd.unique(old[~pd.isna(old)]).tolist(), dict[int, list]()
-    for line, key, *cells in table[[KEY, *names]].itertuples():
+        raise InputError(f"{path} has no corrections. Type them into the column {titles[0]}.")
+    old = labels.reshape(len(ids), -1)
+    places = rows_by_key(ids)
+    known = pd.unique(old[~pd.isna(old)]).tolist()
+    readers = _READERS | ({_CLASS: _any_class} if new_classes else {})
+    changes: dict[int, list] = {}
+    for line, key, *cells in table[[KEY, *titles]].itertuples():
         try:
-            kind, (sample, _, audited) = key[:1], key[1:].partition("-")
-            if (row := places.get(sample)) is None or kind not in _READERS:
+            kind = key[:1]
+            if (row := places.get(sample_of(key))) is None or kind not in readers:
                 raise InputError(f"The store has no sample with the key {key!r}.")
             new = [
-                _READERS[kind](cell, known) if cell.strip() else own
+                readers[kind](cell, known) if cell.strip() else own
                 for cell, own in zip(cells, old[row].tolist(), strict=True)
             ]
-            new = np.array(new, labels.dtype).tolist() if labels.dtype.kind == "f" else new
+            if labels.dtype == np.float32 and not any(isinstance(one, str) for one in new):
+                new = np.array(new, labels.dtype).tolist()
             now = tag_matrix(old[[row]])[0] if kind == _TAGS else old[row]
-            if audited != _label_hash(now) and new != old[row].tolist():
+            if key.partition("-")[2] != _label_hash(now) and new != old[row].tolist():
                 raise InputError(f"The label of sample {ids[row]} is not the one that was audited.")
             if changes.setdefault(row, new) != new:
                 raise InputError(f"Sample {ids[row]} has another correction above.")
         except InputError as error:
             raise InputError(f"{path}, row {line + 2}: {error} Nothing was changed.") from None
     rows = sorted(row for row, new in changes.items() if new != old[row].tolist())
-    return np.array(rows, int), np.array([changes[row] for row in rows]).reshape(
-        -1, *labels.shape[1:]
-    )
+    values = np.array([changes[row] for row in rows], object).reshape(-1, *labels.shape[1:])
+    return current[rows], Column.of(stored.dims, values)
 
 
 def _read(path: Location) -> pd.DataFrame:
@@ -104,8 +127,16 @@ def _class(cell: str, classes: Sequence[Any]) -> Any:
     if len(alike) > 1:
         raise InputError(f"{cell!r} may stand for any of {alike}. Write it as '{alike[0]}.")
     if not alike:
-        raise unknown_name("class", cell, list(named))
+        raise InputError(f"{unknown_name('class', cell, list(named))} --labels takes new classes.")
     return alike[0]
+
+
+def _any_class(cell: str, classes: Sequence[Any]) -> Any:
+    if any(
+        _as_shown(one) in (_as_shown(cell), _as_shown(cell.removeprefix("'"))) for one in classes
+    ):
+        return _class(cell, classes)
+    return cell.strip().removeprefix("'")
 
 
 def _as_shown(value: Any) -> Any:
@@ -135,8 +166,8 @@ def _number(cell: str, known: Sequence[Any]) -> float:
 _READERS: dict[str, Callable[[str, list], Any]] = {_CLASS: _class, _TAGS: _tag, _NUMBER: _number}
 
 
-def _id_hash(name: Any) -> str:
-    return hashlib.blake2b(str(name).encode(), digest_size=8).hexdigest()
+def _id_hash(name: str) -> str:
+    return hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
 
 
 def _label_hash(values: Array) -> str:

@@ -1,12 +1,12 @@
 """Tells how data was read: the Dataset's attributes for it, their text, and the warnings."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
-from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.errors import DataWarning
 
 RECORD, READING, UNUSED, OWN_IDS = "read_options", "reading", "unused", "own_ids"
 """Attributes of the Dataset."""
@@ -17,17 +17,11 @@ ABSENT_LABELS = "absent_labels"
 PENDING = "pending_columns"
 """The attribute for columns of photos, text or categories that are not yet views."""
 
+WORDS = "words"
+"""The kind of a pending column of text that is known to need no pretrained model."""
+
 _TITLES = {"label": "Label", "id": "Ids", "group": "Groups"}
 _MOST_VIEWS = 20
-
-
-class PendingError(InputError):
-    """The Dataset has columns that only the rooms above the readers can make into views."""
-
-    def __init__(self, dataset: xr.Dataset) -> None:
-        columns = some(list(dataset.attrs[PENDING]))
-        super().__init__(f"To make views of {columns}, use lmkl_dask.read or lmkl_dask.convert.")
-        self.dataset = dataset
 
 
 def warn(message: str) -> None:
@@ -49,6 +43,14 @@ def some(values: Sequence[Any], most: int = 5) -> str:
 def raw_name(column: str) -> str:
     """The coordinate that keeps the cells of a column of photos, text or categories."""
     return f"{storable(column)}_raw"
+
+
+def kind_of_cells(attributes: Mapping[str, Any]) -> str | None:
+    """For a view whose features are a learned list of words or categories, which of the two."""
+    column = attributes.get("column")
+    if not isinstance(column, Mapping):
+        return None
+    return "categorical" if "categories" in column else WORDS if "vocabulary" in column else None
 
 
 def storable(name: str) -> str:

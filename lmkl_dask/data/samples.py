@@ -9,7 +9,7 @@ import xarray as xr
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import as_tables, make_dataset, per_sample
-from lmkl_dask.data.reading import PENDING, PendingError
+from lmkl_dask.data.reading import PENDING, some
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 
@@ -64,7 +64,8 @@ class Samples:
         if "sample" not in dataset.dims:
             raise InputError(f"The Dataset has no dimension 'sample', only {list(dataset.dims)}.")
         if PENDING in dataset.attrs:
-            raise PendingError(dataset)
+            columns = some(list(dataset.attrs[PENDING]))
+            raise InputError(f"To make views of {columns}, read the data with lmkl_dask.read.")
         dataset = dataset.set_coords([key for key in ("label", "group") if key in dataset])
         for name, variable in dataset.data_vars.items():
             if "sample" not in variable.dims:
@@ -120,7 +121,7 @@ def kernels_dataset(kernels: xr.DataArray | Array) -> xr.Dataset:
         raise InputError("Two precomputed kernels have the same name.")
     coords = kernels.coords
     dataset = make_dataset(
-        views, coords.get("label"), ids=coords.get("sample"), groups=coords.get("group")
+        views, coords.get("label"), ids=kernels.indexes.get("sample"), groups=coords.get("group")
     )
     for name, view in views.items():
         dataset[name].attrs["kernel"] = "precomputed"

@@ -11,7 +11,8 @@ from typing import Any
 VERSION = "version"
 """The attribute of a view."""
 
-OLDEST = "0.1"
+OLDEST_SERIES = "0"
+OLDEST = f"{OLDEST_SERIES}.1"
 """Of the views of a store that was written before views had versions."""
 
 

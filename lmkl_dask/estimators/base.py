@@ -8,12 +8,15 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array, dense
 from lmkl_dask.catalogue.reading import options_for
 from lmkl_dask.data.dataset import column_names, per_sample
+from lmkl_dask.data.labels import class_labels, without_unlabelled
+from lmkl_dask.data.names import places
 from lmkl_dask.data.reading import READING, RECORD, reading_of
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.tags import require_same_tags, tag_matrix
@@ -160,6 +163,11 @@ def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any
         X = to_dataset(estimator, X, reset=False)
         if "label" not in X.variables:
             raise InputError("Scoring needs y, or a Dataset with labels.")
+        if weights is not None:
+            weights = per_sample(weights, "sample weight", X.sizes["sample"])
+            X = X.assign_coords(sample_weight=("sample", weights))
+        X = without_unlabelled(X)
+        weights = None if weights is None else X["sample_weight"].to_numpy()
         y = X["label"].transpose("sample", ...)
     names = getattr(estimator, "target_names_", [])
     if has_tags(estimator):
@@ -173,7 +181,11 @@ def _scored(estimator: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any
 class MultiViewClassifier(ClassifierMixin, MultiViewEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy; with tags, all of a sample's must be right. A Dataset brings its own labels."""
-        return super().score(*_scored(self, X, y, sample_weight))
+        X, y, weights = _scored(self, X, y, sample_weight)
+        if has_tags(self):
+            return super().score(X, y, weights)
+        truth = places(class_labels(y), self.classes_)
+        return accuracy_score(truth, places(self.predict(X), self.classes_), sample_weight=weights)
 
 
 class MultiViewRegressor(RegressorMixin, MultiViewEstimator):

@@ -230,9 +230,11 @@ class InputLayout(Stored, kind="input_layout"):
 
 def _feature_names(dataset: xr.Dataset, view: str) -> list[str] | None:
     (axis,) = [dim for dim in dataset[view].dims if dim != "sample"] or [None]
-    if axis not in dataset.coords or dataset[axis].dtype.kind not in "OUT":
+    if axis not in dataset.coords:
         return None
-    return list(map(str, dataset[axis].to_numpy()))
+    titles = dataset[axis].to_numpy()
+    counted = titles.dtype.kind in "iu" and np.array_equal(titles, np.arange(len(titles)))
+    return None if counted else list(map(str, titles))
 
 
 def _all_missing(count: int, width: int) -> Any:

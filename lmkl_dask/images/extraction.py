@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from PIL.Image import Image
 
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.gaps import take_rows
-from lmkl_dask.data.indexes import index_of
+from lmkl_dask.data.indexes import counts_rows, index_of
 from lmkl_dask.data.lazy import require_room
+from lmkl_dask.data.reading import OWN_IDS, some
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import Session, current_session
@@ -23,10 +25,11 @@ from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractors
 from lmkl_dask.images.features import PROBLEM, compute_features, no_features, views_of
 from lmkl_dask.images.folder import Photos, find_photos, list_photos
-from lmkl_dask.images.records import COLUMN, record_of, recorded_extractors, view_attributes
+from lmkl_dask.images.following import Extraction, workshop
+from lmkl_dask.images.records import COLUMN, recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
 from lmkl_dask.storage.leases import claimed
-from lmkl_dask.storage.paths import Location, is_location, resolve_path
+from lmkl_dask.storage.paths import Location, is_location, reaching, resolve_path
 
 _NAMED = 5
 
@@ -47,8 +50,12 @@ def extract(
     in order and without labels; None is a sample whose views are missing.
 
     `features` names the extractors. `like`, a Dataset or a fitted model, lends its extractors and
-    vocabularies instead, as new photos need. With `out` the views go to that Zarr store, and a
-    later call takes only new or changed photos; without it they are held in memory.
+    vocabularies instead, as new photos need. Without `out` the views are held in memory.
+
+    With `out` they go to that Zarr store. A later call takes only new or changed photos, and adds
+    the extractors that the store lacks. `overwrite` extracts everything anew. Either way, labels
+    that were set in the store stay, and photos that were removed from it are left out. The result
+    has the views of `features`, or else all of the store's.
 
     An unreadable photo has every view missing, and the reason in the coordinate `problem`.
     """
@@ -72,17 +79,14 @@ def extract(
         dataset = _in_memory(session, extractors, photos, samples)
     else:
         path = resolve_path(out)
-        # The store's own lock is held only during each commit.
-        with claimed(path.with_name(f"{path.name}.extracting")):
-            earlier = store.earlier_features(path, photos, overwrite)
-            if earlier is not None:
-                nested = nested or earlier.attrs["nested"]
-                _require_unmixed(earlier, asked, lent, nested)
-                lent = _lent(earlier)
-            samples = _samples(photos, nested, strict=like is None)
-            extractors = lent or learn(session, asked or make_extractors("default"), photos)
-            changes = store.update(session, path, extractors, photos, samples, earlier)
-            dataset = open_dataset(path).assign_attrs(changes=changes)
+        with reaching(path), claimed(workshop(path)):
+            earlier = store.contents(path)
+            samples = _samples(photos, _nested(nested, earlier, photos), strict=like is None)
+            work = Extraction(session, path, photos, samples, asked or lent or [], like is not None)
+            dataset = _into_store(work, earlier, overwrite)
+        if asked:
+            stored = {one.name: one for one in _lent(dataset)}
+            dataset = dataset[[view.name for one in asked for view in stored[one.name].views()]]
     if like is not None:
         # A view from a table's column has that column's name before the extractor's.
         attributes = view_attributes(like)
@@ -94,7 +98,8 @@ def extract(
         return _as_listed(dataset, listed, index_of(items))
     roles = {"label": "the top folders", "id": "the paths", "group": "the folders below those"}
     reading = roles | {"views": dict.fromkeys(map(str, dataset), f"the photos in {photos.root}")}
-    return dataset.assign_attrs(unused=_unused(photos), reading=reading)
+    unused = [*dataset.attrs.get("unused", []), *_unused(photos)]
+    return dataset.assign_attrs(unused=unused, reading=reading)
 
 
 def _as_listed(found: xr.Dataset, ids: list[str | None], index: pd.Index | None) -> xr.Dataset:
@@ -103,6 +108,8 @@ def _as_listed(found: xr.Dataset, ids: list[str | None], index: pd.Index | None)
     views = {str(name): take_rows(view.data, rows) for name, view in found.data_vars.items()}
     own = index is not None and index.nlevels == 1 and index.is_unique
     dataset = make_dataset(views, ids=np.asarray(index) if own else None)
+    if index is not None and counts_rows(index):
+        dataset.attrs.pop(OWN_IDS, None)
     for name in views:
         dataset[name].attrs = found[name].attrs
     dataset.coords[PROBLEM] = ("sample", np.append(found[PROBLEM].values.astype(object), "")[rows])
@@ -128,7 +135,7 @@ def _samples(photos: Photos, nested: str | None, strict: bool) -> xr.Dataset:
     columns = photos.coordinates(nested) | {store.FILE_STATE: photos.file_states()}
     return xr.Dataset(
         coords={name: ("sample", values) for name, values in columns.items()},
-        attrs={store.FOLDER: store.origin(photos), "nested": nested, "read_options": {}},
+        attrs={store.FOLDER: store.origin(photos), store.NESTED: nested, "read_options": {}},
     )
 
 
@@ -142,30 +149,54 @@ def _in_memory(
     return xr.concat(waves, "sample") if waves else no_features(extractors)
 
 
-def _require_unmixed(
-    earlier: xr.Dataset,
-    asked: list[Extractor] | None,
-    lent: list[Extractor] | None,
-    nested: str | None,
-) -> None:
-    def listed(extractors: list[Extractor]) -> str:
-        texts = (
-            ":".join([one.kind, *(f"{key}={value}" for key, value in one.settings.items())])
-            for one in extractors
-        )
-        return ",".join(sorted(texts))
+def _nested(asked: str | None, earlier: store.Contents | None, photos: Photos) -> str | None:
+    """A store remembers it for its own folder."""
+    if asked or earlier is None:
+        return asked
+    folder = earlier.attributes[store.FOLDER]
+    is_other = folder != store.origin(photos) and (photos.root is None or Path(folder).exists())
+    return None if is_other else earlier.attributes[store.NESTED]
 
-    stored, remedy = _lent(earlier), "Choose another store, or overwrite it (--overwrite)."
-    given = asked or lent or stored
-    if listed(given) != listed(stored):
+
+def _into_store(work: Extraction, earlier: store.Contents | None, overwrite: bool) -> xr.Dataset:
+    """The store afterwards, with the attributes `changes` and `unused`."""
+    same_photos = earlier is not None and earlier.follows(work.photos, work.samples)
+    before = earlier.states.keys() if earlier and same_photos else set()
+    ids = pd.Index(work.samples["sample"].to_numpy(), dtype=object)
+    left_out = ids.isin(earlier.left_out if earlier and same_photos else [])
+    if left_out.all():
+        raise InputError(f"Every one of these photos has been removed from {work.path}.")
+    work = replace(work, samples=work.samples.isel(sample=~left_out))
+    if earlier is None:
+        written = work.begin()
+    elif overwrite:
+        written = work.redo(same_photos)
+    else:
+        _require_same_source(work, earlier, same_photos)
+        written = work.carry_on(earlier)
+    changes = {
+        "added": len(written - before),
+        "changed": len(written & before),
+        "removed": len(before - set(ids)),
+        "unchanged": work.samples.sizes["sample"] - len(written),
+    }
+    unused = [f"{some(ids[left_out])}: removed from the store earlier"] if left_out.any() else []
+    return open_dataset(work.path).assign_attrs(changes=changes, unused=unused)
+
+
+def _require_same_source(work: Extraction, earlier: store.Contents, same_photos: bool) -> None:
+    if not same_photos:
         raise InputError(
-            f"Extractors cannot be mixed: the store has {listed(stored)}, and this run asks for "
-            f"{listed(given)}. {remedy}"
+            f"{work.path} holds the features of {earlier.attributes[store.FOLDER]}, not of "
+            f"{store.origin(work.photos)}. Choose another store, or overwrite it (--overwrite), "
+            "which loses its labels."
         )
-    if lent and any(record_of(one) not in map(record_of, stored) for one in lent):
-        raise InputError(f"Extractors cannot be mixed: the store has other vocabularies. {remedy}")
-    if (nested == "groups") != ("group" in earlier.coords):
-        raise InputError(f"The store was not made with nested set to {nested}. {remedy}")
+    nested = work.samples.attrs[store.NESTED]
+    if (nested == "groups") != (earlier.attributes[store.NESTED] == "groups"):
+        raise InputError(
+            f"The store was not made with nested set to {nested}. Choose another store, or "
+            "extract everything anew (--overwrite)."
+        )
 
 
 def _warn_of_problems(dataset: xr.Dataset) -> None:

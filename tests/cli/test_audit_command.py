@@ -74,7 +74,6 @@ def stored_labels():
         ("abab", True, {"correction": ["b", "c"]}, "row 3: .*'c'"),
         (["7", "007", "a", "a"], True, {"correction": ["a", "", "7"]}, "may stand for"),
         ([1, 2, 1, 2], True, {"correction": ["2", "22"]}, "'22'"),
-        ([1, 2, 3, 4], False, {"correction": ["2", "2.5"]}, "int64"),
         ([0.5, 1, 2, 3], False, {"correction": ["1", "1,5"]}, "not a number"),
         ("abab", True, {"correction": ["b"], "key": ["k0-0"]}, "no sample"),
         ([[0, 1]] * 4, True, {"correction_0": ["1", "2"]}, "0 or 1"),

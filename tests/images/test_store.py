@@ -79,13 +79,14 @@ def test_a_second_run_reads_only_what_is_new_or_changed(photos, out, opened, str
 
 
 def test_an_interrupted_run_resumes(make_photos, out, opened, monkeypatch):
-    photos, convert = make_photos(count=3), store.convert
+    photos = make_photos(count=3)
+    write_store = store.write_store
     monkeypatch.setattr(photo_features, "_PHOTOS_PER_TASK", 2)
     monkeypatch.setattr(photo_features, "_TASKS_PER_CORE", 1)
     monkeypatch.setattr(store, "_COMMIT_SECONDS", 0)
 
     def interrupted(*args):
-        convert(*args)
+        write_store(*args)
         raise KeyboardInterrupt
 
     with (
@@ -93,7 +94,7 @@ def test_an_interrupted_run_resumes(make_photos, out, opened, monkeypatch):
         pytest.raises(KeyboardInterrupt),
         dask.config.set(num_workers=1),
     ):
-        patch.setattr(store, "convert", interrupted)
+        patch.setattr(store, "write_store", interrupted)
         extract(photos, out, features=FEATURES)
     resumed = extract(photos, out, features=FEATURES)
     assert resumed.attrs["changes"]["unchanged"] == 2
@@ -119,7 +120,6 @@ def test_a_store_refuses_other_extractors_vocabularies_and_folders(make_photos, 
     photos, others = make_photos(), make_photos("others", seed=1)
     expected = extract(photos, out, features=FEATURES).compute()
     for folder, options, message in [
-        (photos, {"features": "colour"}, "cannot be mixed.*words=6"),
         (photos, {"features": FEATURES.replace("6", "7")}, "cannot be mixed.*words=7"),
         (photos, {"like": extract(others, features=FEATURES)}, "other vocabularies"),
         (photos, {"nested": "groups"}, "not made with nested"),

@@ -9,7 +9,7 @@ from lmkl_dask.data.gaps import treat_gaps
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import NONE, ReadOptions
 from lmkl_dask.data.readers.tables import matches
-from lmkl_dask.data.reading import READING, RECORD, UNUSED
+from lmkl_dask.data.reading import PENDING, READING, RECORD, UNUSED, raw_name
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import InputError, unknown_name
@@ -28,16 +28,19 @@ def read_store(path: UPath, options: ReadOptions, expected: Expected | None = No
         raise InputError(f"The option {foreign[0]} does not apply to a Zarr store.")
     dataset = _with_roles(open_dataset(path), options, strict=not expected)
     names = [str(name) for name in dataset.data_vars]
+    cells = dataset.attrs.pop(PENDING, {})
     left = [
         name
         for name in names
         if expected and name not in expected.views and "column" not in dataset[name].attrs
     ]
     for pattern in [] if expected else options.ignore or []:
-        if not (found := [name for name in names if matches(name, pattern)]):
-            raise unknown_name("view", pattern, names)
+        if not (found := [name for name in (*names, *cells) if matches(name, pattern)]):
+            raise unknown_name("view", pattern, [*names, *cells])
         left += found
-    dataset = dataset.drop_vars(set(left))
+    dataset = dataset.drop_vars({raw_name(name) if name in cells else name for name in left})
+    if cells := {column: kind for column, kind in cells.items() if column not in left}:
+        dataset.attrs[PENDING] = cells
     dataset.attrs[UNUSED] = [f"{name}: ignored" for name in left]
     roles = {role: given[role] for role in _COORDINATES if role in given}
     dataset.attrs[RECORD] = dataset.attrs.get(RECORD, {}) | roles

@@ -8,12 +8,13 @@ import zarr
 from scipy import sparse
 from upath import UPath
 
-from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import DiskMatrix, block_bytes, require_room
 from lmkl_dask.data.limits import require_size
+from lmkl_dask.data.reading import OWN_IDS, PENDING
 from lmkl_dask.data.sparse_view import SparseView
-from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, root_metadata
-from lmkl_dask.errors import InputError
+from lmkl_dask.data.store.columns import HOLDS, Column
+from lmkl_dask.data.store.layout import LAYOUT, State, StoredArray, array_names, root_metadata
+from lmkl_dask.errors import BusyError, InputError
 from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.formats import require_format, zarr_store
 
@@ -23,7 +24,7 @@ _INTERNAL = (LAYOUT, "coordinates")
 def open_dataset(path: UPath) -> xr.Dataset:
     attributes = root_metadata(path).get("attributes", {})
     if LAYOUT in attributes:
-        return _current_rows(State.of(path))
+        return _latest(path)
     if "lmkl_kind" in attributes:
         if attributes["lmkl_kind"] != "dataset":
             raise InputError(f"{path} holds a {attributes['lmkl_kind']}, not data.")
@@ -44,33 +45,48 @@ def open_dataset(path: UPath) -> xr.Dataset:
     return dataset
 
 
-def _current_rows(state: State) -> xr.Dataset:
+def _latest(path: UPath) -> xr.Dataset:
+    """A commit may replace a coordinate between the reading of the root and its own."""
+    while True:
+        state = State.of(path)
+        try:
+            return current_samples(state)
+        except BusyError:
+            if State.of(path).log == state.log:
+                raise
+
+
+def current_samples(state: State) -> xr.Dataset:
+    """Columns of words and categories are pending, as in a table that was just read."""
     current = state.removed_in() == 0
     if not current.any():
         raise InputError("Every sample of the store has been removed.")
-    rows: Any = slice(None) if current.all() else np.flatnonzero(current)
+    rows = np.flatnonzero(current)
     coords = {}
     for name in state.layout["coordinates"]:
-        array = state.arrays[name]
-        values = _with_gaps(array.read(), name)
-        coords[name] = (array.dims, values[rows] if array.dims[:1] == ("sample",) else values)
+        column = stored_column(state, name)
+        column = column.take(rows) if column.dims[0] == "sample" else column
+        coords[name] = (column.dims, column.to_values(None if name in ("label", "group") else ""))
     views = {}
     for view in state.layout["views"]:
-        name = view["name"]
-        if view["sparse"]:
-            matrix = SparseView(_sparse(state, name, view["features"])[rows])
-        else:
-            matrix = _dense(state.arrays[name])[rows]
-        views[name] = (("sample", f"{name}_feature"), matrix, view["attributes"])
+        matrix = stored_view(state, view)[slice(None) if current.all() else rows]
+        matrix = SparseView(matrix) if view["sparse"] else matrix
+        views[view["name"]] = (("sample", f"{view['name']}_feature"), matrix, view["attributes"])
     attributes = {key: value for key, value in state.attributes.items() if key not in _INTERNAL}
-    return xr.Dataset(views, coords, attributes | {"own_ids": state.layout["own_ids"]})
+    attributes[OWN_IDS] = state.layout["own_ids"]
+    if state.layout["cells"]:
+        attributes[PENDING] = state.layout["cells"]
+    return xr.Dataset(views, coords, attributes)
 
 
-def _with_gaps(values: Array, name: str) -> Array:
-    """Text has no NaN, so a missing label or group is stored as the empty string."""
-    if values.dtype.kind == "O" and name in ("label", "group"):
-        values[values == ""] = None
-    return values
+def stored_column(state: State, name: str) -> Column:
+    array = state.arrays[name]
+    return Column.from_stored(array.dims, array.read(), array.metadata["attributes"].get(HOLDS))
+
+
+def stored_view(state: State, view: dict[str, Any]) -> Any:
+    """All its rows, removed ones too: as a Dask array, or in memory if it is sparse."""
+    return _sparse(state, view) if view["sparse"] else _dense(state.arrays[view["name"]])
 
 
 def _dense(array: StoredArray) -> Any:
@@ -80,8 +96,8 @@ def _dense(array: StoredArray) -> Any:
     return DiskMatrix(array.read, array.shape, dtype).to_dask(chunk * chunks)
 
 
-def _sparse(state: State, name: str, features: int) -> Any:
-    data, indices, ends = (state.arrays[f"{name}_{part}"] for part in ("data", "indices", "end"))
-    require_room(16 * data.shape[0], f"The sparse view {name!r}", "Use fewer samples.")
+def _sparse(state: State, view: dict[str, Any]) -> Any:
+    data, indices, ends = (state.arrays[name] for name in array_names(view))
+    require_room(16 * data.shape[0], f"The sparse view {view['name']!r}", "Use fewer samples.")
     parts = data.read(), indices.read(), np.concatenate([[0], ends.read()])
-    return sparse.csr_array(parts, shape=(ends.shape[0], features))
+    return sparse.csr_array(parts, shape=(ends.shape[0], view["features"]))

@@ -1,0 +1,143 @@
+"""Reads data that is to go into a store that exists: further samples, or whole views."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from lmkl_dask.data.dataset import as_rows
+from lmkl_dask.data.gaps import take_rows
+from lmkl_dask.data.readers.assemble import assemble
+from lmkl_dask.data.readers.files import load
+from lmkl_dask.data.readers.frames import load_objects
+from lmkl_dask.data.readers.options import KINDS, NONE, ROLES, ReadOptions, parse_options
+from lmkl_dask.data.readers.read import read, read_like
+from lmkl_dask.data.readers.selection import Sheet, is_position
+from lmkl_dask.data.readers.stored import is_store
+from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
+from lmkl_dask.data.readers.views import MismatchError
+from lmkl_dask.data.reading import READING, RECORD, UNUSED
+from lmkl_dask.data.sparse_view import SparseView
+from lmkl_dask.data.vocabulary import REST
+from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.storage.paths import existing, is_location
+
+
+def load_contents(data: Any, options: ReadOptions) -> Contents:
+    return load(existing(data), options) if is_location(data) else load_objects(data, options)
+
+
+def read_views(data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any]) -> xr.Dataset:
+    """Read views of a store's samples. Its columns of ids, labels and groups are no features."""
+    dataset = _read_anew(data, recorded, options, ROLES)
+    beside = [f"the {role}s" for role in ("label", "group") if role in dataset.coords]
+    unused = [f"{name}: only views are taken" for name in beside]
+    return dataset.assign_attrs({UNUSED: [*dataset.attrs.get(UNUSED, []), *unused]})
+
+
+def read_batch(
+    data: Any, recorded: Mapping[str, Any], widths: Mapping[str, int], options: Mapping[str, Any]
+) -> xr.Dataset:
+    """Read further samples as the store's first were read. `widths` are those of its views.
+
+    The data may lack some of these, and have others.
+    """
+    if _is_stored(data):
+        return read(data, **options)
+    named = {kind: [*recorded.get(kind, []), *(options.get(kind) or [])] for kind in KINDS}
+    options = dict(options) | {kind: list(dict.fromkeys(own)) for kind, own in named.items()}
+    try:
+        batch = read_like(data, recorded, widths, True, **options)
+    except MismatchError:
+        # It may lack a view and bring another, or lack one that is listed under views.
+        if (whole := _with_every_view(data, recorded, options)) is None:
+            raise
+        present = {name: width for name, width in widths.items() if name in whole}
+        if not present:
+            raise
+        listed = {name: own for name, own in recorded.get("views", {}).items() if name in present}
+        batch = read_like(data, {**recorded, "views": listed or None}, present, **options)
+    else:
+        whole = _with_every_view(data, recorded, options) if batch.attrs[UNUSED] else None
+    if whole is None or ("views" in recorded and "views" not in options):
+        return batch
+    return _with_further_views(batch, whole, recorded, widths)
+
+
+def _is_stored(data: Any) -> bool:
+    return is_location(data) and is_store(existing(data))
+
+
+def _read_anew(
+    data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any], kept: tuple[str, ...]
+) -> xr.Dataset:
+    """As for a new store, but with those of the `kept` options whose columns the data has."""
+    if _is_stored(data):
+        return read(data, **options)
+    contents = load_contents(data, parse_options(options))
+    sheets = [Sheet(table) for table in contents.tables]
+
+    def is_there(pattern: str) -> bool:
+        parts = [pattern, pattern.partition(",")[0]]
+        return any(one.find(part) or one.table.answers_to(part) for one in sheets for part in parts)
+
+    given = dict(options)
+    for option in kept:
+        value = given.get(option) or recorded.get(option)
+        if isinstance(value, list):
+            given[option] = [pattern for pattern in value if is_there(pattern)]
+        # The number of a column means nothing in a file of other columns.
+        elif value not in (None, NONE) and not is_position(value) and is_there(value):
+            given[option] = value
+    if recorded.get("id") == NONE:
+        given.setdefault("id", NONE)
+    return assemble(contents, parse_options(given))
+
+
+def _with_every_view(
+    data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any]
+) -> xr.Dataset | None:
+    """None if the data makes sense only in the light of the store."""
+    treatment = {key: recorded[key] for key in ("impute", "missing_value") if key in recorded}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # the reading that counts has given them
+        try:
+            return _read_anew(data, recorded, treatment | dict(options), (*ROLES, *KINDS, "ignore"))
+        except InputError:
+            return None
+
+
+def _with_further_views(
+    batch: xr.Dataset, whole: xr.Dataset, recorded: Mapping[str, Any], widths: Mapping[str, int]
+) -> xr.Dataset:
+    """A further view has a name of its own: a file, a variable, a prefix, or one under views."""
+    taken = batch.attrs[READING]["views"].values()
+    used = {title for own in batch.attrs[RECORD]["found"]["columns"].values() for title in own}
+    found = whole.attrs[RECORD]["found"]
+    # A lone column may be the labels under another name.
+    least = 1 if "label" in batch.coords or recorded.get("label") in (None, NONE) else 2
+    further = [
+        str(name)
+        for name, view in whole.data_vars.items()
+        if name not in (*widths, REST, LONE_VIEW) and view.shape[1] >= least
+        if whole.attrs[READING]["views"][name] not in taken
+        if name in whole.attrs[RECORD].get("views", {})
+        or used.isdisjoint(found["columns"].get(name, []))
+    ]
+    if not further:
+        return batch
+    rows = pd.Index(whole["sample"].to_numpy()).get_indexer(batch["sample"].to_numpy())
+    batch = batch.copy(deep=False)
+    for name in further:
+        values = take_rows(as_rows(name, whole[name]), rows)
+        values = SparseView(values) if sparse.issparse(values) else values
+        batch[name] = (whole[name].dims, values, whole[name].attrs)
+        if f"{name}_feature" in whole.coords:
+            batch.coords[f"{name}_feature"] = whole[f"{name}_feature"].variable
+    record = batch.attrs[RECORD] | {"found": batch.attrs[RECORD]["found"] | found}
+    unused = whole.attrs[UNUSED]
+    unused += [f"{name}: is no view of the store" for name in whole if name not in batch]
+    return batch.assign_attrs({RECORD: record, READING: whole.attrs[READING], UNUSED: unused})
