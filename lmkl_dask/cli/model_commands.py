@@ -2,8 +2,10 @@
 
 import argparse
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
@@ -17,9 +19,10 @@ from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.failed_views import faulty_views, named_views, warn_of_faults, without_views
-from lmkl_dask.runs.loading import holds_model, load
+from lmkl_dask.runs.loading import holds_model, load, load_identified
 from lmkl_dask.runs.planning import plan
-from lmkl_dask.runs.predictions import prediction_frames, require_single_samples
+from lmkl_dask.runs.prediction_parts import write_in_parts
+from lmkl_dask.runs.predictions import coverage_limits, prediction_frames, require_single_samples
 from lmkl_dask.runs.sources import prediction_data
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.runs.training import train, write_gram
@@ -94,7 +97,8 @@ def _predict(args: argparse.Namespace) -> Output:
         require_coverage(args.coverage)
     elif args.conformalize:
         raise InputError("--conformalize needs --coverage, as in --coverage 0.9.")
-    model = load_model(args, args.allow_absent_views)
+    model, identity = load_identified(args.model)
+    _set_options(model, args, args.allow_absent_views)
     dataset, dropped, allow_absent = _without_dropped_views(model, args)
     if args.conformalize:
         require_single_samples(model, args.per_group, coverage=args.coverage)
@@ -114,10 +118,20 @@ def _predict(args: argparse.Namespace) -> Output:
             text = "The thresholds were chosen with all views, and may miss without some."
             warnings.warn(text, DataWarning, stacklevel=2)
     wanted = (args.top_k, args.per_group, args.health, thresholds, args.coverage, args.explain)
-    frames = prediction_frames(model, dataset, *wanted)
-    result |= {"samples": write_table(frames, args.out), "out": args.out}
+    version = {} if identity.version is None else {"version": identity.version}
+
+    def predict(samples: xr.Dataset) -> Iterator[pd.DataFrame]:
+        return (frame.assign(**version) for frame in prediction_frames(model, samples, *wanted))
+
+    if args.per_group:  # a group may lie anywhere in the data
+        count = write_table(predict(dataset), args.out)
+    else:
+        question = [identity, wanted, coverage_limits(model, args.coverage)]
+        count = write_in_parts(predict, dataset, args.out, question)
+    result |= {"samples": count, "out": args.out, "model": identity.fingerprint, **version}
     result |= {"dropped_views": dropped, "faulty_views": warn_of_faults(model, dataset)}
-    return "\n".join([*lines, f"Wrote {result['samples']} rows to {args.out}"]), result
+    source = f", by version {identity.version}" if version else ""
+    return "\n".join([*lines, f"Wrote {count} rows to {args.out}{source}"]), result
 
 
 def add_evaluate(subparsers: Any) -> argparse.ArgumentParser:
@@ -149,6 +163,11 @@ def add_model_and_data(parser: argparse.ArgumentParser) -> None:
 
 def load_model(args: argparse.Namespace, allow_absent_views: bool) -> Any:
     model = load(args.model)
+    _set_options(model, args, allow_absent_views)
+    return model
+
+
+def _set_options(model: Any, args: argparse.Namespace, allow_absent_views: bool) -> None:
     model.verbose = "auto"
     if args.device:
         if not hasattr(model, "device"):
@@ -156,7 +175,6 @@ def load_model(args: argparse.Namespace, allow_absent_views: bool) -> Any:
         model.device = args.device
     if allow_absent_views:
         model.allow_absent_views = True
-    return model
 
 
 def read_for(model: Any, path: str, args: argparse.Namespace) -> xr.Dataset:

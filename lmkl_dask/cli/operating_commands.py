@@ -14,9 +14,15 @@ from lmkl_dask.errors import ClusterError
 from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.retraining.policy import KEYS
 from lmkl_dask.runs.retraining.retrain import retrain
-from lmkl_dask.runs.retraining.versions import prune_versions, use_version, versions
+from lmkl_dask.runs.retraining.versions import prune_versions, removal_notice, use_version, versions
 from lmkl_dask.runs.status import cancel, status
 from lmkl_dask.runs.submitting import submit
+
+_SAMPLES = {
+    "test": "test samples",
+    "holdout": "held-out samples",
+    "held-out predictions": "samples, each predicted without it",
+}
 
 
 def add_submit(subparsers: Any) -> argparse.ArgumentParser:
@@ -81,9 +87,11 @@ def _night_lines(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"Unchanged. {result['reason']}"
     else:
         yield f"Version {result['version']} is {result['outcome']}. {result['reason']}"
-        yield f"On {result['scores']['samples']} held-out samples: {figures(result['scores'])}"
+        if judged_on := result["judged_on"]:
+            scores = result["scores"]
+            yield f"On {scores['samples']} {_SAMPLES[judged_on]}: {figures(scores)}"
         if new := result["new_classes"]:
-            yield f"New classes {new['classes']}, {new['samples']} held out: {figures(new)}"
+            yield f"New classes {new['classes']}, {new['samples']} scored. {figures(new)}".rstrip()
     yield from map(drift_sentence, result["drift"])
     yield f"Version {result['current_version']} is current in {result['folder']}"
 
@@ -95,7 +103,7 @@ def add_versions(subparsers: Any) -> argparse.ArgumentParser:
     change = parser.add_mutually_exclusive_group()
     change.add_argument("--rollback", action="store_true", help="go back to the one before")
     change.add_argument("--use", type=int, metavar="N", help="make version N current")
-    meaning = "delete all but the last N promoted and the last N rejected models"
+    meaning = "keep only the current, the last N promoted and the last N rejected models"
     change.add_argument("--prune", type=int, metavar="N", help=meaning)
     return parser
 
@@ -108,9 +116,10 @@ def _versions(args: argparse.Namespace) -> Output:
     found = versions(args.folder)
     rows = [
         {key: one[key] for key in ("version", "created", "outcome", "samples")}
-        | {"holdout": figures({one["metric"]: one["scores"][one["metric"]]})}
+        | {"score": figures({one["metric"]: one["scores"].get(one["metric"])}) or "not judged"}
         | {"model": "current" if one["current"] else "kept" if one["kept"] else "pruned"}
         for one in found
     ]
     text = pd.DataFrame(rows).to_string(index=False) if rows else "There is no version yet."
-    return text, {"versions": found}
+    notices = [removal_notice(one) for one in found if one["current"]]
+    return "\n".join(filter(None, [text, *notices])), {"versions": found}

@@ -59,6 +59,15 @@ class JobFolder:
     def write(self, record: Mapping[str, Any]) -> None:
         write_json(self.manifest, {**record, **stamp(self.kind)}, durable=True)
 
+    def discard(self) -> None:
+        """The record is emptied first, so that what a kill leaves is not taken for work."""
+        if self.exists():
+            self.write({})
+        for child in children(self.path):
+            if child.name != self.manifest.name:
+                remove(child)
+        remove(self.path)
+
 
 class RunFolder(JobFolder):
     """Once a job has begun, its record has `settings`, `resources`, `data` and `plan`."""
@@ -115,11 +124,6 @@ class RunFolder(JobFolder):
         self.drop_checkpoints()
         self.write(new.record())
         new.discard()
-
-    def discard(self) -> None:
-        """The record goes first, so that what a kill leaves is not taken for a run."""
-        remove(self.manifest)
-        remove(self.path)
 
     def drop_checkpoints(self) -> None:
         remove(self.checkpoints)

@@ -14,12 +14,12 @@ from upath import UPath
 
 from lmkl_dask.data.labels import without_unlabelled
 from lmkl_dask.data.reading import reading_lines, reading_of
-from lmkl_dask.data.tags import has_columns, look_like_tags, tag_matrix
+from lmkl_dask.data.tags import are_tags, has_columns, look_like_tags, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
-from lmkl_dask.runs.sources import training_data
+from lmkl_dask.runs.sources import training_data, with_coordinates
 from lmkl_dask.storage.paths import Location, is_local, is_location, resolve_path
 
 TASKS = ("auto", "classification", "regression", "multilabel")
@@ -66,8 +66,9 @@ class Job:
         """The samples that have a label."""
         if (dataset := self.dataset) is None:
             assert self.path is not None
-            dataset = training_data(self.path, self.data, work_folder)
-        return without_unlabelled(dataset)
+            tags = None if self.task == "auto" else self.task == "multilabel"
+            dataset = training_data(self.path, self.data, work_folder, tags)
+        return without_unlabelled(with_coordinates(dataset))
 
     def tell(self, dataset: xr.Dataset) -> None:
         """Say in the log what was taken as label, ids, groups and views."""
@@ -75,7 +76,7 @@ class Job:
         for line in reading_lines(reading_of(dataset)):
             progress.say(line)
         labels = dataset["label"].to_numpy() if "label" in dataset.variables else np.zeros(0)
-        if self.task == "auto" and look_like_tags(labels):
+        if self.task == "auto" and look_like_tags(labels) and not are_tags(labels):
             progress.say(
                 f"The {labels.shape[1]} label columns are taken as regression targets. If they are "
                 "tags, --task multilabel gives a probability for each."
@@ -86,7 +87,13 @@ class Job:
             raise InputError("The data has no labels. Name them with label (--label).")
         labels = dataset["label"].transpose("sample", ...).to_numpy()
         if self.task == "multilabel":
-            tag_matrix(labels, dataset["target"].to_numpy() if has_columns(labels) else None)
+            tags = dataset["target"].to_numpy() if has_columns(labels) else None
+            has_one_each = (tag_matrix(labels, tags).sum(axis=1) == 1).all()
+            if has_one_each and tags is not None and tags.tolist() == ["0", "1"]:
+                raise InputError(
+                    "One column of 0 and 1 is two classes: leave out --task. Tags need two or more "
+                    "label columns, or one that lists them."
+                )
         if self.task == "classification" and has_columns(labels):
             raise InputError(
                 f"Classes are one label column, but there are {labels.shape[1]}. Choose one with "
@@ -124,6 +131,8 @@ def make_job(
     given = dict(settings or {})
     words = {key: given.pop(key) for key in _WORDS if key in given}
     if policy := {key: given.pop(key) for key in retrain_keys if key in given}:
+        if is_location(policy.get("test")):
+            policy["test"] = str(resolve_path(policy["test"]))
         job = replace(job, retrain=(job.retrain or {}) | policy)
     job = replace(job, **words, data=job.data | dict(read_options or {}), model=job.model | given)
     if job.task not in TASKS:
@@ -154,6 +163,8 @@ def _from_file(path: UPath) -> Job:
     check_cluster(cluster)
     cluster |= {name: _resolved(cluster[name], path.parent) for name in cluster.keys() & TLS_KEYS}
     out = _resolved(content.get("out", f"{path.stem}.run"), path.parent)
+    if isinstance(test := content.get("retrain", {}).get("test"), str):
+        content["retrain"]["test"] = _resolved(test, path.parent)
     tables = {"model": content.get("model", {}), "retrain": content.get("retrain")}
     return Job(**words, path=where, data=data, cluster=cluster, out=out, **tables)
 
@@ -181,7 +192,7 @@ def _require_known(parameters: Mapping[str, Any], method: str, tasks: Any) -> No
 
 def _task_of(labels: np.ndarray) -> str:
     if has_columns(labels):
-        return "regression"
+        return "multilabel" if are_tags(labels) else "regression"
     if labels.dtype.kind not in "iuf":
         return "classification"
     sizes = pd.Series(labels.ravel()).value_counts()

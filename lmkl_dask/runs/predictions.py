@@ -116,6 +116,17 @@ def _covering(model: Any, coverage: float | None) -> Callable[[Batch], dict[str,
     return lambda batch: _intervals(model, batch.values, half_widths(model, coverage, batch.std))
 
 
+def coverage_limits(model: Any, coverage: float | None) -> Any:
+    """What the sets or intervals of this coverage depend on, which `conformalize` changes."""
+    if coverage is None or not isinstance(model, LocalizedGP):
+        return None
+    if is_classifier(model):
+        return least_probabilities(model, coverage)
+    return half_widths(
+        model, coverage, np.ones((1, 1)) if method_of(model).has_deviations else None
+    )
+
+
 def _sets(model: Any, members: Array) -> dict[str, Array]:
     return {"set": _listed(model, members), "set_size": members.sum(axis=1)}
 

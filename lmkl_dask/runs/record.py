@@ -1,17 +1,21 @@
 """What a run writes down of its job, and how a later start is held against that."""
 
 import hashlib
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from upath import UPath
 
 from lmkl_dask.arrays import spans
 from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.reading import RECORD
 from lmkl_dask.data.samples import Samples
+from lmkl_dask.data.versions import VERSION
 from lmkl_dask.estimators.format1 import setting_digest
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.job import Job
@@ -42,7 +46,26 @@ def job_record(
     data = data_fingerprint(dataset, Samples.from_dataset(dataset), cells)
     if task == "multilabel" and "target" in dataset.coords:  # the names are the model's classes
         data = digest([data, [str(name) for name in dataset["target"].values]])
-    return {"settings": settings, "resources": resources, "data": data}
+    return {"settings": settings, "resources": resources, "data": data, "names": _names(dataset)}
+
+
+def _names(dataset: xr.Dataset) -> str:
+    """A fingerprint of what a model keeps of its data beside the numbers.
+
+    That is the names of the columns and targets, the kind of the labels, and how views were made.
+    """
+    options = dataset.attrs.get(RECORD, {})
+    indexes = {str(name): index for name, index in dataset.indexes.items() if name != "sample"}
+    described = {
+        "columns": {name: list(map(str, index)) for name, index in indexes.items()},
+        "roles": [options.get(role) for role in ("label", "id", "group")],
+        "labels": pd.api.types.infer_dtype(dataset["label"].to_numpy().ravel()),
+        "views": {
+            str(name): {key: value for key, value in view.attrs.items() if key != VERSION}
+            for name, view in dataset.data_vars.items()
+        },
+    }
+    return digest(json.dumps(described, sort_keys=True, default=str))
 
 
 def data_fingerprint(dataset: xr.Dataset, samples: Samples, cells: Scan) -> str:
@@ -98,6 +121,8 @@ def difference(
         return f"{folder} belongs to another job, which differs in {names}."
     if earlier["data"] != now["data"]:
         return f"The data has changed since {folder} was begun."
+    if earlier.get("names", now["names"]) != now["names"]:
+        return f"The names of the data's columns or targets have changed since {folder} was begun."
     return None
 
 

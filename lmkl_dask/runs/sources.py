@@ -6,23 +6,28 @@ import xarray as xr
 
 from lmkl_dask.catalogue.reading import read_for_model, read_for_training
 from lmkl_dask.data.readers.options import KINDS
+from lmkl_dask.data.readers.stored import is_store
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.images import extract
 from lmkl_dask.images.folder import find_photos, holds_images, require_classes
-from lmkl_dask.images.records import require_same_extractors, view_attributes
+from lmkl_dask.images.records import view_attributes
 from lmkl_dask.storage.paths import resolve_path
 
 IMAGE_OPTIONS = ("features", "nested")
 
 
-def training_data(path: str, options: dict[str, Any], work_folder: str | None) -> xr.Dataset:
-    """`options` is the job's [data] table without `path`.
+def training_data(
+    path: str, options: dict[str, Any], work_folder: str | None, tags: bool | None = None
+) -> xr.Dataset:
+    """`options` is the job's [data] table without `path`. `tags` is what its task implies.
 
     The features of photos are kept in `work_folder`, and in memory if there is none.
     """
     given = _given(options)
     out = None if work_folder is None else resolve_path(work_folder) / "features.zarr"
     if given.keys() & KINDS or not ("nested" in given or holds_images(path)):
+        if tags is not None and not is_store(resolve_path(path)):
+            given = {"tags": tags} | given
         return read_for_training(path, given, out)
     require_classes(find_photos(path))
     for name in given.keys() - IMAGE_OPTIONS:
@@ -42,9 +47,12 @@ def prediction_data(
         return extract(path, like=model)
     recorded = {name: value for name, value in recorded.items() if name != "nested"}
     absent = getattr(model, "allow_absent_views", False)
-    dataset = read_for_model(path, recorded, model.layout_.widths, attributes, absent, **overrides)
-    require_same_extractors(attributes, view_attributes(dataset))
-    return dataset
+    return read_for_model(path, recorded, model.layout_.widths, attributes, absent, **overrides)
+
+
+def with_coordinates(dataset: xr.Dataset) -> xr.Dataset:
+    """Labels and groups may be given as variables, which are otherwise views."""
+    return dataset.set_coords([name for name in ("label", "group") if name in dataset])
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

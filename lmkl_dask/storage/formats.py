@@ -27,6 +27,7 @@ FORMATS = {
     "gram": 1,
     "lease": 1,
     "model": 3,
+    "prediction": 1,
     "retraining": 1,
     "run": 1,
     "status": 1,

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from lmkl_dask import load, read, retrain
 from lmkl_dask.data.convert import convert, remove_samples
 from lmkl_dask.data.dataset import make_dataset
-from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import Gaussian
 from lmkl_dask.report import write_report
-from lmkl_dask.runs.retraining.roster import make_roster, read_roster
+from lmkl_dask.runs.retraining.holdout import drawn
+from lmkl_dask.runs.retraining.roster import enrolled, read_roster
 from lmkl_dask.storage.formats import FORMATS
 from tests.problems import blob_dataset, waves
 
@@ -165,12 +165,12 @@ def test_the_reference_outlives_its_model_and_follows_a_choice(tmp_path, lmkl):
 
 
 @pytest.mark.parametrize(("gone", "outcome"), [("noise", "promoted"), ("a", "rejected")])
-def test_without_a_view_the_recorded_score_is_the_bar(tmp_path, gone, outcome):
+def test_without_a_view_the_kept_answers_are_the_bar(tmp_path, gone, outcome):
     data = blob_dataset(150, widths=(12,))
     data["noise"] = ("sample", "noise_feature"), np.random.default_rng(0).normal(size=(150, 2))
     retrain(data, tmp_path, **SVM)
     night = retrain(data.drop_vars(gone), tmp_path, **SVM)
-    assert (night["outcome"], night["compared"]["samples"]) == (outcome, 0)
+    assert (night["outcome"], night["compared"]["samples"]) == (outcome, night["scores"]["samples"])
 
 
 @pytest.mark.slow
@@ -195,23 +195,23 @@ def test_held_weights_extend_the_factor_to_the_exact_answer(tmp_path, capsys):
 
 def test_the_holdout_is_stable_and_keeps_groups_whole():
     def held(ids, groups=None):
-        samples = Samples({}, np.asarray(ids), np.zeros(len(ids)), groups)
-        return make_roster(samples, None, 0.2).held_out
+        data = make_dataset({"a": np.ones(len(ids))}, np.zeros(len(ids)), ids=ids, groups=groups)
+        return drawn(enrolled(data), "classification", 0.2)
 
-    ids, order = np.arange(2000), np.random.default_rng(0).permutation(2000)[:500]
+    ids, order = np.arange(1, 2001), np.random.default_rng(0).permutation(2000)[:500]
     assert 0.17 < held(ids).mean() < 0.23
-    for form in (order, order.astype(str), order.astype(float)):
+    for form in (ids[order], ids[order].astype(str), ids[order].astype(float)):
         assert_array_equal(held(form), held(ids)[order])
-    assert set(held(ids, ids // 4).reshape(-1, 4).sum(axis=1)) == {0, 4}
+    assert set(held(ids, (ids - 1) // 4).reshape(-1, 4).sum(axis=1)) == {0, 4}
 
 
 @pytest.mark.slow
 def test_no_model_is_scored_on_what_it_trained_on(tmp_path):
     """Not when rows without ids move, and not when the holdout grows."""
     data, folder = blob_dataset(**CLEAR).assign_coords(sample=np.arange(300)), tmp_path / "f"
-    first = retrain(data, folder, **QUICK | {"holdout": 0.1})
+    first = retrain(data, folder, **SVM | {"holdout": 0.1})
     turned = data.isel(sample=slice(None, None, -1)).assign_coords(sample=np.arange(300))
-    second = retrain(turned, folder, **QUICK)
+    second = retrain(turned, folder, **SVM)
     assert second["scores"]["samples"] > second["compared"]["samples"] == first["scores"]["samples"]
 
 
@@ -230,7 +230,8 @@ def test_a_classical_method_on_object_storage(bucket):
     ("key", "message"),
     [
         ({"holdout": 10}, "a share"),
-        ({"holdout": 0.001}, "The holdout has"),
+        ({"test": 0.2}, "the path of labelled data"),
+        ({"test": "nowhere.csv"}, "test cannot be used.*does not exist"),
         ({"metric": "rmse"}, "metric for classification"),
         ({"weights": "hold", "method": "svm"}, "localized_gp only"),
     ],

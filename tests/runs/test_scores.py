@@ -7,14 +7,13 @@ from sklearn import metrics
 from lmkl_dask import LocalizedGPRegressor, compare, load, retrain, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
-from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch
 from lmkl_dask.kernels import Gaussian
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.retraining.gate import decide
+from lmkl_dask.runs.retraining.holdout import drawn
 from lmkl_dask.runs.retraining.policy import Policy
-from lmkl_dask.runs.retraining.roster import make_roster
+from lmkl_dask.runs.retraining.roster import enrolled
 from lmkl_dask.runs.retraining.tally import Tally
 from lmkl_dask.runs.scoring import ranking
 from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
@@ -164,7 +163,6 @@ def test_a_folder_can_change_to_average_precision(tmp_path):
     assert night["compared"]["current"] > 0.8 > night["compared"]["candidate"]
     assert retrain(data, tmp_path / "f", **settings, C=2)["outcome"] == "promoted"
     assert load(tmp_path / "f").C == 2
-    held_out = make_roster(Samples.from_dataset(data), None, 0.5).held_out
-    labels = np.where(held_out, "ok", data["label"])
-    with pytest.raises(InputError, match="all have the same label"):
-        retrain(data.assign_coords(label=("sample", labels)), tmp_path / "g", **settings)
+    held_out = drawn(enrolled(data), "regression", 0.5)
+    one_sided = data.assign_coords(label=("sample", np.where(held_out, "ok", data["label"])))
+    assert "all have the same label" in retrain(one_sided, tmp_path / "g", **settings)["reason"]

@@ -11,7 +11,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.estimators.monitoring import can_monitor, faults, monitor
-from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE
+from lmkl_dask.runs.retraining.holdout import FEWEST_TO_JUDGE
 from lmkl_dask.runs.retraining.versions import Version
 from lmkl_dask.runs.scoring.classes import class_codes
 

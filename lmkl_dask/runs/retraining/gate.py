@@ -38,11 +38,12 @@ def decide(
     tally: Tally,
     policy: Policy,
     error_weight: float = 1.0,
+    recorded_samples: int = 1,
 ) -> Decision:
     """`changes` are the candidate's losses less the current model's, as `Tally` holds them.
 
-    `compared` has both scores, and 0 `samples` where the current score is only the recorded one.
-    `error_weight` is what one wrong answer adds to the losses.
+    `compared` has both scores, and 0 `samples` where the current score is only the recorded one,
+    from `recorded_samples`. `error_weight` is what one wrong answer adds to the losses.
     """
     metric, bar, count = policy.metric, compared["current"], len(changes)
     balanced = metric == "balanced_accuracy"
@@ -62,7 +63,7 @@ def decide(
     if compared["samples"]:
         tally = tally.plus(changes)
     else:
-        tonight = _unpaired(tonight)
+        tonight = _unpaired(tonight, count / recorded_samples)
     overall = tonight if tally.changes is None else paired_test(tally.changes, balanced)
     # Three errors more may hide among samples that show none.
     margin = np.sqrt(4 * tonight.error**2 + 9 * error_weight**2 * (metric in SHARES))
@@ -90,9 +91,15 @@ def decide(
     return Decision(bool(worse or added_up), reason, compared, None if gained else tally)
 
 
-def _unpaired(evidence: Evidence) -> Evidence:
-    """A recorded score has noise of its own, taken to be as large as the candidate's."""
-    error = evidence.error * np.sqrt(2)
+def has_fallen(changes: pd.DataFrame, metric: str, recorded_samples: int) -> bool:
+    """Whether a model's losses, less its recorded mean, are clearly more than noise."""
+    evidence = paired_test(changes, metric == "balanced_accuracy")
+    return _unpaired(evidence, len(changes) / recorded_samples).p_worse < _TALLY_LEVEL
+
+
+def _unpaired(evidence: Evidence, ratio: float) -> Evidence:
+    """A recorded score has noise of its own. `ratio` is of tonight's samples to its samples."""
+    error = evidence.error * np.sqrt(1 + ratio)
     z = evidence.total / error if error else np.copysign(np.inf, evidence.total - 1e-12)
     return Evidence(evidence.total, error, float(ndtr(-z)), 1.0)
 

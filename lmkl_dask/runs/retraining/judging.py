@@ -1,135 +1,244 @@
 """Whether a candidate may replace the current model."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.catalogue.columns import as_trained
-from lmkl_dask.data.samples import Samples
+from lmkl_dask.data import names
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import has_tags
-from lmkl_dask.runs.evaluation import answers_of
-from lmkl_dask.runs.retraining.gate import Decision, decide, mean_loss
+from lmkl_dask.runs.evaluation import scorable
+from lmkl_dask.runs.retraining.answer_sheet import (
+    AnswerSheet,
+    held_out_predictions,
+    joined,
+    predicted,
+    within_limit,
+)
+from lmkl_dask.runs.retraining.current import Current
+from lmkl_dask.runs.retraining.gate import Decision, decide, has_fallen, mean_loss
+from lmkl_dask.runs.retraining.holdout import FEWEST_TO_JUDGE
+from lmkl_dask.runs.retraining.label_checks import new_class_fault, new_label_fault
 from lmkl_dask.runs.retraining.policy import Policy
-from lmkl_dask.runs.retraining.roster import Roster, identities
+from lmkl_dask.runs.retraining.roster import Labelled, Roster
 from lmkl_dask.runs.retraining.tally import Tally
-from lmkl_dask.runs.retraining.versions import Version
 from lmkl_dask.runs.scoring.answers import Answers
 from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
-from lmkl_dask.runs.scoring.tags import tag_places
 
-FEWEST_TO_JUDGE = 10
-
-
-class Current(NamedTuple):
-    """The version that is served. Without a `model`, `damage` says what is wrong with it."""
-
-    version: Version
-    model: Any
-    roster: Roster
-    tally: Tally
-    damage: str | None = None
+_NEEDS_IDS = (
+    "Without ids, a sample whose features change cannot be known again: give the data ids (--id)."
+)
 
 
-def judge(
-    candidate: Any, current: Current | None, dataset: xr.Dataset, roster: Roster, policy: Policy
-) -> tuple[dict[str, Any], Tally | None]:
-    """The `outcome` and its `reason`, with the scores that they rest on, and the tally that the
-    candidate inherits. One that inherits none is its own reference."""
-    answers = answers_of(candidate, dataset, np.flatnonzero(roster.held_out))
-    if policy.metric not in (scores := answers.scores()):
-        raise InputError(
-            f"The holdout has no {policy.metric}, since its samples all have the same label. "
-            "Raise holdout, or choose another metric."
-            if policy.metric in CLASS_MEANS
-            else f"This method gives no {policy.metric}. Choose another metric."
-        )
-    verdict = {"metric": policy.metric, "scores": scores, "compared": None, "new_classes": None}
-    verdict["damage"] = current and current.damage
+class Night(NamedTuple):
+    """The labelled data, and the trusted samples of `[retrain] test`."""
+
+    data: Labelled
+    test: Labelled | None = None
+
+    @property
+    def roster(self) -> Roster:
+        return self.data.roster.joined(self.test.roster) if self.test else self.data.roster
+
+    @property
+    def as_before(self) -> Roster:
+        own = self.data.as_before
+        return own.joined(self.test.as_before) if self.test else own
+
+
+class Verdict(NamedTuple):
+    """`record` goes into the version's. A candidate that inherits no `tally` starts its own."""
+
+    record: dict[str, Any]
+    sheet: AnswerSheet | None
+    tally: Tally | None = None
+
+
+def judge(candidate: Any, current: Current | None, night: Night, policy: Policy) -> Verdict:
+    """The `outcome` and its `reason`, with the scores that they rest on."""
+    sheet, judged_on, rows = _examined(candidate, night)
+    judged = night.test or night.data
+    answers = None
+    if sheet is not None and len(rows):
+        answers = sheet.marked(judged.labels, judged.roster.sample, rows)
+    record: dict[str, Any] = {
+        "metric": policy.metric,
+        "scores": answers.scores() if answers else {"samples": 0},
+        "judged_on": judged_on if answers else None,
+        "compared": None,
+        "new_classes": None,
+        "damage": current and current.damage,
+    }
+    obstacle = _obstacle(record["scores"], policy.metric)
     if current is None:
-        return verdict | {"outcome": "promoted", "reason": "It is the first version."}, None
-    known = np.ones(len(answers), bool)
-    if current.model is None:
+        reason = " ".join(filter(None, ["It is the first version.", obstacle]))
+        return Verdict(record | {"outcome": "promoted", "reason": reason}, sheet)
+    pair = None if sheet is None else _Pair.of(sheet, current, night, rows)
+    if current.damage:
         text = f"Version {current.version['version']} is damaged, so this one was trained anew."
         decision = Decision(False, text, {}, None)
+    elif obstacle:
+        decision = Decision(False, obstacle, {}, None)
     else:
-        verdict["new_classes"] = answers.new_to(current.model)
-        dataset, answers = _on_shared_tags(candidate, current.model, dataset, answers)
-        known = answers.known_to(current.model)
-        # A larger holdout or a new group can take in samples that the current model trained on.
-        fair = answers.take(known & ~current.roster.trained_on(roster)[answers.rows])
-        enough = len(fair) >= min(FEWEST_TO_JUDGE, len(answers))
-        paired = enough and (policy.metric not in CLASS_MEANS or policy.metric in fair.scores())
-        theirs = _answers_of_current(current.model, dataset, fair.rows) if paired else None
-        ours = answers if theirs is None else fair
-        changes, compared = _compared(ours, theirs, current.version, policy.metric)
-        names = identities(roster, Samples.from_dataset(dataset).groups, changes.index.to_numpy())
-        table, weight = names.assign(change=changes.to_numpy()), ours.error_weight(policy.metric)
-        decision = decide(table, compared, current.tally, policy, weight)
-        verdict["compared"] = decision.compared
-    faults: list[str] = []
-    if policy.check_labels:
-        fresh = current.roster.lacks(roster)[answers.rows] & known
-        faults += _label_faults(answers.take(fresh), dataset["label"].to_numpy(), current.version)
-    reason = " ".join([*faults, decision.reason])
+        assert pair is not None and answers is not None
+        record["new_classes"] = answers.new_to(current.model)
+        decision = _decision(pair, current, night, rows, policy)
+        record["compared"] = decision.compared or None
+    faults = _label_faults(pair, current, night.data) if pair and policy.check_labels else []
+    record["reason"] = " ".join([*faults, decision.reason])
     if faults or decision.worse:
-        return verdict | {"outcome": "rejected", "reason": reason}, None
-    return verdict | {"outcome": "promoted", "reason": reason}, decision.tally
+        return Verdict(record | {"outcome": "rejected"}, sheet)
+    return Verdict(record | {"outcome": "promoted"}, sheet, decision.tally)
 
 
-def _on_shared_tags(
-    candidate: Any, current: Any, dataset: xr.Dataset, answers: Answers
-) -> tuple[xr.Dataset, Answers]:
-    """New tags have no say in the promotion, so the data and the answers lose them."""
-    if has_tags(current) and 2 <= (shared := tag_places(current, dataset) >= 0).sum() < len(shared):
-        dataset = dataset.isel(target=shared)
-        return dataset, answers_of(candidate, dataset, answers.rows)
-    return dataset, answers
+def _examined(candidate: Any, night: Night) -> tuple[AnswerSheet | None, str, Array]:
+    """All answers of the candidate, and the name and rows of those that it is scored on."""
+    judged = night.test or night.data
+    sample, usable = judged.roster.sample, scorable(judged.dataset)
+    own = held_out_predictions(candidate, night.data)
+    rows = within_limit(candidate, sample, np.flatnonzero(judged.roster.held_out & usable))
+    if len(rows):
+        sheet = predicted(candidate, judged.dataset.isel(sample=rows), sample[rows])
+        return joined([sheet, own]), "test" if night.test else "holdout", rows
+    return own, "held-out predictions", np.flatnonzero(usable & own.has(sample)) if own else rows
 
 
-def _answers_of_current(model: Any, dataset: xr.Dataset, rows: Array) -> Answers | None:
-    """None if the data no longer has the model's views or tags."""
-    if has_tags(model) and tag_places(model, dataset).min() < 0:
+def _obstacle(scores: dict[str, Any], metric: str) -> str | None:
+    """Why a candidate with these scores cannot be judged."""
+    if metric in scores:
         return None
-    widths, dataset = model.layout_.widths, dataset.isel(sample=rows)
-    labels, dataset = dataset["label"], as_trained(dataset, model.view_attributes_)
-    for name, width in widths.items():
-        if name not in dataset or dataset[name].size != len(rows) * width:
-            return None
-    # Choosing views drops labels of several columns.
-    return answers_of(model, dataset[list(widths)].assign_coords(label=labels)).at(rows)
-
-
-def _compared(
-    ours: Answers, theirs: Answers | None, current: Version, metric: str
-) -> tuple[pd.Series, dict[str, Any]]:
-    """By how much each sample's loss has grown, and both scores.
-
-    Without answers of the current model, its recorded score is the bar.
-    """
-    bar = current["scores"] if theirs is None else theirs.scores()
-    if metric not in bar or metric not in (own := ours.scores()):
-        raise InputError(f"The current model has no {metric}. Choose another metric.")
-    losses, scores = ours.losses(metric), {"candidate": own[metric], "current": bar[metric]}
-    if theirs is None:
-        return losses - mean_loss(bar[metric], metric), {"samples": 0} | scores
-    return losses - theirs.losses(metric)[losses.index], {"samples": len(ours)} | scores
-
-
-def _label_faults(fresh: Answers, labels: Array, last: Version) -> Iterator[str]:
-    """Shuffled labels spoil the holdout too, and there every model looks equally bad.
-
-    So on new and relabelled samples the candidate must be nearer the usual loss than a guess is.
-    """
-    if len(fresh) < FEWEST_TO_JUDGE:
-        return
-    name, loss, usual, guess, spread = fresh.label_check(labels, last["scores"])
-    if loss > max((usual + guess) / 2, usual + 3 * spread / np.sqrt(len(fresh))):
-        yield (
-            f"The new labels look wrong: on {len(fresh)} new or relabelled samples its {name} is "
-            f"{loss:.3g}, where {usual:.3g} is usual and a guess has {guess:.3g}."
+    if not scores["samples"]:
+        return (
+            f"It cannot be judged: the labels are too few to hold {FEWEST_TO_JUDGE} out, and this "
+            "model has no held-out predictions. Add labels, or set test under [retrain]."
         )
+    if metric in CLASS_MEANS:
+        return (
+            f"It cannot be judged: the held-out samples all have the same label, and so no "
+            f"{metric}. Raise holdout, or choose another metric."
+        )
+    raise InputError(f"This method gives no {metric}. Choose another metric.")
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Both models' answers, without the classes, tags or targets that are new tonight.
+
+    `whole` is the candidate's sheet with them, and `shared` marks its columns that `ours` has.
+    """
+
+    ours: AnswerSheet
+    theirs: AnswerSheet | None
+    whole: AnswerSheet
+    shared: Array
+
+    @classmethod
+    def of(cls, sheet: AnswerSheet, current: Current, night: Night, rows: Array) -> "_Pair":
+        alone = cls(sheet, None, sheet, np.ones(sheet.values.shape[1], bool))
+        if current.damage:
+            return alone
+        everything = night.as_before
+        answered = np.flatnonzero(sheet.has(night.data.roster.sample))
+        parts = [current.answers(night.test, rows, everything)] if night.test else []
+        theirs = joined([*parts, current.answers(night.data, answered, everything)])
+        places = sheet.places_among(current.model)
+        shared = places >= 0
+        if shared.sum() < (1 if sheet.task == "regression" else 2):
+            return alone
+        if theirs is not None and sheet.task != "classification":
+            theirs = theirs.narrowed(places[shared])
+        ours = sheet if shared.all() else sheet.narrowed(np.flatnonzero(shared))
+        return cls(ours, theirs, sheet, shared)
+
+    def labels(self, samples: Labelled) -> Array:
+        has_columns = self.whole.task != "classification" and samples.labels.ndim == 2
+        return samples.labels[:, self.shared] if has_columns else samples.labels
+
+    def old(self, samples: Labelled, rows: Array) -> Array:
+        """The rows that are not of a new class."""
+        if self.whole.task != "classification":
+            return rows
+        codes = names.places(samples.labels[rows].ravel(), self.whole.columns)
+        return rows[np.append(self.shared, True)[codes]]
+
+    def marked(self, sheet: AnswerSheet, samples: Labelled, rows: Array) -> Answers:
+        return sheet.marked(self.labels(samples), samples.roster.sample, rows)
+
+
+def _decision(pair: _Pair, current: Current, night: Night, rows: Array, policy: Policy) -> Decision:
+    """Sample by sample where both models have answers, and else against the recorded score."""
+    judged, metric = night.test or night.data, policy.metric
+    recorded = current.version["scores"]
+    if not night.test and current.roster and current.roster.had_finer_groups(night.roster):
+        text = "It cannot be judged: the current model's scores were made without these groups."
+        return Decision(False, text, {}, None)
+    fewest = min(FEWEST_TO_JUDGE, len(rows))
+    rows = pair.old(judged, rows)
+    theirs = _fair_answers(pair, current, night, rows, fewest, metric)
+    ours = None
+    if len(rows) >= fewest:
+        ours = pair.marked(pair.ours, judged, rows if theirs is None else theirs.rows)
+    was_tested = current.version.get("judged_on") == "test"
+    has_bar = theirs is not None or (metric in recorded and was_tested == bool(night.test))
+    if ours is None or metric not in ours.scores() or not has_bar:
+        text = f"It cannot be judged: too few samples give both models a fair {metric}."
+        return Decision(False, text, {}, None)
+    losses = ours.losses(metric)
+    compared = {"samples": 0 if theirs is None else len(ours), "candidate": ours.scores()[metric]}
+    if theirs is None:
+        compared["current"] = recorded[metric]
+        changes = losses - mean_loss(recorded[metric], metric)
+    else:
+        compared["current"] = theirs.scores()[metric]
+        changes = losses - theirs.losses(metric)[losses.index]
+    table = judged.roster.identities(changes.index.to_numpy()).assign(change=changes)
+    weight = ours.error_weight(metric)
+    decision = decide(table, compared, current.tally, policy, weight, recorded["samples"])
+    if theirs is None:
+        notes = ["The current model's figure is its recorded score."]
+        notes += [] if night.roster.has_ids else [_NEEDS_IDS]
+        return decision._replace(reason=" ".join([decision.reason, *notes]))
+    return decision
+
+
+def _fair_answers(
+    pair: _Pair, current: Current, night: Night, rows: Array, fewest: int, metric: str
+) -> Answers | None:
+    """The current model's for the rows that it has, if they are enough and can be trusted."""
+    judged = night.test or night.data
+    if pair.theirs is None:
+        return None
+    rows = rows[pair.theirs.has(judged.roster.sample[rows])]
+    if len(rows) < fewest:
+        return None
+    answers = pair.marked(pair.theirs, judged, rows)
+    if metric not in answers.scores():
+        return None
+    recorded = current.version["scores"]
+    if current.has_same_views(night.as_before) is None and metric in recorded:
+        # No sample tells whether a view was replaced, but a fall of the model's score would.
+        changes = answers.losses(metric) - mean_loss(recorded[metric], metric)
+        table = judged.roster.identities(changes.index.to_numpy()).assign(change=changes)
+        return None if has_fallen(table, metric, recorded["samples"]) else answers
+    return answers
+
+
+def _label_faults(pair: _Pair, current: Current, data: Labelled) -> list[str]:
+    answered = pair.ours.has(data.roster.sample) & scorable(data.dataset)
+    old = pair.old(data, np.flatnonzero(answered))
+    fresh = old[current.lacks(data.roster)[old]]
+    faults = []
+    if len(fresh) >= FEWEST_TO_JUDGE:
+        expected = {}
+        if pair.theirs is not None:
+            known = np.isin(pair.theirs.sample, data.roster.sample[fresh])
+            expected = pair.theirs.take(known).expected_scores() if known.any() else {}
+        answers = pair.marked(pair.ours, data, fresh)
+        usual = current.version["scores"]
+        faults.append(new_label_fault(answers, pair.labels(data), usual, expected))
+    if pair.whole.task == "classification" and not pair.shared.all() and len(old):
+        share = 1 - len(pair.old(data, np.arange(len(answered)))) / len(answered)
+        without, beside = (pair.marked(sheet, data, old) for sheet in (pair.ours, pair.whole))
+        faults.append(new_class_fault(without, beside, share))
+    return [fault for fault in faults if fault]

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import xarray as xr
+
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
+from lmkl_dask.storage.paths import is_location
 
 SHARES = ("accuracy", "balanced_accuracy", *CLASS_MEANS)
 """Metrics that should be high. The others should be low."""
@@ -16,6 +19,7 @@ _METRICS = {
     "multilabel": ("average_precision", "auc", "f1", "accuracy", "log_loss"),
 }
 """The first is the default."""
+USUAL_HOLDOUT = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ class Policy:
 
     metric: str = "auto"
     tolerance: float | None = None
-    holdout: float = 0.1
+    holdout: float | str = "auto"
+    test: Any = None
     weights: str = "learn"
     check_labels: bool = True
     keep: int = 5
@@ -51,12 +56,20 @@ def make_policy(table: Mapping[str, Any]) -> Policy:
     policy = Policy(**table)
     real = {name: type(getattr(policy, name)) in (int, float) for name in KEYS}
     tolerance = policy.tolerance
+    holdout: Any = policy.holdout
     demands = {
         "tolerance": (
             tolerance is None or (real["tolerance"] and 0 <= tolerance < math.inf),
             "0 or more",
         ),
-        "holdout": (real["holdout"] and 0 < policy.holdout <= 0.5, "a share up to 0.5"),
+        "holdout": (
+            holdout == "auto" or (real["holdout"] and 0 < holdout <= 0.5),
+            'a share up to 0.5, or "auto"',
+        ),
+        "test": (
+            policy.test is None or is_location(policy.test) or isinstance(policy.test, xr.Dataset),
+            "the path of labelled data",
+        ),
         "weights": (policy.weights in ("learn", "hold"), '"learn" or "hold"'),
         "check_labels": (type(policy.check_labels) is bool, "true or false"),
         "keep": (type(policy.keep) is int and policy.keep > 0, "a whole number above 0"),

@@ -1,29 +1,30 @@
 """One retraining: train a candidate beside the current model, judge it, and perhaps promote it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from lmkl_dask.catalogue.columns import content_hashes
 from lmkl_dask.data.checks import Scan
-from lmkl_dask.data.dataset import has_own_ids
-from lmkl_dask.data.samples import Samples
+from lmkl_dask.data.reading import some
 from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.execution.session import current_session
+from lmkl_dask.images.records import replaced_views
 from lmkl_dask.runs.job import make_job
-from lmkl_dask.runs.loading import load
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 from lmkl_dask.runs.record import changed_settings
+from lmkl_dask.runs.retraining.current import Current, read_current
 from lmkl_dask.runs.retraining.drift import condition, drift, view_faults
-from lmkl_dask.runs.retraining.judging import FEWEST_TO_JUDGE, Current, judge
-from lmkl_dask.runs.retraining.policy import KEYS, Policy, make_policy
-from lmkl_dask.runs.retraining.roster import Roster, make_roster, read_roster
-from lmkl_dask.runs.retraining.tally import Tally, read_tally
-from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version
+from lmkl_dask.runs.retraining.holdout import drawn, holdout_share, read_test, shared_with
+from lmkl_dask.runs.retraining.judging import Night, judge
+from lmkl_dask.runs.retraining.policy import KEYS, USUAL_HOLDOUT, Policy, make_policy
+from lmkl_dask.runs.retraining.roster import Roster, enrolled, read_roster
+from lmkl_dask.runs.retraining.tally import Tally
+from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version, with_defaults
 from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
 from lmkl_dask.storage.paths import Location
 from lmkl_dask.storage.schema import digest
@@ -33,7 +34,7 @@ _OWN_SCORE = {
     "regression": "rmse",
     "multilabel": "hamming_loss",
 }
-"""What tells a version's task."""
+"""What tells the task of an older version, which did not record it."""
 
 
 def retrain(
@@ -56,100 +57,195 @@ def retrain(
         job = replace(job, model={"keep_factor": True} | job.model)
     with working_in(folder, job):
         whole = checked_fit(job, job.read(str(folder.path)), folder)
-        version = _attempt(whole, folder, policy.for_task(whole.task))
+        policy = policy.for_task(whole.task)
+        laid_out = _laid_out(whole)
+        served = _served(whole, folder, policy)
+        night = _night(whole, laid_out, served, policy)
+        marks = _marks(whole, night, policy)
+        version = _repeated(whole, laid_out, folder, served, marks, policy)
+        version = version or _attempt(whole, folder, served, night, marks, policy)
+        folder.note_removals(_removals(folder, night.roster))
         folder.prune(policy.keep)
         current = folder.current()
     assert current is not None
-    return version | {"current_version": current["version"], "folder": str(folder.path)}
+    return with_defaults(version) | {
+        "current_version": current["version"],
+        "folder": str(folder.path),
+    }
 
 
-def _attempt(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Version:
-    marks = {"data": whole.record["data"], "settings": digest(whole.record["settings"])}
-    marks["policy"] = _policy_mark(policy)
-    earlier, last = folder.record()["versions"], folder.current()
-    roster = _roster(whole, policy)
-    current = _current(whole, folder, last, roster, policy) if last else None
-    for version in [last, *earlier[-1:]] if last and current and not current.damage else []:
-        if _is_same_night(whole, folder, policy, version):
+def _say(fit: Fit, text: str) -> None:
+    current_session(fit.estimator.verbose).progress.say(text)
+
+
+def _laid_out(whole: Fit) -> Any:
+    laid_out = method_of(whole.estimator).laid_out(whole.dataset)
+    if laid_out.layout_.precomputed:
+        raise InputError("Retraining needs features: precomputed kernels cannot grow.")
+    return laid_out
+
+
+def _served(whole: Fit, folder: RetrainingFolder, policy: Policy) -> Current | None:
+    if (version := folder.current()) is None:
+        return None
+    if version.get("task") != whole.task and _OWN_SCORE[whole.task] not in version["scores"]:
+        raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
+    current = read_current(run := folder.run(version["version"]), version, policy.metric)
+    if current.roster is None:
+        _say(whole, f"the list of samples in {run.path} is damaged, so no sample counts as new")
+    if current.damage:
+        _say(whole, f"{current.damage} A new one is trained from the data.")
+    else:
+        current.model.verbose = whole.estimator.verbose
+    return current
+
+
+def _night(whole: Fit, laid_out: Any, current: Current | None, policy: Policy) -> Night:
+    """The data with its holdout, or beside the test samples."""
+    earlier, views = (current.roster, current.views) if current else (None, [])
+    _require_distinct_ids(whole.dataset)
+    data = enrolled(whole.dataset, whole.cells, earlier, views)
+    if policy.test is None:
+        share = holdout_share(policy, whole.estimator, whole.dataset.sizes["sample"])
+        return Night(data.holding_out(drawn(data, whole.task, share)))
+    trusted = read_test(policy.test, laid_out, whole.dataset, whole.task)
+    _require_distinct_ids(trusted)
+    test = enrolled(trusted, None, earlier, views)
+    shared = shared_with(test.roster, data.roster)
+    if shared.any():
+        _say(whole, f"{shared.sum():,} samples are left out: they or their groups are in the test")
+    return Night(data.holding_out(shared), test.holding_out(~test.roster.held_out))
+
+
+def _require_distinct_ids(dataset: xr.Dataset) -> None:
+    ids = dataset.get_index("sample")
+    if not ids.is_unique:
+        raise InputError(
+            f"Retraining knows a sample by its id, and several have {some(ids[ids.duplicated()])}. "
+            "Give each its own, and tie related samples together by a group."
+        )
+
+
+def _marks(whole: Fit, night: Night, policy: Policy) -> dict[str, Any]:
+    """Fingerprints of all that a version and its verdict depend on."""
+    test = night.test and night.test.roster
+    return {
+        "data": whole.record["data"],
+        "names": whole.record["names"],
+        "settings": digest(whole.record["settings"]),
+        "policy": _policy_mark(policy),
+        "test": test and digest([test.content, test.label, test.group]),
+    }
+
+
+def _policy_mark(policy: Policy) -> str:
+    keys = {name: value for name, value in vars(policy).items() if name != "test"}
+    return digest(keys | {"keep": None})
+
+
+def _repeated(
+    whole: Fit,
+    laid_out: Any,
+    folder: RetrainingFolder,
+    current: Current | None,
+    marks: dict[str, Any],
+    policy: Policy,
+) -> Version | None:
+    """The record of an unchanged night: the current version or the last candidate had all this."""
+    if current is None or current.damage:
+        return None
+    for version in (current.version, folder.record()["versions"][-1]):
+        if version == current.version and not _reads(current.model, laid_out):
+            continue
+        if _has_marks(version, marks, policy) and _same_settings(whole, folder, version):
             reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
             return version | {"outcome": "unchanged", "reason": reason, "drift": [], "damage": None}
-    number, fit = len(earlier) + 1, _without_holdout(whole, roster)
-    plan, warm_start = _warm_start(fit, folder, current, policy)
+    return None
+
+
+def _reads(model: Any, laid_out: Any) -> bool:
+    """Whether a model knows tonight's views and targets by their names and versions."""
+    return (
+        not replaced_views(model.view_attributes_, laid_out.view_attributes_)
+        and model.layout_.feature_names == laid_out.layout_.feature_names
+        and getattr(model, "target_names_", None) == getattr(laid_out, "target_names_", None)
+    )
+
+
+def _has_marks(version: Version, marks: dict[str, Any], policy: Policy) -> bool:
+    """Older versions lack some marks, and recorded the defaults of their day."""
+    if policy.tolerance is None and "damage" not in version:
+        policy = replace(policy, tolerance=0.01)
+    if policy.holdout == "auto" and "task" not in version:
+        policy = replace(policy, holdout=USUAL_HOLDOUT)
+    then = {"names": marks["names"], "test": None} | version["fingerprint"]
+    now = marks | {"policy": _policy_mark(policy)}
+    return all(then[name] == now[name] for name in ("data", "names", "policy", "test"))
+
+
+def _attempt(
+    whole: Fit,
+    folder: RetrainingFolder,
+    current: Current | None,
+    night: Night,
+    marks: dict[str, Any],
+    policy: Policy,
+) -> Version:
+    number = len(folder.record()["versions"]) + 1
+    held_out = night.data.roster.held_out
+    fit = _without_holdout(whole, night.data.roster)
+    plan, warm_start = _warm_start(fit, folder, current, night, policy)
     hold = bool(warm_start and warm_start.hold)
-    start = {"holdout": policy.holdout, "hold": hold, "from": last and last["version"]}
+    start = {
+        "holdout": digest(held_out),
+        "hold": hold,
+        "from": current and current.version["version"],
+    }
     fit = replace(fit, record=fit.record | {"settings": fit.record["settings"] | start})
     if not (run := folder.run(number)).exists():
         run.write({})
     candidate = complete(fit, run, folder, plan, warm_start)
-    verdict, tally = judge(candidate, current, whole.dataset, roster, policy)
-    roster.save(run.path)
-    (tally or Tally(number, policy.metric)).save(run.path)
+    verdict = judge(candidate, current, night, policy)
+    night.roster.save(run.path)
+    (verdict.tally or Tally(number, policy.metric)).save(run.path)
+    if verdict.sheet is not None:
+        verdict.sheet.save(run.path)
     version = {
         "version": number,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "task": whole.task,
         "samples": fit.dataset.sizes["sample"],
         "weights": "held" if hold else "learned",
-        **verdict,
+        **verdict.record,
         **condition(candidate, whole.cells.present),
         "drift": [],
         "fingerprint": marks,
         "kept": True,
     }
     if current:
-        seen = (whole.dataset, whole.cells.present, current.roster.lacks(roster))
-        version["drift"] = drift(current.version, version, candidate, *seen)
-        version["drift"] += view_faults(current.model, whole.dataset, seen[-1])
+        fresh = current.lacks(night.data.roster)
+        present = whole.cells.present
+        version["drift"] = drift(current.version, version, candidate, whole.dataset, present, fresh)
+        if current.has_same_views(night.as_before) is not False:
+            version["drift"] += view_faults(current.model, whole.dataset, fresh)
     folder.add(version)
     return version
 
 
-def _current(
-    whole: Fit, folder: RetrainingFolder, version: Version, roster: Roster, policy: Policy
-) -> Current:
-    if _OWN_SCORE[whole.task] not in version["scores"]:
-        raise InputError(f"{folder.path} does not hold models for {whole.task}. Use another.")
-    run, say = folder.run(version["version"]), current_session(whole.estimator.verbose).progress.say
-    if (seen := read_roster(run.path)) is None:
-        say(f"the list of samples in {run.path} is damaged, so no sample counts as new")
-    tally = read_tally(run.path, version["version"], policy.metric)
-    try:
-        if not run.model.exists():
-            raise DamageError(f"The model {run.model} is lost.")
-        model = load(run.model)
-    except DamageError as error:
-        say(f"{error} A new one is trained from the data.")
-        return Current(version, None, seen or roster, tally, str(error))
-    model.verbose = whole.estimator.verbose
-    return Current(version, model, seen or roster, tally)
-
-
-def _policy_mark(policy: Policy) -> str:
-    return digest(asdict(policy) | {"keep": None})
-
-
-def _is_same_night(whole: Fit, folder: RetrainingFolder, policy: Policy, version: Version) -> bool:
-    if policy.tolerance is None and "damage" not in version:  # as release 0.1 recorded its default
-        policy = replace(policy, tolerance=0.01)
-    marks = version["fingerprint"]
-    same = (marks["data"], marks["policy"]) == (whole.record["data"], _policy_mark(policy))
-    return same and _same_settings(whole, folder, version)
-
-
-def _roster(whole: Fit, policy: Policy) -> Roster:
-    samples = Samples.from_dataset(whole.dataset)
-    if method_of(whole.estimator).laid_out(whole.dataset).layout_.precomputed:
-        raise InputError("Retraining needs features: precomputed kernels cannot grow.")
-    contents = None if has_own_ids(whole.dataset) else content_hashes(whole.dataset, whole.cells)
-    roster = make_roster(samples, contents, policy.holdout)
-    if (count := roster.held_out.sum()) < FEWEST_TO_JUDGE or roster.held_out.all():
-        raise InputError(
-            f"The holdout has {count} of {len(samples)} samples; judging a model needs at least "
-            f"{FEWEST_TO_JUDGE}, and not all. Change holdout under [retrain], or add data."
-        )
-    return roster
+def _removals(folder: RetrainingFolder, now: Roster) -> dict[int, int]:
+    """For each kept version, how many of the ids that it was trained on have left the data."""
+    numbers = [one["version"] for one in folder.record()["versions"] if one["kept"]]
+    rosters = ((number, read_roster(folder.run(number).path)) for number in numbers)
+    return {
+        number: int(roster.removed(now).sum())
+        for number, roster in rosters
+        if roster is not None and roster.has_ids and now.has_ids
+    }
 
 
 def _without_holdout(whole: Fit, roster: Roster) -> Fit:
+    if not roster.held_out.any():
+        return whole
     rows = np.flatnonzero(~roster.held_out)
     cells = Scan(whole.cells.states[rows], whole.cells.hashes[rows])
     return replace(whole, dataset=whole.dataset.isel(sample=rows), cells=cells)
@@ -169,10 +265,13 @@ def _same_settings(fit: Fit, folder: RetrainingFolder, version: Version) -> bool
 
 
 def _warm_start(
-    fit: Fit, folder: RetrainingFolder, current: Current | None, policy: Policy
+    fit: Fit, folder: RetrainingFolder, current: Current | None, night: Night, policy: Policy
 ) -> tuple[Any, WarmStart | None]:
     """A plan, where holding the weights needs its own, and what the candidate starts from."""
     if current and current.damage:
+        current = None
+    if current and current.has_same_views(night.as_before) is False:
+        _say(fit, "the features of known samples have changed, so the weights are learned anew")
         current = None
     if policy.weights == "learn":
         return None, WarmStart(current.model) if current else None
@@ -182,6 +281,5 @@ def _warm_start(
     if not changed and not _same_settings(fit, folder, current.version):
         changed = ["settings"]
     if changed:
-        text = f"the {' and '.join(changed)} have changed, so the weights are learned anew"
-        current_session(fit.estimator.verbose).progress.say(text)
+        _say(fit, f"the {' and '.join(changed)} have changed, so the weights are learned anew")
     return plan, WarmStart(current.model, hold=not changed)

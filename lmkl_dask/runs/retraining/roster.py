@@ -1,72 +1,209 @@
-"""Which samples a version saw, under which labels, and which of them it was not trained on."""
+"""Which samples a version saw, with which labels and features, and which it was not trained on."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from upath import UPath
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.catalogue.columns import content_hashes
+from lmkl_dask.data.checks import Scan, scan
+from lmkl_dask.data.dataset import has_own_ids
+from lmkl_dask.data.names import names
+from lmkl_dask.data.reading import RECORD
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.runs.retraining.tables import read_table, write_table
+from lmkl_dask.data.sparse_view import SparseView
+from lmkl_dask.execution.recovery import retrying
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.storage.tables import read_table, write_table
 
 _FILE = "samples.parquet"
+_COLUMNS = ("sample", "label", "held_out", "content", "group")
+_MOSTLY = 0.9
+"""The share of samples that must be as they were for views or groups to count as the same."""
 
 
-class Roster(NamedTuple):
-    """`sample` and `label` are hashes."""
+@dataclass(frozen=True)
+class Roster:
+    """All but `held_out` are hashes. `sample` is that of the id, or else of the first content.
+
+    In older folders `content` and `group` are unknown, and just repeat `sample`.
+    """
 
     sample: Array
     label: Array
     held_out: Array
-
-    def trained_on(self, now: "Roster") -> Array:
-        return np.isin(now.sample, self.sample[~self.held_out])
+    content: Array
+    group: Array
+    has_ids: bool
+    is_complete: bool = True
 
     def lacks(self, now: "Roster") -> Array:
         """Which samples are new or have another label."""
         return ~np.isin(now.sample ^ now.label, self.sample ^ self.label)
 
+    def has_changed(self, now: "Roster") -> Array:
+        """Which samples are known to have other features."""
+        if not self.is_complete:
+            return np.zeros(len(now.sample), bool)
+        known = np.isin(now.sample, self.sample)
+        return known & ~np.isin(now.sample ^ now.content, self.sample ^ self.content)
+
+    def has_same_views(self, now: "Roster") -> bool | None:
+        """Whether the features are made as they were. None where no sample can tell."""
+        shared = np.isin(now.sample, self.sample).sum()
+        if not self.is_complete or not shared:
+            return None
+        return bool(self.has_changed(now).sum() <= (1 - _MOSTLY) * shared)
+
+    def had_finer_groups(self, now: "Roster") -> bool:
+        """Whether samples that are in one group now could vouch for each other then."""
+        if not self.is_complete:
+            return False
+        places = find(now.sample, self.sample)
+        before, after = self.group[places[places >= 0]], now.group[places >= 0]
+        return len(np.unique(after)) < _MOSTLY * len(np.unique(before))
+
+    def removed(self, now: "Roster") -> Array:
+        """Which of its training samples are gone, or go by another name."""
+        return ~self.held_out & ~np.isin(self.sample, now.sample)
+
+    def never_trained_on(self, now: "Roster") -> Array:
+        """Which samples were certainly not among its training samples."""
+        held_out = np.isin(now.sample, self.sample[self.held_out])
+        held_out &= ~np.isin(now.sample, self.sample[~self.held_out])
+        new = ~np.isin(now.sample, self.sample)
+        new &= ~np.isin(now.group, self.group[~self.held_out])  # they would vouch for it
+        removed = self.removed(now)
+        if self.has_ids and now.has_ids and self.is_complete:
+            new &= ~np.isin(now.content, self.content[removed])
+        elif removed.any():  # any new sample may be one of these, with other features
+            return held_out
+        return held_out | new
+
+    def joined(self, other: "Roster") -> "Roster":
+        columns = {
+            name: np.concatenate([values, getattr(other, name)])
+            for name, values in self._columns().items()
+        }
+        return Roster(**columns, has_ids=self.has_ids and other.has_ids)
+
+    def identities(self, rows: Array) -> pd.DataFrame:
+        return pd.DataFrame(self._columns()).loc[rows, ["sample", "label", "group"]]
+
     def save(self, run: UPath) -> None:
-        write_table(run / _FILE, pd.DataFrame(self._asdict()))
+        table = pd.DataFrame(self._columns())
+        table.attrs = {"has_ids": self.has_ids}
+        write_table(run / _FILE, table)
 
-
-def make_roster(samples: Samples, contents: Array | None, share: float) -> Roster:
-    """Row numbers shift as data changes, so without ids the hashes in `contents` name samples."""
-    assert samples.labels is not None
-    names = _hashes(samples.ids if contents is None else contents, b"sample")
-    draws = _group_hashes(names, samples.groups)
-    columns = enumerate(samples.labels.reshape(len(names), -1).T)
-    labels = np.bitwise_xor.reduce([_hashes(column, b"label%d" % at) for at, column in columns])
-    return Roster(names, labels, draws < share * 2.0**64)
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COLUMNS}
 
 
 def read_roster(run: UPath) -> Roster | None:
     """None if it is damaged."""
-    table = read_table(run / _FILE)
-    return None if table is None else Roster(*(table[name].to_numpy() for name in Roster._fields))
+    if (table := read_table(run / _FILE)) is None:
+        return None
+    columns: dict[str, Any] = {
+        name: table.get(name, table["sample"]).to_numpy() for name in _COLUMNS
+    }
+    return Roster(**columns, has_ids=table.attrs.get("has_ids", True), is_complete="group" in table)
 
 
-def identities(roster: Roster, groups: Array | None, rows: Array) -> pd.DataFrame:
-    """The hashes `sample`, `label` and `group` of these rows."""
-    names = roster.sample[rows]
-    grouped = _group_hashes(names, None if groups is None else groups[rows])
-    return pd.DataFrame({"sample": names, "label": roster.label[rows], "group": grouped})
+class Labelled(NamedTuple):
+    """Samples with their roster. In `as_before`, `content` is of the current version's views."""
+
+    dataset: xr.Dataset
+    roster: Roster
+    as_before: Roster
+
+    @property
+    def labels(self) -> Array:
+        return self.dataset["label"].transpose("sample", ...).to_numpy()
+
+    def holding_out(self, held_out: Array) -> "Labelled":
+        return self._replace(
+            roster=replace(self.roster, held_out=held_out),
+            as_before=replace(self.as_before, held_out=held_out),
+        )
 
 
-def _group_hashes(names: Array, groups: Array | None) -> Array:
+def enrolled(
+    dataset: xr.Dataset,
+    cells: Scan | None = None,
+    earlier: Roster | None = None,
+    earlier_views: Sequence[str] = (),
+) -> Labelled:
+    """Without ids, a sample keeps its `earlier` name while the `earlier_views` of it are the same.
+
+    `cells` saves a pass over the data. No sample is held out yet.
+    """
+    content = _contents(dataset, cells)
+    former = content
+    views = list(map(str, dataset.data_vars))
+    if earlier_views and list(earlier_views) != views and set(earlier_views) <= set(views):
+        former = _contents(dataset[list(earlier_views)])
+    has_ids = has_own_ids(dataset)
+    if has_ids:
+        sample = _hashes(dataset["sample"].to_numpy(), b"sample")
+    else:
+        sample = content if earlier is None else _inherited(earlier, former, content)
+    held_out = np.zeros(len(sample), bool)
+    groups = _group_hashes(dataset, sample)
+    roster = Roster(sample, _label_hashes(dataset), held_out, content, groups, has_ids)
+    return Labelled(dataset, roster, replace(roster, content=former))
+
+
+def find(wanted: Array, among: Array) -> Array:
+    """The first place of each wanted hash, or -1."""
+    distinct, firsts = np.unique(among, return_index=True)
+    return np.append(firsts, -1)[pd.Index(distinct).get_indexer(wanted)]
+
+
+def _inherited(earlier: Roster, former: Array, own: Array) -> Array:
+    places = find(former, earlier.content)
+    return np.where(places >= 0, earlier.sample[places], own)
+
+
+def _contents(dataset: xr.Dataset, cells: Scan | None = None) -> Array:
+    """Imputed cells count as 0, since their means move as the data grows."""
+    fills = dataset.attrs.get(RECORD, {}).get("found", {}).get("fills", {})
+    for name in fills.keys() & dataset.data_vars.keys():
+        view = dataset[name]
+        if not isinstance(view.data, SparseView):
+            is_filled = view.data == np.array(fills[name]).astype(view.dtype)
+            dataset = dataset.assign({name: view.copy(data=np.where(is_filled, 0, view.data))})
+            cells = None
+    if cells is None:
+        session = current_session()
+        cells = retrying(session, lambda: scan(session, Samples.from_dataset(dataset).views))
+    return _hashes(content_hashes(dataset, cells), b"sample")
+
+
+def _label_hashes(dataset: xr.Dataset) -> Array:
+    labels = dataset["label"].transpose("sample", ...)
+    if "target" in labels.indexes:
+        labels = labels.sortby("target")
+    columns = enumerate(labels.to_numpy().reshape(len(labels), -1).T)
+    return np.bitwise_xor.reduce([_hashes(column, b"label%d" % at) for at, column in columns])
+
+
+def _group_hashes(dataset: xr.Dataset, sample: Array) -> Array:
     """A sample without a group is its own."""
-    if groups is None:
-        return names
-    grouped = pd.Series(groups).replace("", None).notna().to_numpy()
-    return np.where(grouped, _hashes(groups, b"group"), names)
+    if "group" not in dataset.variables:
+        return sample
+    groups = dataset["group"].to_numpy()
+    return np.where(pd.isna(names(groups)), sample, _hashes(groups, b"group"))
 
 
 def _hashes(values: Any, kind: bytes) -> Array:
-    """Of each value's text, in which 3.0 is 3. They are part of the format, and never change."""
-    codes, distinct = pd.factorize(pd.Series(values), use_na_sentinel=False)
-    whole = (int(one) if isinstance(one, float) and one.is_integer() else one for one in distinct)
-    texts = (str(one).encode(errors="surrogatepass") for one in whole)
+    """Of each value's name. They are part of the format, and never change."""
+    codes, distinct = pd.factorize(names(values), use_na_sentinel=False)
+    texts = (str(name).encode(errors="surrogatepass") for name in distinct)
     digests = b"".join(blake2b(text, digest_size=8, person=kind).digest() for text in texts)
     return np.frombuffer(digests, "<u8")[codes]

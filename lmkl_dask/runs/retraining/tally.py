@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from upath import UPath
 
-from lmkl_dask.runs.retraining.tables import read_table, write_table
+from lmkl_dask.storage.tables import read_table, write_table
 
 _FILE = "tally.parquet"
 

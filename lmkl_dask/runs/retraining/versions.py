@@ -29,10 +29,13 @@ class RetrainingFolder(JobFolder):
         record = self.record()
         return record["versions"][record["served"][-1] - 1] if record["served"] else None
 
-    def current_run(self) -> RunFolder:
+    def served(self) -> Version:
         if (current := self.current()) is None:
             raise InputError(f"{self.path} has no model yet. Run lmkl retrain.")
-        return self.run(current["version"])
+        return current
+
+    def current_run(self) -> RunFolder:
+        return self.run(self.served()["version"])
 
     def add(self, version: Version) -> None:
         record = self.record()
@@ -44,11 +47,19 @@ class RetrainingFolder(JobFolder):
         require_claim(self.path)
         self.write(record)
 
+    def note_removals(self, counts: dict[int, int]) -> None:
+        """By version, how many of its training samples have left the data."""
+        record = self.record()
+        for number, count in counts.items():
+            record["versions"][number - 1]["removed"] = count
+        self.write(record)
+
     def prune(self, keep: int) -> None:
         """Rejected and promoted versions count apart, so bad nights push out no good model."""
         record = self.record()
-        entries, wanted = record["versions"], set(record["served"][-keep:])
-        for outcome in ("promoted", "rejected"):
+        entries = record["versions"]
+        wanted = set(record["served"][-max(keep, 1) :])
+        for outcome in ("promoted", "rejected") if keep else ():
             wanted |= set([one["version"] for one in entries if one["outcome"] == outcome][-keep:])
         for entry in entries:
             entry["kept"] = entry["kept"] and entry["version"] in wanted
@@ -67,11 +78,26 @@ def versions(folder: Location) -> list[Version]:
     (metric to value, on the holdout) and `trust` (view to share).
     """
     record = RetrainingFolder(folder).record()
-    # Release 0.1 recorded no damage.
     return [
-        one | {"damage": one.get("damage"), "current": [one["version"]] == record["served"][-1:]}
+        with_defaults(one) | {"current": [one["version"]] == record["served"][-1:]}
         for one in record["versions"]
     ]
+
+
+def with_defaults(version: Version) -> Version:
+    """With the keys that older versions did not record."""
+    defaults = {"damage": None, "judged_on": "holdout", "removed": 0}
+    return version | {key: version.get(key, value) for key, value in defaults.items()}
+
+
+def removal_notice(version: Version) -> str | None:
+    if not (count := version.get("removed")):
+        return None
+    return (
+        f"Version {version['version']} was trained on samples that have since left the data: "
+        f"{count:,}. It still holds their features, and explain can name their ids. A new "
+        "version from lmkl retrain does not."
+    )
 
 
 def use_version(path: Location, number: int | None) -> None:
@@ -93,8 +119,9 @@ def use_version(path: Location, number: int | None) -> None:
 
 
 def prune_versions(path: Location, keep: int) -> None:
-    if keep < 1:
-        raise InputError(f"At least 1 version must be kept, not {keep}.")
+    """With 0, only the current version stays."""
+    if keep < 0:
+        raise InputError(f"The number of versions to keep must be 0 or more, not {keep}.")
     folder = RetrainingFolder(path)
     folder.record()
     with folder.claimed():

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.data.names import places
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch
 from lmkl_dask.runs.scoring.answers import LEAST_PROBABILITY, LabelCheck
@@ -17,12 +18,8 @@ from lmkl_dask.runs.scoring.ranking import Ranker
 
 
 def class_codes(classes: Array, labels: Array) -> Array:
-    """Each label's place among `classes`, or -1. One file's 3 is another's 3.0 or "3"."""
-    labels = labels.ravel()
-    if classes.dtype.kind in "iufb":
-        numbers = pd.to_numeric(pd.Series(labels), errors="coerce").astype(float)
-        return pd.Index(classes.astype(float)).get_indexer(numbers)
-    return pd.Index(classes.astype(str)).get_indexer(pd.Series(labels).convert_dtypes().map(str))
+    """Each label's place among `classes`, or -1."""
+    return places(labels.ravel(), classes)
 
 
 @dataclass(frozen=True)
@@ -51,8 +48,8 @@ class ClassAnswers(AnswersByClass):
             ranker.add(batch.rows, batch.values, own[:, None] == np.arange(len(classes)))
             if batch.probability is not None:
                 chance[batch.rows] = batch.probability[np.arange(len(own)), own]
-        places, unknown = pd.factorize(pd.Series(labels[~known]))
-        truth[~known] = len(classes) + places
+        codes, unknown = pd.factorize(pd.Series(labels[~known]))
+        truth[~known] = len(classes) + codes
         names = [*classes.tolist(), *unknown.tolist()]
         one_hot = sparse.eye_array(len(names), dtype=bool, format="csr")
         table = {"label": labels, "known": known, "right": predicted == truth, "chance": chance}

@@ -1,4 +1,4 @@
-"""The tables that a version keeps beside its model: Parquet, with checksums."""
+"""The tables that a job keeps for itself: Parquet, with checksums."""
 
 import pandas as pd
 from upath import UPath

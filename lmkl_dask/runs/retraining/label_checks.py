@@ -1,0 +1,54 @@
+"""Finds wrong labels, which spoil the held-out samples too, where all models then look alike."""
+
+from typing import Any
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.runs.scoring.answers import Answers, LabelCheck
+
+_MOST_TAKEN = 0.1
+"""New classes may always take this share of the right answers."""
+
+
+def new_label_fault(
+    fresh: Answers, labels: Array, recorded: dict[str, Any], expected: dict[str, float]
+) -> str | None:
+    """From the candidate's answers for new and relabelled samples, and all `labels`.
+
+    The usual loss is the current model's `recorded` one, or what it `expected` of these samples if
+    that is more: cases that were labelled because they are hard are no fault.
+    """
+    if not recorded["samples"]:
+        return None
+    checks = [fresh.label_check(labels, scores) for scores in (recorded, recorded | expected)]
+    check = max(checks, key=lambda one: one.usual)
+    if not _is_near_a_guess(check, len(fresh)):
+        return None
+    return (
+        f"The new labels look wrong: on {len(fresh)} new or relabelled samples its {check.name} is "
+        f"{check.loss:.3g}, where {check.usual:.3g} is usual and a guess has {check.guess:.3g}."
+    )
+
+
+def new_class_fault(without: Answers, beside: Answers, share: float) -> str | None:
+    """From the answers for the old classes, `without` the new ones and `beside` them.
+
+    New classes have this `share` of the labels. If they are old ones by another name, or labels
+    given at random, they take as much of the right answers.
+    """
+    right = without.table["right"]
+    taken = 1 - beside.table["right"][right].mean()
+    usual = share * (1 - right.mean())
+    check = LabelCheck("share", taken, usual, share, np.sqrt(share * (1 - share)))
+    if not (taken > _MOST_TAKEN and _is_near_a_guess(check, right.sum())):
+        return None
+    return (
+        f"The new labels look wrong: the new classes take {taken:.0%} of the old classes' right "
+        "answers, as if they were the same classes by other names."
+    )
+
+
+def _is_near_a_guess(check: LabelCheck, count: int) -> bool:
+    beyond_noise = check.usual + 3 * check.spread / np.sqrt(count)
+    return bool(check.loss > max((check.usual + check.guess) / 2, beyond_noise))
