@@ -43,6 +43,20 @@ def test_a_swapped_backbone_meets_the_models_own_score(tmp_path, ids, signal, ou
     assert ("give the data ids" in night["reason"]) != ids
 
 
+@pytest.mark.parametrize("change", ["replaced", "dropped"])
+def test_without_ids_any_view_tells_the_samples_again(tmp_path, change):
+    def with_second_view(data):
+        return data.assign(b=(("sample", "b_feature"), collection(seed=2, signal=0)["a"].values))
+
+    first = retrain(with_second_view(collection(ids=False)), tmp_path, **SVM)
+    data = with_second_view(collection(signal=0.2, seed=1, ids=False))
+    data = data.isel(sample=slice(None, None, -1)).assign_coords(sample=np.arange(200))
+    night = retrain(data if change == "replaced" else data.drop_vars("a"), tmp_path, **SVM)
+    assert night["outcome"] == "rejected"
+    assert night["compared"]["samples"] == first["scores"]["samples"] == night["scores"]["samples"]
+    assert night["compared"]["current"] == first["scores"]["accuracy"]
+
+
 @pytest.mark.parametrize("trace", ["kept nothing", "other samples"])
 def test_a_swap_that_no_sample_shows_is_seen_in_the_score(tmp_path, trace):
     first = retrain(collection(), tmp_path, **SVM)

@@ -27,7 +27,7 @@ from lmkl_dask.runs.scoring.answers import Answers
 from lmkl_dask.runs.scoring.by_class import CLASS_MEANS
 
 _NEEDS_IDS = (
-    "Without ids, a sample whose features change cannot be known again: give the data ids (--id)."
+    "Without ids, samples whose views all change cannot be known again: give the data ids (--id)."
 )
 
 

@@ -22,7 +22,7 @@ from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.storage.tables import read_table, write_table
 
-_FILE = "samples.parquet"
+_FILE, _VIEWS_FILE = "samples.parquet", "views.parquet"
 _COLUMNS = ("sample", "label", "held_out", "content", "group")
 _MOSTLY = 0.9
 """The share of samples that must be as they were for views or groups to count as the same."""
@@ -32,7 +32,8 @@ _MOSTLY = 0.9
 class Roster:
     """All but `held_out` are hashes. `sample` is that of the id, or else of the first content.
 
-    In older folders `content` and `group` are unknown, and just repeat `sample`.
+    In older folders `content` and `group` are unknown, and just repeat `sample`. Without ids,
+    `by_view` has the hash of each `view` that only one `sample` has, to know that sample again by.
     """
 
     sample: Array
@@ -41,6 +42,7 @@ class Roster:
     content: Array
     group: Array
     has_ids: bool
+    by_view: pd.DataFrame | None = None
     is_complete: bool = True
 
     def lacks(self, now: "Roster") -> Array:
@@ -87,11 +89,13 @@ class Roster:
         return held_out | new
 
     def joined(self, other: "Roster") -> "Roster":
-        columns = {
+        columns: dict[str, Any] = {
             name: np.concatenate([values, getattr(other, name)])
             for name, values in self._columns().items()
         }
-        return Roster(**columns, has_ids=self.has_ids and other.has_ids)
+        tables = [one.by_view for one in (self, other) if one.by_view is not None]
+        by_view = pd.concat(tables, ignore_index=True) if tables else None
+        return Roster(**columns, has_ids=self.has_ids and other.has_ids, by_view=by_view)
 
     def identities(self, rows: Array) -> pd.DataFrame:
         return pd.DataFrame(self._columns()).loc[rows, ["sample", "label", "group"]]
@@ -100,6 +104,8 @@ class Roster:
         table = pd.DataFrame(self._columns())
         table.attrs = {"has_ids": self.has_ids}
         write_table(run / _FILE, table)
+        if self.by_view is not None:
+            write_table(run / _VIEWS_FILE, self.by_view)
 
     def _columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _COLUMNS}
@@ -112,7 +118,9 @@ def read_roster(run: UPath) -> Roster | None:
     columns: dict[str, Any] = {
         name: table.get(name, table["sample"]).to_numpy() for name in _COLUMNS
     }
-    return Roster(**columns, has_ids=table.attrs.get("has_ids", True), is_complete="group" in table)
+    has_ids = table.attrs.get("has_ids", True)
+    by_view = None if has_ids else read_table(run / _VIEWS_FILE)
+    return Roster(**columns, has_ids=has_ids, by_view=by_view, is_complete="group" in table)
 
 
 class Labelled(NamedTuple):
@@ -139,9 +147,10 @@ def enrolled(
     earlier: Roster | None = None,
     earlier_views: Sequence[str] = (),
 ) -> Labelled:
-    """Without ids, a sample keeps its `earlier` name while the `earlier_views` of it are the same.
+    """Without ids, a sample keeps its `earlier` name while any view still tells it from the others.
 
-    `cells` saves a pass over the data. No sample is held out yet.
+    `earlier_views` are those of that roster, and `cells` saves a pass over the data.
+    No sample is held out yet.
     """
     content = _contents(dataset, cells)
     former = content
@@ -151,11 +160,14 @@ def enrolled(
     has_ids = has_own_ids(dataset)
     if has_ids:
         sample = _hashes(dataset["sample"].to_numpy(), b"sample")
+        by_view = None
     else:
-        sample = content if earlier is None else _inherited(earlier, former, content)
+        rare = _rare_views(dataset, content)
+        sample = content if earlier is None else _inherited(earlier, content, former, rare)
+        by_view = pd.DataFrame({"view": rare.to_numpy(), "sample": sample[rare.index]})
     held_out = np.zeros(len(sample), bool)
     groups = _group_hashes(dataset, sample)
-    roster = Roster(sample, _label_hashes(dataset), held_out, content, groups, has_ids)
+    roster = Roster(sample, _label_hashes(dataset), held_out, content, groups, has_ids, by_view)
     return Labelled(dataset, roster, replace(roster, content=former))
 
 
@@ -165,9 +177,25 @@ def find(wanted: Array, among: Array) -> Array:
     return np.append(firsts, -1)[pd.Index(distinct).get_indexer(wanted)]
 
 
-def _inherited(earlier: Roster, former: Array, own: Array) -> Array:
+def _rare_views(dataset: xr.Dataset, content: Array) -> pd.Series:
+    """By row, the hashes of the single views that no other sample has, but for its copies."""
+    views = list(dataset.data_vars)
+    columns = [_contents(dataset[[name]]) for name in views] if len(views) > 1 else [content]
+    hashes = pd.concat([pd.Series(column) for column in columns])
+    owners = pd.Series(content[hashes.index]).groupby(hashes.to_numpy()).transform("nunique")
+    return hashes[owners.to_numpy() == 1]
+
+
+def _inherited(earlier: Roster, content: Array, former: Array, rare: pd.Series) -> Array:
+    """A sample takes the earlier name of its `former` content, or else of one of its views."""
     places = find(former, earlier.content)
-    return np.where(places >= 0, earlier.sample[places], own)
+    sample = np.where(places >= 0, earlier.sample[places], content)
+    if earlier.by_view is not None:
+        unclaimed = earlier.by_view[~np.isin(earlier.by_view["sample"], sample)]
+        rare = rare[places[rare.index] < 0]
+        found = find(rare.to_numpy(), unclaimed["view"].to_numpy())
+        sample[rare.index[found >= 0]] = unclaimed["sample"].to_numpy()[found[found >= 0]]
+    return sample
 
 
 def _contents(dataset: xr.Dataset, cells: Scan | None = None) -> Array:
