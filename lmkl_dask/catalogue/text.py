@@ -1,144 +1,131 @@
-"""A column of text as TF-IDF, or as the embeddings of a pretrained model."""
+"""A column of text as TF-IDF, or as the embeddings that sentence-transformers gives."""
 
-from collections.abc import Mapping
-from functools import cached_property, lru_cache
+import threading
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-from sklearn.preprocessing import normalize
+import pandas as pd
 
 from lmkl_dask.arrays import Array, spans
-from lmkl_dask.data.gaps import ABSENT, take_rows
+from lmkl_dask.catalogue import older_text, terms
+from lmkl_dask.data.gaps import take_rows
 from lmkl_dask.data.lazy import require_room
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph
-from lmkl_dask.execution.session import Session, current_session
+from lmkl_dask.execution.session import current_session
 from lmkl_dask.images.extractors import pretrained
 
-MOST_WORDS = 30_000
-OTHER_WORDS = "(other words)"
-
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_INDIC = "\u0900-\u0963\u0966-\u0dff"
-_WORD = rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}])+"
-"""Chinese and Japanese have no spaces, so each of their characters counts as a word. The vowel
-signs of Indic scripts are no letters to Python, and would cut words apart."""
-_TEXTS_PER_TASK, _MOST_TOKENS = 64, 512
+_TEXTS_PER_TASK = 128
+_TEXTS_PER_BATCH = 8  # on one core, larger batches only add padding
+_TEST_SENTENCE = "The quick brown fox jumps over the lazy dog."
 
 
 def learn(column: str, cells: Array, model: str | None = None) -> dict[str, Any]:
     """What `features` needs, as plain JSON. `cells` are texts, which are empty for a gap."""
-    return learn_model(current_session("auto"), model) if model else learn_words(column, cells)
+    if not model:
+        return terms.learn(column, cells)
+    graph = Graph()
+    (record,) = current_session("auto").compute(
+        graph, [graph.add(_record, pretrained.absolute(model))]
+    )
+    return record
 
 
 def features(cells: Array, record: Mapping[str, Any]) -> Any:
     """A row for each text, sparse or dense, as the `record` from `learn` says."""
-    if "vocabulary" in record:
-        return tf_idf(cells, record["vocabulary"], record["idf"])
-    return embeddings(current_session("auto"), cells, record["model"], record["pattern"])
+    if "model" in record:
+        return _embeddings(cells, record)
+    if "words" in record:
+        return terms.tf_idf(cells, record)
+    return older_text.tf_idf(cells, record["vocabulary"], record["idf"])
 
 
 def feature_names(record: Mapping[str, Any]) -> list[str] | None:
-    return [*record["vocabulary"], OTHER_WORDS] if "vocabulary" in record else None
+    if "words" in record:
+        return terms.feature_names(record)
+    return None if "model" in record else [*record["vocabulary"], older_text.OTHER_WORDS]
 
 
 def summary(record: Mapping[str, Any]) -> str:
-    if "vocabulary" in record:
-        return f"TF-IDF of {len(record['vocabulary']):,} words"
-    return f"the embedding of {record['model']}"
+    if "model" in record:
+        return f"the embedding of {record['model']}"
+    return f"TF-IDF of {len(record['vocabulary']):,} terms"
 
 
-def _counter(**settings: Any) -> CountVectorizer:
-    return CountVectorizer(token_pattern=_WORD, strip_accents="unicode", **settings)
-
-
-def learn_words(column: str, cells: Array) -> dict[str, Any]:
-    """The most frequent words, and the inverse document frequency of each."""
-    counter = _counter(max_features=MOST_WORDS)
-    try:
-        counts = counter.fit_transform(cells[cells != ""])
-    except ValueError:
-        raise InputError(f"The column {column!r} holds no words. Name it under ignore.") from None
-    words = counter.get_feature_names_out().tolist()
-    return {"vocabulary": words, "idf": TfidfTransformer().fit(counts).idf_.tolist()}
-
-
-def tf_idf(cells: Array, vocabulary: list[str], idf: list[float]) -> Any:
-    """Rows of (1 + log count) x idf, of length 1. A text without a known word is a missing view.
-
-    A last column has the length of the unknown words, each weighed as the rarest known one. So a
-    new text lies as far from the training texts as they lie from each other.
-    """
-    split, known = _counter().build_analyzer(), set(vocabulary)
-    words = [split(cell) for cell in cells]
-    counts = CountVectorizer(analyzer=list, vocabulary=vocabulary).transform(words)
-    rows = sparse.csr_array(counts, dtype=np.float64)
-    rows.data = (1 + np.log(rows.data)) * np.array(idf)[rows.indices]
-    others = np.sqrt([[len(set(own) - known)] for own in words]) * max(idf)
-    unit = normalize(sparse.hstack([rows, sparse.csr_array(others)], "csr")).astype(np.float32)
-    return take_rows(unit, np.where(np.diff(rows.indptr) > 0, np.arange(len(cells)), ABSENT))
-
-
-def learn_model(session: Session, model: str) -> dict[str, Any]:
-    """What is kept is the embedding of a test sentence, which shows if the weights change."""
-    graph, model = Graph(), pretrained.absolute(model)
-    (pattern,) = session.compute(graph, [graph.add(_pattern, model)])
-    return {"model": model, "pattern": pattern.tolist()}
-
-
-def embeddings(session: Session, cells: Array, model: str, pattern: list[float]) -> Array:
-    """Each distinct text is embedded once, on the workers."""
-    remedy = "Convert the table to a store in parts."
-    require_room(8 * len(cells) * len(pattern), f"The embedding of {len(cells):,} texts", remedy)
+def _embeddings(cells: Array, record: Mapping[str, Any]) -> Array:
+    """Each distinct text is embedded once, on the workers, beside texts of its length."""
+    width, remedy = len(record["pattern"]), "Convert the table to a store in parts."
+    require_room(8 * len(cells) * width, f"The embedding of {len(cells):,} texts", remedy)
     texts = sorted(set(cells) - {""}, key=lambda text: (len(text), text))
-    graph, places = Graph(), {text: at for at, text in enumerate(texts)}
+    graph = Graph()
+    source = (record["model"], record.get("revision"), "revision" not in record)
     tasks = [
-        graph.add(_embed, model, np.array(pattern), tuple(texts[span]))
+        graph.add(_embed, source, np.array(record["pattern"]), tuple(texts[span]))
         for span in spans(len(texts), _TEXTS_PER_TASK)
     ]
-    parts = session.compute(graph, tasks, stage="text") if tasks else []
-    rows = np.concatenate([np.empty((0, len(pattern)), np.float32), *parts])
-    return take_rows(rows, np.array([places.get(cell, ABSENT) for cell in cells]))
+    parts = current_session("auto").compute(graph, tasks, stage="text") if tasks else []
+    rows = np.concatenate([np.empty((0, width), np.float32), *parts])
+    return take_rows(rows, pd.Index(texts, dtype=object).get_indexer(cells))
 
 
-def _pattern(model: str) -> Array:
-    return _encoder(model).pattern
-
-
-def _embed(model: str, pattern: Array, texts: tuple[str, ...]) -> Array:
-    pretrained.require_same_weights(model, _pattern(model), pattern)
-    return np.array([_encoder(model).embed(text) for text in texts])
-
-
-class _Encoder:
-    def __init__(self, name: str) -> None:
-        self._tokenizer, self._model, _ = pretrained.load(name, "AutoTokenizer")
-        if self._model.main_input_name != "input_ids":
-            raise InputError(f"The pretrained model {name} does not take text.")
-
-    @cached_property
-    def pattern(self) -> Array:
-        return self.embed("The quick brown fox jumps over the lazy dog.")
-
-    def embed(self, text: str) -> Array:
-        """The mean over the tokens, or the text tower's own vector. No padding can affect it."""
-        most = min(self._tokenizer.model_max_length, _MOST_TOKENS)
-        with pretrained.LOCK:  # a fast tokenizer cannot be shared between threads
-            inputs = self._tokenizer(text, truncation=True, max_length=most, return_tensors="pt")
-        if hasattr(self._model, "get_text_features"):
-            vector = pretrained.run(self._model.get_text_features, inputs).pooler_output
-        else:
-            paired = self._model.config.is_encoder_decoder
-            encoder = self._model.get_encoder() if paired else self._model
-            vector = pretrained.run(encoder, inputs).last_hidden_state.mean(dim=1)
-        return vector.numpy().ravel().copy()
-
-
-_cached_encoder = lru_cache(maxsize=2)(_Encoder)
-
-
-def _encoder(name: str) -> _Encoder:
+def _record(model: str) -> dict[str, Any]:
+    """The embedding of a test sentence shows if the weights change."""
     with pretrained.LOCK:
-        return _cached_encoder(name)
+        revision = pretrained.revision_of(model)
+        first = _Sentences(model, revision)
+        _, pattern = _encoder(model, revision, False)
+    # Weights that a file lacks are drawn anew each time that it is loaded.
+    if not pretrained.are_alike(first.embed([_TEST_SENTENCE])[0], pattern):
+        raise InputError(f"The pretrained model {model} lacks some of its weights.")
+    return {"model": model, "revision": revision, "pattern": pattern.tolist()}
+
+
+def _embed(source: tuple[str, str | None, bool], pattern: Array, texts: tuple[str, ...]) -> Array:
+    with pretrained.LOCK:
+        encoder, now = _encoder(*source)
+    pretrained.require_same_weights(source[0], now, pattern)
+    return encoder.embed(texts)
+
+
+@lru_cache(maxsize=2)
+def _encoder(model: str, revision: str | None, older: bool) -> tuple[Any, Array]:
+    encoder = older_text.TokenMeans(model) if older else _Sentences(model, revision)
+    return encoder, encoder.embed([_TEST_SENTENCE])[0]
+
+
+class _Sentences:
+    """The model's own pooling, length limit, prompt and normalisation apply."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        library = pretrained.import_library("sentence_transformers")
+        # For a layer without safetensors, the library would fall back on a pickle.
+        for file in Path(name).glob("*/pytorch_model.bin") if Path(name).is_absolute() else ():
+            if not file.with_name("model.safetensors").exists():
+                raise InputError(f"{file} is a pickle, which is never loaded. Save the model anew.")
+        with pretrained.loading(name):
+            self._model = library.SentenceTransformer(
+                name,
+                device="cpu",
+                revision=revision,
+                trust_remote_code=False,
+                model_kwargs={"use_safetensors": True, "dtype": "float32"},
+            )
+        if not self._model.supports("text"):
+            raise InputError(f"The pretrained model {name} does not take text.")
+        self._tokenizing = threading.Lock()
+        self._preprocess = self._model.preprocess
+        self._model.preprocess = self._preprocess_alone
+
+    def _preprocess_alone(self, *arguments: Any, **options: Any) -> Any:
+        """A fast tokenizer cannot be shared between threads."""
+        with self._tokenizing:
+            return self._preprocess(*arguments, **options)
+
+    def embed(self, texts: Sequence[str]) -> Array:
+        with pretrained.inference():
+            return self._model.encode(
+                list(texts), batch_size=_TEXTS_PER_BATCH, show_progress_bar=False
+            )

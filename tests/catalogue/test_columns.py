@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from lmkl_dask import convert, read
 from lmkl_dask.catalogue.columns import as_trained
@@ -27,10 +27,8 @@ def test_each_column_becomes_the_views_that_an_oracle_gives(shop, options):
 
     titled = (rows["title"] != "").to_numpy()
     words = rows["title"][titled].str.lower().str.replace(",", "").str.get_dummies(" ")
-    weighted = words * (np.log((1 + len(words)) / (1 + words.sum())) + 1)
-    expected = weighted.div(np.linalg.norm(weighted, axis=1), axis=0)
-    expected["(other words)"] = 0.0
-    assert_allclose(values(data["title"])[titled], expected[data["title_feature"].values], 1e-6)
+    found = pd.DataFrame(values(data["title"])[titled], columns=data["title_feature"].values)
+    assert_array_equal(found[words.columns] > 0, words)
     assert np.isnan(values(data["title"])[~titled]).all()
     json.dumps(view_attributes(data))
 
@@ -44,10 +42,9 @@ def test_new_rows_get_the_training_vocabulary(shop, options):
     data = as_trained(read(path, **options), view_attributes(trained))
     assert_array_equal(data["brand"], [[0, 1, 0], [np.nan] * 3, [np.nan] * 3, [1, 0, 0]])
     title = values(data["title"])
-    words = data["title_feature"].values
-    assert words[title[0] > 0].tolist() == ["boot", "fine", "(other words)"]
-    assert_allclose(title[0, :-1] / np.linalg.norm(title[0, :-1]), title[3, :-1], 1e-6)
-    assert np.isnan(title[1:3]).all()
+    assert_array_equal(data["title_feature"], trained["title_feature"])
+    assert data["title_feature"].values[title[3] > 0][:2].tolist() == ["boot", "fine"]
+    assert np.isnan(title).all(axis=1).tolist() == [False, False, True, False]
 
 
 def test_an_empty_or_broken_photo_is_a_missing_view_of_a_row_that_stays(shop, options):
@@ -90,13 +87,7 @@ def test_a_table_of_text_alone_with_delimiters_in_it(tmp_path):
     titles = [f"Mug | blue; size {n}" for n in range(6)]
     pd.DataFrame({"title": titles, "kind": list("abcdef")}).to_csv(tmp_path / "t.csv", index=False)
     data = read(tmp_path / "t.csv", text="title", label="kind")
-    assert data["title"].shape == (6, 10)
-
-
-def test_words_of_other_scripts_stay_whole():
-    rows = pd.DataFrame({"title": ["नीली किताब।", "红杯"], "label": [0, 1]})
-    words = read(rows, text="title")["title_feature"].values.tolist()
-    assert words[:-1] == ["किताब", "नीली", "杯", "红"]
+    assert data["title_raw"].values.tolist() == titles
 
 
 def test_a_category_in_two_spellings_is_told():

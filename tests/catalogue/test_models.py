@@ -43,7 +43,7 @@ def test_one_command_trains_and_one_labels_new_rows(shop, flags, lmkl, tmp_path)
 def test_a_saved_model_takes_raw_rows_in_any_form(shop, options, tmp_path, monkeypatch):
     LocalizedGPClassifier(**QUICK).fit(read(shop()[0], **options)).save(tmp_path / "model")
     model, (path, rows) = load(tmp_path / "model"), shop("new.csv", 4, first=50)
-    rows.loc[2, ["brand", "title"]] = ["Unheard", "of"]
+    rows.loc[2, ["brand", "title"]] = ["Unheard", ""]
     rows.to_csv(path, index=False)
     monkeypatch.chdir(path.parent)
     expected = model.predict_proba(read(path, **options))

@@ -5,10 +5,13 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from numpy.testing import assert_allclose
 from PIL import Image
+from sklearn.preprocessing import normalize
 
 from lmkl_dask import read
+from lmkl_dask.catalogue import text
 from lmkl_dask.errors import InputError
 from lmkl_dask.images import extract
 from lmkl_dask.images.extractors import embedding, pretrained
@@ -27,7 +30,7 @@ def needs_extra(test):
 def save_network(folder, seed=0, pooler=True):
     import torch
 
-    transformers = pretrained.import_transformers()
+    transformers = pretrained.import_library()
     torch.manual_seed(seed)
     config = transformers.ViTConfig(**VISION)
     network = transformers.ViTModel(config, add_pooling_layer=pooler).eval()
@@ -51,7 +54,7 @@ def test_the_embedding_never_passes_through_weights_that_the_file_lacks(photos, 
 @needs_extra
 @pytest.mark.parametrize("family", ["CLIP", "Siglip", "ViTMAE", "IJepa"])
 def test_two_towers_and_encoders_without_a_pooler(family, photos, tmp_path):
-    transformers = pretrained.import_transformers()
+    transformers = pretrained.import_library()
     towers = family in ("CLIP", "Siglip")
     settings = {"vision_config": VISION, "text_config": SIZES} if towers else VISION
     config = getattr(transformers, f"{family}Config")(**settings)
@@ -75,7 +78,7 @@ def test_two_towers_and_encoders_without_a_pooler(family, photos, tmp_path):
 
 @needs_extra
 def test_a_timm_model(photos, tmp_path):
-    pretrained.import_transformers()
+    pretrained.import_library()
     import timm
 
     network = timm.create_model("test_resnet").eval()
@@ -87,19 +90,57 @@ def test_a_timm_model(photos, tmp_path):
     assert_allclose(found, expected.detach().numpy(), atol=1e-5)
 
 
-@needs_extra
-def test_text_is_the_mean_of_its_tokens(tmp_path):
-    transformers = pretrained.import_transformers()
+def save_text_network(folder):
+    transformers = pretrained.import_library()
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "mug", "boot"]
     tokenizer = transformers.BertTokenizer({word: at for at, word in enumerate(words)})
     network = transformers.BertModel(transformers.BertConfig(vocab_size=8, **SIZES)).eval()
-    network.save_pretrained(tmp_path / "net")
-    tokenizer.save_pretrained(tmp_path / "net")
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return lambda words: network(**tokenizer(words, return_tensors="pt"))[0][0].detach().numpy()
+
+
+@needs_extra
+def test_text_is_the_mean_of_its_tokens_where_the_model_says_nothing_else(tmp_path):
+    tokens = save_text_network(tmp_path / "net")
     rows = pd.DataFrame({"title": ["red mug", None, "boot " * 600], "label": [0, 1, 0]})
     found = read(rows, text="title", text_model=tmp_path / "net")["title"].values
-    expected = network(**tokenizer("red mug", return_tensors="pt")).last_hidden_state[0].mean(dim=0)
-    assert_allclose(found[0], expected.detach().numpy(), atol=1e-5)
+    assert_allclose(found[0], tokens("red mug").mean(axis=0), atol=1e-5)
     assert np.isnan(found).all(axis=1).tolist() == [False, True, False]
+
+
+@needs_extra
+def test_a_text_models_pooling_limit_prompt_and_normalisation_apply(tmp_path):
+    tokens = save_text_network(folder := tmp_path / "net")
+    library = pretrained.import_library("sentence_transformers")
+    parts = library.sentence_transformer.modules
+    body = parts.Transformer(str(folder), max_seq_length=5)
+    modules = [body, parts.Pooling(SIZES["hidden_size"], "cls"), parts.Normalize()]
+    prompts = {"prompts": {"short": "red "}, "default_prompt_name": "short"}
+    library.SentenceTransformer(modules=modules, **prompts).save(str(folder := tmp_path / "model"))
+    cells = np.array(["mug boot mug mug", "boot"], object)
+    record = text.learn("title", cells, str(folder))
+    expected = normalize([tokens("red mug boot")[0], tokens("red boot")[0]])
+    assert_allclose(text.features(cells, record), expected, atol=1e-5)
+    # Earlier releases took the mean of the tokens, and recorded no revision.
+    pattern = tokens("The quick brown").mean(axis=0).tolist()
+    older = text.features(cells, {"model": str(folder), "pattern": pattern})
+    assert_allclose(
+        older, [tokens(cut).mean(axis=0) for cut in ("mug boot mug", "boot")], atol=1e-5
+    )
+    (folder / "1_Pooling/pytorch_model.bin").touch()
+    with pytest.raises(InputError, match="is a pickle"):
+        text.learn("title", cells, str(folder))
+
+
+@needs_extra
+def test_a_text_model_that_lacks_weights_is_refused(tmp_path):
+    save_text_network(tmp_path)
+    weights = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    del weights["embeddings.word_embeddings.weight"]
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="lacks some of its weights"):
+        text.learn("title", np.array(["mug"], object), str(tmp_path))
 
 
 @needs_extra

@@ -19,7 +19,8 @@ from lmkl_dask.images.extractors.base import Extractor, View
 class Embedding(Extractor):
     """`model` is a name on the Hugging Face Hub, or a folder.
 
-    What is learned is the embedding of a test pattern, which shows if the weights have changed.
+    What is learned is the embedding of a test pattern, which shows if the weights have changed,
+    and the bytes of the Hub's revision.
     """
 
     kind = "embedding"
@@ -35,21 +36,27 @@ class Embedding(Extractor):
         return re.sub(r"\W", "_", Path(self.model).name)
 
     def learn(self, samples: Sequence[Array]) -> dict[str, Array]:
-        return {"pattern": _network(self.model).pattern}
+        with pretrained.LOCK:
+            revision = pretrained.revision_of(self.model)
+        learned = {"pattern": _network(self.model, revision).pattern}
+        return learned | ({"revision": np.array([*bytes.fromhex(revision)])} if revision else {})
 
     def views(self) -> list[View]:
         return [View(self.name, len(self.learned["pattern"]), "rbf")]
 
     def describe(self, image: Image.Image) -> list[Array]:
-        network = _network(self.model)
+        revision = bytes(map(int, self.learned.get("revision", []))).hex()
+        network = _network(self.model, revision or None)
         pretrained.require_same_weights(self.model, network.pattern, self.learned["pattern"])
         return [network.embed(image)]
 
 
 class _Network:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None) -> None:
         self._name = name
-        self._processor, model, self._has_pooler = pretrained.load(name, "AutoImageProcessor")
+        self._processor, model, self._has_pooler = pretrained.load(
+            name, "AutoImageProcessor", revision
+        )
         # CLIP and SigLIP have a tower for images beside the one for text.
         self._forward = getattr(model, "get_image_features", model)
         if self._forward is model and model.main_input_name != "pixel_values":
@@ -77,7 +84,8 @@ class _Network:
         inputs = self._processor(images=image, return_tensors="pt")
         if self._masks:
             inputs["noise"] = self._in_order
-        output = pretrained.run(self._forward, inputs)
+        with pretrained.inference():
+            output = self._forward(**inputs)
         tokens = output.get("last_hidden_state")
         if self._has_pooler and output.get("pooler_output") is not None:
             vector = output.pooler_output
@@ -93,6 +101,6 @@ class _Network:
 _cached_network = lru_cache(maxsize=4)(_Network)
 
 
-def _network(name: str) -> _Network:
+def _network(name: str, revision: str | None) -> _Network:
     with pretrained.LOCK:
-        return _cached_network(name)
+        return _cached_network(name, revision)

@@ -1,34 +1,40 @@
 """Loads and runs pretrained networks. PyTorch and Transformers are an optional extra."""
 
+import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 
-LOCK = threading.Lock()
+LOCK = threading.RLock()
 """Held while loading, so that a process loads a network once however many threads ask."""
 
 _EXTRA = "pip install 'lmkl-dask[embeddings]'"
+_CONFIGS = ("config.json", "modules.json")
 _TOLERANCE = 0.01
 """Far above the rounding of another processor, far below the effect of other weights."""
 
 
 def absolute(name: str) -> str:
     """Workers, and later predictions, run in other folders."""
-    local = name.startswith((".", "~")) or Path(name, "config.json").exists()
+    local = name.startswith((".", "~")) or any(Path(name, file).exists() for file in _CONFIGS)
     return str(Path(name).expanduser().resolve()) if local else name
 
 
-def import_transformers() -> Any:
-    if not (find_spec("torch") and find_spec("transformers")):
+def import_library(name: str = "transformers") -> Any:
+    if not (find_spec("torch") and find_spec(name)):
         raise InputError(f"Embeddings need an extra, on every worker: {_EXTRA}")
+    # Else Transformers asks a public service to convert a model that has no safetensors.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     try:
         if find_spec("torchvision"):
             import_module("torchvision")
@@ -38,30 +44,38 @@ def import_transformers() -> Any:
         for operator in ("nms", "qnms"):
             schema = "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
             import_module("torch").library.define(f"torchvision::{operator}", schema)
-    return import_module("transformers")
+    return import_module(name)
 
 
-def load(name: str, preprocessor: str) -> tuple[Any, Any, bool]:
-    """The model's preprocessor of that class, the model, and whether its pooler has weights."""
-    library = import_transformers()
-    # Safetensors alone, and no code from the model's folder: neither can run anything.
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Tells why a model cannot be loaded, as a fault in the input."""
     try:
-        prepare = getattr(library, preprocessor).from_pretrained(name, trust_remote_code=False)
-        config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        yield
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        remedy = f" Install the extra: {_EXTRA}" if isinstance(error, ImportError) else ""
+        cause = " ".join(str(error).split())
+        raise InputError(f"Cannot load the pretrained model {name}: {cause}{remedy}") from None
+
+
+def load(name: str, preprocessor: str, revision: str | None = None) -> tuple[Any, Any, bool]:
+    """The model's preprocessor of that class, the model, and whether its pooler has weights."""
+    library = import_library()
+    # Safetensors alone, and no code from the model's folder: neither can run anything.
+    source = {"revision": revision or "main", "trust_remote_code": False}
+    with loading(name):
+        prepare = getattr(library, preprocessor).from_pretrained(name, **source)
+        config = library.AutoConfig.from_pretrained(name, **source)
         # timm saves this argument, and Transformers gives it a second time.
         (getattr(config, "model_args", None) or {}).pop("num_classes", None)
         model, report = library.AutoModel.from_pretrained(
             name,
             config=config,
             use_safetensors=True,
-            trust_remote_code=False,
             dtype="float32",
             output_loading_info=True,
+            **source,
         )
-    except (OSError, ValueError, ImportError) as error:
-        remedy = f" Install the extra: {_EXTRA}" if isinstance(error, ImportError) else ""
-        cause = " ".join(str(error).split())
-        raise InputError(f"Cannot load the pretrained model {name}: {cause}{remedy}") from None
     # Weights that a file lacks are random. Only a pooler can be done without.
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not key.startswith("pooler.")]:
@@ -69,7 +83,17 @@ def load(name: str, preprocessor: str) -> tuple[Any, Any, bool]:
     return prepare, model, not missing
 
 
-def run(network: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
+def revision_of(name: str) -> str | None:
+    """The commit that a name on the Hugging Face Hub stands for now. A folder has none."""
+    if Path(name).is_absolute():
+        return None
+    with loading(name):
+        # The cache has a folder for each commit.
+        return Path(import_library().utils.cached_file(name, "config.json")).parent.name
+
+
+@contextmanager
+def inference() -> Iterator[None]:
     """On one thread, as each task has one core."""
     import torch
 
@@ -77,14 +101,21 @@ def run(network: Callable[..., Any], inputs: Mapping[str, Any]) -> Any:
     torch.set_num_threads(1)
     try:
         with torch.inference_mode():
-            return network(**inputs)
+            yield
     finally:
         torch.set_num_threads(threads)
 
 
+def are_alike(now: Array, then: Array) -> bool:
+    """Whether two embeddings of one fixed input come from the same weights."""
+    near = now.shape == then.shape and np.linalg.norm(now - then) <= _TOLERANCE * np.linalg.norm(
+        now
+    )
+    return bool(near)
+
+
 def require_same_weights(name: str, now: Array, then: Array) -> None:
-    """Judged by the embedding of one fixed input."""
-    if now.shape != then.shape or np.linalg.norm(now - then) > _TOLERANCE * np.linalg.norm(now):
+    if not are_alike(now, then):
         raise InputError(
             f"The pretrained model {name} is not the one that these features were made with. "
             "Restore its weights, or extract and train anew."
