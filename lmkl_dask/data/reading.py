@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.errors import DataWarning
 
 RECORD, READING, UNUSED, OWN_IDS = "read_options", "reading", "unused", "own_ids"
@@ -29,12 +30,11 @@ def warn(message: str) -> None:
 
 
 def advice(option: str, choices: str) -> str:
-    return (
-        f"Set {option} (--{option.replace('_', '-')}, or under [data] in the job file) {choices}."
-    )
+    flag = option.replace("_", "-")
+    return f"Set {option} (a keyword in Python, --{flag}, or under [data] in a job file) {choices}."
 
 
-def some(values: Sequence[Any], most: int = 5) -> str:
+def some(values: Sequence[Any] | Array, most: int = 5) -> str:
     """The first few, quoted, and how many more there are."""
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(repr(str(value)) for value in values[:most]) + more

@@ -25,7 +25,7 @@ from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.extractors.names import make_extractors
 from lmkl_dask.images.features import PROBLEM, compute_features, no_features, views_of
 from lmkl_dask.images.folder import Photos, find_photos, list_photos
-from lmkl_dask.images.following import Extraction, workshop
+from lmkl_dask.images.following import Extraction, default_extractors, workshop
 from lmkl_dask.images.records import COLUMN, recorded_extractors, view_attributes
 from lmkl_dask.images.vocabularies import learn
 from lmkl_dask.storage.leases import claimed
@@ -75,7 +75,7 @@ def extract(
         session.require_access(shared)
     if out is None:
         samples = _samples(photos, nested, strict=like is None)
-        extractors = lent or learn(session, asked or make_extractors("default"), photos)
+        extractors = lent or learn(session, asked or default_extractors(session), photos)
         dataset = _in_memory(session, extractors, photos, samples)
     else:
         path = resolve_path(out)

@@ -53,7 +53,7 @@ def _describe(extractors: Sequence[Extractor], paths: Sequence[Path]) -> list[Ar
         except UnreadableImageError as error:
             problems[number] = str(error)
             continue
-        rows = [row for extractor in extractors for row in extractor.describe(image)]
+        rows = [row for one in extractors for row in one.describe(one.seen(image))]
         for view, row in zip(views, rows, strict=True):
             view[number] = row
     return [*views, problems]

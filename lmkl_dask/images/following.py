@@ -14,7 +14,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
 from lmkl_dask.images import store
 from lmkl_dask.images.extractors.base import Extractor
-from lmkl_dask.images.extractors.names import make_extractors
+from lmkl_dask.images.extractors.names import CLASSICAL_NOTE, make_extractors
 from lmkl_dask.images.folder import Photos
 from lmkl_dask.images.records import record_of, recorded_extractors
 from lmkl_dask.images.vocabularies import learn
@@ -24,6 +24,11 @@ from lmkl_dask.storage.files import remove
 def workshop(path: UPath) -> UPath:
     """The folder that an extraction holds as its lock. The store's own is held only to commit."""
     return path.with_name(f"{path.name}.extracting")
+
+
+def default_extractors(session: Session) -> list[Extractor]:
+    session.progress.say(CLASSICAL_NOTE)
+    return make_extractors("default")
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Extraction:
 
     def begin(self) -> set[str]:
         """Each way returns the ids of the photos whose rows were written."""
-        return self._follow(self.path, self._learned(self._or_default()), None)
+        return self._follow(
+            self.path, self._learned(self.extractors or default_extractors(self.session)), None
+        )
 
     def carry_on(self, earlier: store.Contents) -> set[str]:
         """Take in what is new or changed, and then run the further extractors alone."""
@@ -66,7 +73,7 @@ class Extraction:
 
     def redo(self, same_photos: bool) -> set[str]:
         """The store keeps its features until the new ones are whole."""
-        staged = self._staged(self._or_default(), [])
+        staged = self._staged(self.extractors or default_extractors(self.session), [])
         if same_photos:
             store.take_everything(self.session, self.path, staged)
         else:
@@ -74,9 +81,6 @@ class Extraction:
                 write_store(self.session, self.path, Batch.of(open_dataset(staged)))
         remove(staged)
         return set(self.samples["sample"].to_numpy())
-
-    def _or_default(self) -> list[Extractor]:
-        return self.extractors or make_extractors("default")
 
     def _learned(self, extractors: list[Extractor]) -> list[Extractor]:
         if self.lent or not extractors:

@@ -11,7 +11,7 @@ import xarray as xr
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.versions import OLDEST, VERSION, is_other_version
 from lmkl_dask.errors import InputError
-from lmkl_dask.images.extractors.base import Extractor
+from lmkl_dask.images.extractors.base import DEPTHS_KEY, Extractor
 from lmkl_dask.images.extractors.names import make_extractor
 
 EXTRACTOR, COLUMN = "extractor", "column"
@@ -58,7 +58,7 @@ def _differs(trained: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
     ours = trained.get(EXTRACTOR)
     theirs = given.get(EXTRACTOR)
     if ours and theirs:
-        return theirs != ours and theirs != _made_again(ours)
+        return theirs != ours and _comparable(theirs) != _comparable(ours)
     return is_other_version(trained, given)
 
 
@@ -79,9 +79,12 @@ def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> N
         )
 
 
-def _made_again(record: Mapping[str, Any]) -> dict[str, Any]:
-    """What extracting like this record writes: a network's relative folder becomes absolute."""
-    return record_of(_restored(record))
+def _comparable(record: Mapping[str, Any]) -> dict[str, Any]:
+    """With a network's folder absolute, and without what earlier releases did not record."""
+    extractor = _restored(record)
+    later = (DEPTHS_KEY, "revision")
+    learned = {key: values for key, values in extractor.learned.items() if key not in later}
+    return record_of(replace(extractor, learned=learned))
 
 
 def _restored(record: Mapping[str, Any]) -> Extractor:

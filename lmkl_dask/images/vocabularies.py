@@ -11,9 +11,9 @@ from lmkl_dask.arrays import Array, spans
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session
-from lmkl_dask.images.extractors.base import Extractor
+from lmkl_dask.images.extractors.base import DEPTHS_KEY, Extractor
 from lmkl_dask.images.folder import Photos
-from lmkl_dask.images.loading import UnreadableImageError, load_image
+from lmkl_dask.images.loading import DEPTHS, UnreadableImageError, load_image
 
 _PHOTOS = 200
 _DESCRIPTORS = 40_000
@@ -63,6 +63,6 @@ def _learn(extractor: Extractor, place: int, parts: list[list]) -> Extractor:
     # As they are stored, so that later photos meet exactly the same numbers.
     learned = {
         name: np.ascontiguousarray(values, np.float32)
-        for name, values in extractor.learn(samples).items()
+        for name, values in (extractor.learn(samples) | {DEPTHS_KEY: DEPTHS}).items()
     }
     return replace(extractor, learned=learned)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from lmkl_dask import convert, read
+from lmkl_dask.catalogue import drop_views
 from lmkl_dask.catalogue.columns import as_trained
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.images import extract
@@ -96,14 +97,39 @@ def test_a_category_in_two_spellings_is_told():
         read(rows, categorical="brand")
 
 
-def test_a_store_grows_with_its_first_vocabulary(shop, options, tmp_path):
-    first, second, store = shop()[0], shop("new.csv", 3, first=40)[0], tmp_path / "shop.zarr"
+def test_a_store_learns_words_and_categories_from_all_its_rows(shop, options, tmp_path):
+    store = tmp_path / "shop.zarr"
+    first, rows = shop()
+    second, more = shop("new.csv", 3, first=40)
+    more = more.assign(brand="Unheard", title="novel words")
+    more.to_csv(second, index=False)
+    pd.concat([rows, more]).to_csv(both := first.with_name("both.csv"), index=False)
     convert(first, store, **options)
     assert convert(second, store, "append")["samples"] == 42
-    stored = read(store)
-    expected = as_trained(read(second, **options), view_attributes(stored))
+    stored, expected = read(store), read(both, **options)
+    assert sorted(stored) == sorted(expected)
     for name, view in expected.items():
-        assert_array_equal(values(stored[name])[36:], values(view))
+        assert_array_equal(values(stored[name]), values(view))
+    assert "title" not in read(store, ignore="title")
+
+
+def test_columns_of_text_and_photos_are_added_replaced_and_dropped(shop, tmp_path):
+    store = tmp_path / "shop.zarr"
+    path, rows = shop()
+    rows["id"] = [f"s{row}" for row in range(len(rows))]
+    convert(read(rows[["id", "kind", "brand"]], label="kind", categorical="brand"), store)
+    rows[["id", "title", "photo"]][::-1].to_csv(path, index=False)
+    convert(path, store, "add_views", text="title", photos="photo", features="colour")
+    convert(rows[["id"]].assign(brand=["A", "B"] * 18), store, "replace_views", categorical="brand")
+    drop_views(store, "title")
+    rows[:1].assign(id="new", brand="C").to_csv(path, index=False)
+    convert(path, store, "append")
+    stored = read(store)
+    assert sorted(stored) == ["brand", "photo_colour"]
+    assert "title_raw" not in stored.coords
+    assert_array_equal(stored["brand"].argmax("brand_feature"), [0, 1] * 18 + [2])
+    paths = [path.parent / name for name in [*rows["photo"], rows["photo"][0]]]
+    assert_array_equal(stored["photo_colour"], extract(paths, features="colour")["colour"])
 
 
 @pytest.mark.parametrize(

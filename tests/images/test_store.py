@@ -8,12 +8,14 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from lmkl_dask import read
+from lmkl_dask import convert, make_dataset, read, remove_samples
+from lmkl_dask.catalogue import drop_views
 from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.cluster import ClusterSession
 from lmkl_dask.images import extract, store
 from lmkl_dask.images import features as photo_features
+from lmkl_dask.images.extractors.histograms import Colour
 
 FEATURES = "colour,spatial_pyramid:size=48:words=6"
 
@@ -182,3 +184,84 @@ def test_the_command_reports_what_it_did(photos, make_photos):
     assert (again["unchanged"], again["unused"]) == (8, ["notes.txt: is not an image"])
     run(others, "--out", others / "new.zarr", "--like", out)
     assert read(others / "new.zarr")["spatial_pyramid"].attrs == read(out)["spatial_pyramid"].attrs
+
+
+def labels_of(store):
+    return read(store)["label"].to_series().fillna("").to_dict()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_corrections_and_removals_outlive_an_extraction(overwrite, photos, out, stripes):
+    stripes(9, True).save(photos / "loose.png")
+    extract(photos, out, features="colour")
+    assert labels_of(out)["loose.png"] == ""
+    convert({"level/0.png": "upright", "loose.png": "slanted"}, out, "labels")
+    remove_samples(out, ["level/1.png"])
+    own = make_dataset({"mine": np.eye(2)}, ids=["level/0.png", "loose.png"])
+    convert(own, out, "add_views")
+    expected = labels_of(out) | {"upright/new.png": "upright"}
+    for seed, name in enumerate(["level/0.png", "level/1.png", "loose.png", "upright/new.png"]):
+        stripes(seed, True).save(photos / name)
+    found = extract(photos, out, features="colour", overwrite=overwrite)
+    assert labels_of(out) == expected
+    assert "'level/1.png': removed" in found.attrs["unused"][0]
+    fresh = extract(photos, features="colour").sel(sample=found["sample"])
+    assert_array_equal(found["colour"], fresh["colour"])
+    assert_array_equal(read(out)["mine"].sel(sample=own["sample"]), np.eye(2))
+
+
+def test_they_also_outlive_an_absence_a_copy_and_a_move(photos, out, tmp_path):
+    extract(photos, out, features="colour")
+    convert({"level/0.png": "upright"}, out, "labels")
+    remove_samples(out, ["level/1.png", "level/2.png"])
+    expected = labels_of(out)
+    (photos / "level").rename(tmp_path / "away")
+    assert extract(photos, out).attrs["changes"]["removed"] == 2
+    (tmp_path / "away").rename(photos / "level")
+    extract(photos, out)
+    assert labels_of(out) == expected
+
+    (photos / "level/2.png").unlink()
+    convert(out, copy := tmp_path / "copy.zarr")
+    assert "level/2.png" not in (copy / "zarr.json").read_text()
+    moved = photos.rename(tmp_path / "moved")
+    assert extract(moved, copy).attrs["changes"]["unchanged"] == 6
+    assert labels_of(copy) == expected
+    assert read(copy).attrs["image_folder"] == str(moved)
+
+
+def test_a_further_extractor_runs_alone(photos, out, monkeypatch):
+    first = extract(photos, out, features=FEATURES)
+    with monkeypatch.context() as patch:
+        patch.delattr(Colour, "describe")
+        assert list(extract(photos, out, features="lbp")) == ["lbp"]
+    stored = read(out)
+    assert list(stored) == ["colour", "spatial_pyramid", "lbp"]
+    assert stored["colour"].attrs == first["colour"].attrs
+    assert_same_rows(stored, extract(photos, like=stored))
+    assert sorted(path.name for path in out.parent.iterdir()) == ["features.zarr", "photos"]
+
+    drop_views(out, ["colour", "spatial_pyramid"])
+    (photos / "level/0.png").rename(photos / "level/9.png")
+    assert list(extract(photos, out)) == ["lbp"]
+    again = extract(photos, out, features="colour:hues=4")["colour"].attrs["version"]
+    assert again == first["colour"].attrs["version"].replace(".1", ".2")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_interrupted_extractor_loses_nothing_and_resumes(
+    overwrite, photos, out, opened, monkeypatch
+):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    expected = extract(photos, out, features="colour").compute()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store, "put_views", interrupt)
+        extract(photos, out, features="lbp", overwrite=overwrite)
+    assert list(read(out)) == ["colour"]
+    assert_same_rows(read(out), expected)
+    opened.clear()
+    extract(photos, out, features="lbp", overwrite=overwrite)
+    assert list(read(out)) == (["lbp"] if overwrite else ["colour", "lbp"])
+    assert not opened

@@ -19,7 +19,7 @@ from lmkl_dask.data.readers.selection import Sheet, is_position
 from lmkl_dask.data.readers.stored import is_store
 from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
 from lmkl_dask.data.readers.views import MismatchError
-from lmkl_dask.data.reading import READING, RECORD, UNUSED
+from lmkl_dask.data.reading import READING, RECORD, UNUSED, warn
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.vocabulary import REST
 from lmkl_dask.errors import DataWarning, InputError
@@ -49,22 +49,49 @@ def read_batch(
         return read(data, **options)
     named = {kind: [*recorded.get(kind, []), *(options.get(kind) or [])] for kind in KINDS}
     options = dict(options) | {kind: list(dict.fromkeys(own)) for kind, own in named.items()}
+    # Where the first batch's views were listed, other columns were left out on purpose.
+    takes_further = "views" in options or "views" not in recorded
     try:
         batch = read_like(data, recorded, widths, True, **options)
     except MismatchError:
         # It may lack a view and bring another, or lack one that is listed under views.
         if (whole := _with_every_view(data, recorded, options)) is None:
             raise
-        present = {name: width for name, width in widths.items() if name in whole}
-        if not present:
-            raise
-        listed = {name: own for name, own in recorded.get("views", {}).items() if name in present}
-        batch = read_like(data, {**recorded, "views": listed or None}, present, **options)
+        batch = _read_present(data, recorded, widths, options, whole)
     else:
-        whole = _with_every_view(data, recorded, options) if batch.attrs[UNUSED] else None
-    if whole is None or ("views" in recorded and "views" not in options):
+        _warn_if_renamed(batch, recorded)
+        has_more = takes_further and batch.attrs[UNUSED]
+        whole = _with_every_view(data, recorded, options) if has_more else None
+    if whole is None or not takes_further:
         return batch
     return _with_further_views(batch, whole, recorded, widths)
+
+
+def _read_present(
+    data: Any,
+    recorded: Mapping[str, Any],
+    widths: Mapping[str, int],
+    options: Mapping[str, Any],
+    whole: xr.Dataset,
+) -> xr.Dataset:
+    """Those of the store's views that are among the data's, which `whole` has."""
+    present = {name: width for name, width in widths.items() if name in whole}
+    if not present:
+        given = ", ".join(f"{name} ({view.shape[1]})" for name, view in whole.data_vars.items())
+        known = ", ".join(f"{name} ({width})" for name, width in widths.items())
+        raise InputError(
+            f"The data has none of the store's views, {known}, but {given}. Name them (--views), "
+            "or use --add-views for a new one."
+        )
+    listed = {name: own for name, own in recorded.get("views", {}).items() if name in present}
+    return read_like(data, {**recorded, "views": listed or None}, present, **options)
+
+
+def _warn_if_renamed(batch: xr.Dataset, recorded: Mapping[str, Any]) -> None:
+    """The readers take a lone view for the one that is expected, whatever its name."""
+    for name, origin in batch.attrs[READING]["views"].items():
+        if origin.isidentifier() and origin not in (name, LONE_VIEW) and "views" not in recorded:
+            warn(f"{origin!r} is taken as the view {name!r}. For a new view, use --add-views.")
 
 
 def _is_stored(data: Any) -> bool:

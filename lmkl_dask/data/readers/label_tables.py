@@ -113,6 +113,8 @@ def read_labels(table: Any, draft: Draft, options: Mapping[str, Any]) -> GivenLa
     labelling = _labelling(columns, titles, draft, parse_options(kept | dict(options)))
     labels, targets = _labels(labelling, columns, titles, draft)
     rows = np.flatnonzero(~labels.gaps.reshape(len(labels), -1).all(axis=1))
+    if not len(rows):
+        raise InputError(f"There is no label in the column {some(titles)}. Nothing was changed.")
     ids, labels = _once_each(_ids(columns, keys, rows, draft), labels.take(rows))
     record = {"label": ",".join(titles), "found": labelling.found} | labelling.settled
     others = [title for title in columns.places if title not in (*keys, *titles, KEY)]
@@ -131,7 +133,7 @@ def _frame_of(
     if isinstance(labelled, xr.Dataset) and "label" not in labelled.variables:
         raise InputError("The Dataset has no labels.")
     labels = labelled["label"] if isinstance(labelled, xr.Dataset) else labelled
-    table = labels.transpose("sample", ...).to_pandas()
+    table: Any = labels.transpose("sample", ...).to_pandas()
     frame = table.to_frame("label") if isinstance(table, pd.Series) else table.rename(columns=str)
     return frame.reset_index(), {"id": "sample", "label": f"2:{frame.shape[1] + 1}", **options}
 
@@ -217,8 +219,7 @@ def _labels(
 ) -> tuple[Column, list[str]]:
     """With the names of their columns, if they are tags or targets."""
     values = labelling.labels()
-    if values is None:
-        raise InputError(f"There is no label in the column {some(titles)}. Nothing was changed.")
+    values = np.full(columns.tables[0].shape[0], None) if values is None else values
     written = [spellings(_unguarded(columns.values(title, True))) for title in titles]
     stored = draft.column("label")
     targets = labelling.found.get("targets", [])

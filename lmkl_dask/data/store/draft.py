@@ -83,8 +83,8 @@ class Draft:
         self.attributes = deepcopy(before.attributes)
         self.layout = self.attributes[LAYOUT]
         self.arrays = {name: deepcopy(array.metadata) for name, array in before.arrays.items()}
-        first = {"token": uuid.uuid4().hex, "state": 0, "batches": []}
-        self.log: dict[str, Any] = deepcopy(before.log) if before.arrays else first
+        first: dict[str, Any] = {"token": uuid.uuid4().hex, "state": 0, "batches": []}
+        self.log = deepcopy(before.log) if before.arrays else first
         self.log["state"] += 1
         self.removed_in = before.removed_in() if before.arrays else np.zeros(0, np.int64)
         self._stored: dict[str, Array] = {}
