@@ -4,16 +4,13 @@ from typing import Any
 
 import xarray as xr
 
-from lmkl_dask.catalogue.reading import read_for_model, read_for_training
-from lmkl_dask.data.readers.options import KINDS
+from lmkl_dask.catalogue.reading import is_photo_folder, read_for_model, read_for_training
 from lmkl_dask.data.readers.stored import is_store
-from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.errors import InputError
 from lmkl_dask.images import extract
 from lmkl_dask.images.folder import find_photos, holds_images, require_classes
 from lmkl_dask.images.records import view_attributes
 from lmkl_dask.storage.paths import resolve_path
-
-IMAGE_OPTIONS = ("features", "nested")
 
 
 def training_data(
@@ -25,15 +22,11 @@ def training_data(
     """
     given = _given(options)
     out = None if work_folder is None else resolve_path(work_folder) / "features.zarr"
-    if given.keys() & KINDS or not ("nested" in given or holds_images(path)):
-        if tags is not None and not is_store(resolve_path(path)):
-            given = {"tags": tags} | given
-        return read_for_training(path, given, out)
-    require_classes(find_photos(path))
-    for name in given.keys() - IMAGE_OPTIONS:
-        hint = "To read a table of photos, name its column of paths under photos."
-        raise InputError(f"{unknown_name('data option for images', name, IMAGE_OPTIONS)} {hint}")
-    return extract(path, out, **given)
+    if is_photo_folder(path, given):
+        require_classes(find_photos(path))
+    elif tags is not None and not is_store(resolve_path(path)):
+        given = {"tags": tags} | given
+    return read_for_training(path, given, out)
 
 
 def prediction_data(
