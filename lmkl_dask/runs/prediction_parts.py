@@ -5,11 +5,12 @@ from typing import Any
 
 import pandas as pd
 import xarray as xr
+from upath import UPath
 
 from lmkl_dask.arrays import spans
 from lmkl_dask.data.checks import scan
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import InputError, StorageError
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.runs.folder import JobFolder
@@ -37,14 +38,16 @@ def write_in_parts(predict: Predict, dataset: xr.Dataset, out: Location, questio
     target = resolve_path(out)
     folder = _PartsFolder(target.with_name(f".{target.name}.parts"))
     with folder.claimed():
-        count = write_table(_parts(predict, dataset, folder, question), out)
+        # All parts come first, so that a kill seldom leaves a draft of the output behind.
+        files = list(_parts(predict, dataset, folder, question))
+        count = write_table(map(_read_part, files), out)
         folder.discard()
     return count
 
 
 def _parts(
     predict: Predict, dataset: xr.Dataset, folder: _PartsFolder, question: Any
-) -> Iterator[pd.DataFrame]:
+) -> Iterator[UPath]:
     session = current_session(verbose=True)
     views = Samples.from_dataset(dataset).views
     cells = retrying(session, lambda: scan(session, views))
@@ -54,13 +57,18 @@ def _parts(
     for rows in spans(count, folder.record()["rows"]):
         part = dataset.isel(sample=rows)
         file = folder.path / f"{digest([question, _described(part), cells.hashes[rows]])}.parquet"
-        if (frame := tables.read_table(file)) is not None:
+        if tables.read_table(file) is not None:
             session.progress.say(f"rows up to {rows.stop:,} of {count:,} are already predicted")
         else:
-            frame = _predicted(predict, part, rows.start)
-            tables.write_table(file, frame)
+            tables.write_table(file, _predicted(predict, part, rows.start))
             session.progress.say(f"{rows.stop:,} of {count:,} rows are predicted")
-        yield frame
+        yield file
+
+
+def _read_part(file: UPath) -> pd.DataFrame:
+    if (frame := tables.read_table(file)) is None:
+        raise StorageError(f"{file} was lost or damaged. The same command makes it again.")
+    return frame
 
 
 def _predicted(predict: Predict, part: xr.Dataset, first: int) -> pd.DataFrame:

@@ -65,6 +65,14 @@ def test_a_killed_job_leaves_the_old_run_and_continues(run, overwrite):
     assert not RunFolder(run).replacement.path.exists()
 
 
+@pytest.mark.slow
+def test_on_object_storage(bucket):
+    train(OLD, run := f"{bucket}/overwritten", **JOB)
+    train(NEW, run, overwrite=True, **JOB)
+    assert len(load(run).classes_) == 4 and read_gram(run).sizes["sample"] == 40
+    assert not RunFolder(run).replacement.path.exists()
+
+
 @pytest.mark.parametrize(("step", "after"), [("copy_tree", 0), ("writing", 2), ("write_json", 3)])
 def test_a_kill_during_the_exchange_never_gives_one_job_the_others_model(run, step, after):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):

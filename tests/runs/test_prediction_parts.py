@@ -7,6 +7,8 @@ from pandas.testing import assert_frame_equal
 from lmkl_dask import convert, retrain
 from lmkl_dask.cli import model_commands
 from lmkl_dask.runs import prediction_parts
+from lmkl_dask.storage.files import entries
+from lmkl_dask.storage.paths import resolve_path
 from tests.problems import blob_dataset
 
 JOB = {"scaling": "standard", "max_iter": 0, "tolerance": 1, "verbose": False}
@@ -73,3 +75,12 @@ def test_only_parts_that_still_hold_are_used(tmp_path, models, predicted, lmkl, 
     lmkl(*command)
     assert predicted[3:] == ["s100", "s120", "s140", "s160"][change == "features" :]
     assert set(pd.read_csv(tmp_path / "out.csv")["version"]) == {1 if change == "version" else 2}
+
+
+@pytest.mark.slow
+def test_the_parts_may_lie_on_object_storage(tmp_path, bucket, models, predicted, lmkl):
+    convert(blob_dataset(70, 100), store := tmp_path / "data.zarr")
+    for status in (1, 0):
+        lmkl("predict", models, store, f"--out={bucket}/scored/out.csv", status=status)
+    assert len(predicted) == 5
+    assert [file.name for file in entries(resolve_path(f"{bucket}/scored"))] == ["out.csv"]

@@ -95,8 +95,8 @@ def removal_notice(version: Version) -> str | None:
         return None
     return (
         f"Version {version['version']} was trained on samples that have since left the data: "
-        f"{count:,}. It still holds their features, and explain can name their ids. A new "
-        "version from lmkl retrain does not."
+        f"{count:,}. It still holds their features, and explain can name their ids. To be rid "
+        "of them, make a later version current (lmkl versions --use)."
     )
 
 
