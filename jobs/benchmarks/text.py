@@ -1,4 +1,4 @@
-"""Text: the accuracy of the default model on TF-IDF, in English and in ten other scripts.
+"""Text: the accuracy of the default model on TF-IDF, in English and in eleven other scripts.
 
 python jobs/benchmarks/text.py --snippets hutto_ICWSM_2014 --news 3sources --django django
 

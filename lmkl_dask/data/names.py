@@ -55,13 +55,18 @@ def typed(values: Any) -> Array:
     gaps = pd.isna(found)
     distinct = set(found[~gaps])
     if distinct and distinct <= {"True", "False"}:
-        return np.where(gaps, None, found == "True") if gaps.any() else found == "True"  # type: ignore[call-overload]
+        return with_gaps(found == "True", gaps)
     if not all(map(_WHOLE.fullmatch, distinct)):
         return spellings(values)
     limit = 2**53 if gaps.any() else 2**63
     if any(len(name) > 20 or abs(int(name)) >= limit for name in distinct):
         return found
     return np.where(gaps, "nan", found).astype(np.float64 if gaps.any() else np.int64)
+
+
+def with_gaps(values: Array, gaps: Array) -> Array:
+    """The values as they are, or as objects with None where there are `gaps`."""
+    return np.where(gaps, np.array(None), values) if gaps.any() else values
 
 
 def _each(values: Any, describe: Any) -> Array:

@@ -10,11 +10,12 @@ import pandas as pd
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.lazy import require_room
-from lmkl_dask.data.names import names
+from lmkl_dask.data.names import names, with_gaps
 from lmkl_dask.data.tags import TICKS, from_words
 from lmkl_dask.data.vocabulary import plain
 
 _SEPARATORS = ";|, "
+_NONE = "\0"
 _BRACKETS = re.compile(r"\[.*\]", re.DOTALL)
 _ITEM = re.compile(r"""np\.\w+\(|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s,()]+)""")
 _DECIMAL = re.compile(r"\d+(,\d+)?")
@@ -38,7 +39,7 @@ def lists_tags(cells: Array, title: str) -> Literal["yes", "no", "perhaps", "or 
     """Whether a column of text lists tags. Tags recur in several combinations, and alone."""
     distinct = pd.unique(cells[pd.notna(cells)])
     separator, title = _separator(distinct), plain(title)
-    lists = _split(distinct, separator)
+    lists = _split(distinct, separator) if separator != _NONE else []
     several = {tag for own in lists if len(own) > 1 for tag in own}
     if several and all(map(_BRACKETS.fullmatch, distinct)):
         return "no" if any("." in tag and tag[-1].isdigit() for tag in several) else "yes"
@@ -81,8 +82,7 @@ def from_ticks(cells: Array, listed: Array, blank_is_no: bool) -> Array | None:
 
 def as_tags(numbers: Array) -> Array:
     """Booleans, with None where a number is NaN."""
-    gaps = np.isnan(numbers)
-    return np.where(gaps, None, numbers == 1) if gaps.any() else numbers == 1  # type: ignore[call-overload]
+    return with_gaps(numbers == 1, np.isnan(numbers))
 
 
 def one_hot_codes(numbers: Array) -> Array | None:
@@ -96,7 +96,7 @@ def one_hot_codes(numbers: Array) -> Array | None:
 def _separator(cells: Array, known: Sequence[str] = ()) -> str:
     """One that is part of a known tag separates nothing."""
     text, inside = "".join(cells), "".join(known)
-    return next((mark for mark in _SEPARATORS if mark in text and mark not in inside), "\0")
+    return next((mark for mark in _SEPARATORS if mark in text and mark not in inside), _NONE)
 
 
 def _split(cells: Array, separator: str) -> list[list[str]]:

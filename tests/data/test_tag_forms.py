@@ -118,3 +118,10 @@ def test_classes_of_several_words_stay_classes(classes, recwarn):
     labels = np.resize(classes, 21)
     assert_array_equal(read(FEATURES.assign(labels=labels))["label"], labels)
     assert not recwarn.list
+
+
+def test_lists_below_a_title_do_not_pass_for_the_delimiter(tmp_path):
+    table = FEATURES.assign(tags=[f"{tags};Fog" for tags in lists(WORDS, joined(";"))])
+    (path := tmp_path / "t.csv").write_text("Tags of May\n\n" + table.to_csv(index=False))
+    with pytest.warns(DataWarning, match="'Fog' and 'fog' are taken as different"):
+        assert_array_equal(read(path)["label"][:, 1:], MARKS)

@@ -83,7 +83,8 @@ def assemble(
     if not expected and related is not None and options.group is None:
         related = _usable_groups(used, related, labels)
     if labels is not None and not expected:
-        leaks.check_text_labels(labels if labels.ndim == 1 else np.empty(0))
+        tags = np.array(labelling.found.get("targets", []), object)
+        leaks.check_text_labels(labels if labels.ndim == 1 else tags)
         if _drop_label_copies(used, alignment, labels, options):
             groups = group_views(sheets, options, expected)
         _check_categories(sheets, alignment, labels, options)

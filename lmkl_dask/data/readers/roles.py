@@ -110,7 +110,8 @@ def _find_by_name(
     labels = [at for at in names if sheet.declared(at) == "label"] or labels
     if not labels and "x" not in map(str.lower, names.values()):
         labels = [at for at, name in names.items() if vocabulary.is_y(name)]
-    labels = labels or [at for at, name in names.items() if name.lower() == "tags"]
+    lists = names if options.tags else set(sheet.table.text_columns()) & names.keys()
+    labels = labels or [at for at in lists if names[at].lower() == "tags"]
     if len(labels) > 1:
         raise _which(sheet.table, labels)
     if labels:

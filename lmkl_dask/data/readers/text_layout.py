@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from lmkl_dask.data.vocabulary import is_role_name
 from lmkl_dask.errors import InputError
 
 Row = list[str]
+
+_TITLE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -115,10 +118,12 @@ def _usual_width(rows: list[Row]) -> int:
 def _find_delimiter(lines: list[str], asked: set[str]) -> str:
     """The comma comes late, since it also occurs inside numbers."""
     lines = [line for line in lines if line.strip()]
-    for delimiter in "\t;|,":
-        for row in _split([line[:50_000] for line in lines[:1]], delimiter)[0]:
+    for at, delimiter in product(range(min(len(lines), _TITLE_LINES)), "\t;|,"):
+        # The header shows it best, since cells of text and tags hold any of these.
+        for row in _split([lines[at][:50_000]], delimiter)[0]:
             named = asked.intersection(row) or (len(row) > 1 and any(map(is_role_name, row)))
-            if named and (len(row) > 1 or delimiter == ","):
+            below = lines[-1].count(delimiter) >= len(row) - 1 > 0
+            if named and (below or (at == 0 and (len(row) > 1 or delimiter == ","))):
                 return delimiter
     lines = lines[len(lines) // 2 :][:20]
     for delimiter in "\t;|, ":
