@@ -121,7 +121,9 @@ def _find_delimiter(lines: list[str], asked: set[str]) -> str:
     for at, delimiter in product(range(min(len(lines), _TITLE_LINES)), "\t;|,"):
         # The header shows it best, since cells of text and tags hold any of these.
         for row in _split([lines[at][:50_000]], delimiter)[0]:
-            named = asked.intersection(row) or (len(row) > 1 and any(map(is_role_name, row)))
+            named = asked.intersection(row) or (
+                len(row) > 1 and ("tags" in row or any(map(is_role_name, row)))
+            )
             below = lines[-1].count(delimiter) >= len(row) - 1 > 0
             if named and (below or (at == 0 and (len(row) > 1 or delimiter == ","))):
                 return delimiter
