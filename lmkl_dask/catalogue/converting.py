@@ -50,7 +50,8 @@ def convert(
 
     Returns how many `samples` it now has, how many are `unlabelled`, how many were `added`,
     `replaced`, `removed` and `labelled`, the `new_classes`, each of its `views` with its version,
-    the `views_added`, `views_replaced` and `views_dropped`, and what of the data was `unused`.
+    the `views_added`, `views_replaced` and `views_dropped`, how many samples were `lacking` in
+    the data of these views, and what of it was `unused`.
     """
     if mode not in get_args(Mode):
         raise unknown_name("mode", mode, get_args(Mode))
@@ -142,9 +143,10 @@ def _dataset_for(
     if state is None:
         return with_removals(as_stored(readers.read(data, **given), data, {}, {}), data)
     recorded = state.attributes.get(RECORD, {})
-    if mode in ("add_views", "replace_views"):
-        return as_stored(read_views(data, recorded, given), data, {}, {})
     stored = {view["name"]: view for view in state.layout["views"]}
+    if mode in ("add_views", "replace_views"):
+        replaceable = list(stored) if mode == "replace_views" else []
+        return as_stored(read_views(data, recorded, replaceable, given), data, {}, {})
     made = {name: own["attributes"] for name, own in stored.items() if COLUMN in own["attributes"]}
     widths = {name: own["features"] for name, own in stored.items() if name not in made}
     return as_stored(read_batch(data, recorded, widths, given), data, made, state.layout["cells"])
@@ -160,6 +162,6 @@ def _write(session: Session, batch: Batch, target: UPath, mode: Mode, is_new: bo
             outcome["replaced"] = samples.put_samples(session, draft, batch, mode == "update")
             outcome["added"] = len(batch) - outcome["replaced"]
         else:
-            views.put_views(session, draft, batch, mode == "replace_views")
+            outcome["lacking"] = views.put_views(session, draft, batch, mode == "replace_views")
             outcome["views_replaced"] = views.view_names(batch) if mode == "replace_views" else []
     return outcome

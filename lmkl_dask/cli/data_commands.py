@@ -135,6 +135,8 @@ def _changes(store: str, change: dict[str, Any]) -> list[str]:
     ]
     said = f": {', '.join(counts) or 'none changed'}" if counts or not views else ""
     lines = [f"{store} has {change['samples']} samples{said}.", *views]
+    if change["lacking"]:
+        lines.append(f"Not in the data, and so without these views: {change['lacking']}")
     if change["new_classes"]:
         lines.append(f"New classes: {some(change['new_classes'], 20)}")
     if change["unlabelled"]:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from upath import UPath
 
-from lmkl_dask.data.convert import convert
+from lmkl_dask.catalogue import convert, drop_views
 from lmkl_dask.data.readers import read
 from lmkl_dask.errors import InputError
 
@@ -28,6 +28,15 @@ def test_the_life_of_a_store(bucket, table, assert_holds):
     convert(table[:10], store)
     convert(table[10:], store, "append")
     assert_holds(read(store), table)
+    for value in (1.5, 2.5):
+        convert(table[["id"]].assign(hog_0=value, hog_1=0.0), store, "replace_views")
+        convert({"s0": f"class {value}"}, store, "labels")
+    drop_views(store, "lbp")
+    changed = read(store)
+    assert list(changed) == ["hog"] and (changed["hog"][:, 0] == 2.5).all()
+    assert changed["label"][0] == "class 2.5"
+    chunks = [file for file in UPath(store).rglob("c*") if file.is_file()]
+    assert not any("lbp" in file.path for file in chunks)
     convert(table[:5], store, "overwrite")
     assert_holds(read(store), table[:5])
     assert [path.name for path in UPath(bucket).iterdir() if "zarr" in path.name] == ["data.zarr"]

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from lmkl_dask import convert, read, remove_samples
 from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.data.lazy import DiskMatrix
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.leases import claimed
@@ -42,10 +43,25 @@ def test_everything_in_a_dataset_survives(store):
 
 @pytest.mark.usefixtures("everything_is_large")
 def test_a_large_file_is_streamed(session, table, tmp_path, store, monkeypatch, assert_holds):
-    monkeypatch.setattr("lmkl_dask.data.store.views.block_size", lambda views: 16)
+    monkeypatch.setattr("lmkl_dask.data.store.rows.block_size", lambda views: 16)
     table.to_csv(tmp_path / "table.csv", index=False)
     convert(tmp_path / "table.csv", store)
     assert_holds(read(store), table)
+
+
+def test_a_view_on_disk_in_another_order_is_read_once(store, monkeypatch):
+    def fetch(key):
+        fetched.append(key)
+        return values[key]
+
+    fetched, values = [], np.random.default_rng(0).normal(size=(400, 2))
+    ids = np.random.default_rng(1).permutation(400)
+    convert(make_dataset({"a": np.zeros(401)}, ids=np.arange(401)), store)
+    monkeypatch.setattr("lmkl_dask.data.store.rows.block_size", lambda views: 25)
+    view = DiskMatrix(fetch, values.shape, values.dtype).to_dask(50)
+    convert(make_dataset({"b": view}, ids=ids), store, "add_views")
+    assert len(fetched) == 8
+    assert_array_equal(read(store)["b"], [*values[np.argsort(ids)], [np.nan] * 2])
 
 
 def test_a_reader_keeps_its_state(table, store, assert_holds):

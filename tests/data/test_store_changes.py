@@ -175,6 +175,21 @@ def test_adding_a_view_writes_only_that_view(table):
     assert not Path(STORE, "deep").exists() and not Path(STORE, "deep_feature").exists()
 
 
+def test_a_table_of_one_view_is_known_by_its_columns(table):
+    convert(table, STORE)
+    rows = table[["id", "hog_0", "hog_1"]][2:].assign(hog_2=0.5)
+    change = convert(rows, STORE, "replace_views")
+    assert (change["views_replaced"], change["lacking"]) == (["hog"], 2)
+    assert convert(rows.rename(columns=lambda name: name.replace("hog", "v2")), STORE, "add_views")[
+        "views_added"
+    ] == ["v2"]
+    assert {name: view.shape[1] for name, view in read(STORE).items()} == {
+        "hog": 3,
+        "lbp": 2,
+        "v2": 3,
+    }
+
+
 def test_refused_changes_of_views_lose_nothing(table, assert_holds):
     convert(table, STORE)
     ids = table["id"].to_numpy(str)
@@ -282,6 +297,8 @@ def test_a_model_refuses_only_another_version_of_its_view():
             model.predict(data)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The store lacks")
 @pytest.mark.parametrize("release", sorted(Path(__file__).parents[1].glob("formats/*.tar.xz")))
 def test_the_stores_of_earlier_releases_take_every_change(release):
     with tarfile.open(release) as archive:

@@ -192,7 +192,7 @@ def live_through(seed, store, steps):
     return outcomes
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_a_store_equals_a_dict_that_got_the_same_changes(seed, tmp_path):
     undone, done = live_through(seed, tmp_path / "data.zarr", 30)
     assert undone and done

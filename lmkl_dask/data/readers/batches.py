@@ -1,7 +1,8 @@
 """Reads data that is to go into a store that exists: further samples, or whole views."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
@@ -25,17 +26,55 @@ from lmkl_dask.data.vocabulary import REST
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.storage.paths import existing, is_location
 
+_NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_.: ]?\d+")
+
 
 def load_contents(data: Any, options: ReadOptions) -> Contents:
     return load(existing(data), options) if is_location(data) else load_objects(data, options)
 
 
-def read_views(data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any]) -> xr.Dataset:
-    """Read views of a store's samples. Its columns of ids, labels and groups are no features."""
+def read_views(
+    data: Any, recorded: Mapping[str, Any], replaceable: Collection[str], options: Mapping[str, Any]
+) -> xr.Dataset:
+    """Read views of a store's samples. Its columns of ids, labels and groups are no features.
+
+    `replaceable` are the store's views, if the data is to replace some.
+    """
     dataset = _read_anew(data, recorded, options, ROLES)
+    if LONE_VIEW in dataset and "views" not in options and not _is_stored(data):
+        name = _name_of_lone_view(dataset, recorded)
+        if name not in dataset.variables and (name in replaceable or LONE_VIEW not in replaceable):
+            dataset = _renamed(dataset, name)
     beside = [f"the {role}s" for role in ("label", "group") if role in dataset.coords]
     unused = [f"{name}: only views are taken" for name in beside]
     return dataset.assign_attrs({UNUSED: [*dataset.attrs.get(UNUSED, []), *unused]})
+
+
+def _name_of_lone_view(dataset: xr.Dataset, recorded: Mapping[str, Any]) -> str:
+    """That of the store's view with such columns, or else the prefix of its own."""
+    titles = dataset.attrs[RECORD]["found"]["columns"].get(LONE_VIEW, [])
+    prefix = _prefix(titles)
+    for name, known in recorded.get("found", {}).get("columns", {}).items():
+        # Columns named 0, 1, 2 say nothing of their view.
+        same = sorted(known) == sorted(titles) and not all(map(str.isdecimal, titles))
+        if same or (prefix and prefix == _prefix(known)):
+            return name
+    return prefix or LONE_VIEW
+
+
+def _prefix(titles: list[str]) -> str | None:
+    """The hog of hog_0, hog_1."""
+    found = {match and match[1] for match in map(_NUMBERED.fullmatch, titles)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _renamed(dataset: xr.Dataset, name: str) -> xr.Dataset:
+    dataset = dataset.rename({LONE_VIEW: name, f"{LONE_VIEW}_feature": f"{name}_feature"})
+    found = dataset.attrs[RECORD]["found"]
+    for by_view in (found["columns"], found["fills"], dataset.attrs[READING]["views"]):
+        if LONE_VIEW in by_view:
+            by_view[name] = by_view.pop(LONE_VIEW)
+    return dataset
 
 
 def read_batch(

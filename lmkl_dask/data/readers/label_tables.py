@@ -83,9 +83,9 @@ class _Columns:
 
 def is_review(table: Any, options: Mapping[str, Any]) -> bool:
     """Whether it is a file of `lmkl audit`, whose column `label` has the labels to correct."""
-    if options or not is_location(table) or not existing(table).is_file():
+    if "label" in options or not is_location(table) or not existing(table).is_file():
         return False
-    titles = _Columns(load_contents(table, ReadOptions()).tables).places
+    titles = _Columns(load_contents(table, parse_options(options)).tables).places
     return KEY in titles and any(title.startswith(CORRECTION) for title in titles)
 
 
@@ -173,6 +173,8 @@ def _label_columns(
     if options.label is not None:
         return [title for title in columns.require("label", options.label) if title not in keys]
     titles = [title for title in columns.places if title not in (*keys, KEY)]
+    if CORRECTION in titles:
+        return [CORRECTION]
     targets = [title for title in titles if title in _targets(draft)]
     listed = [title for title in _recorded(columns, recorded, "label") if title in titles]
     if found := list(dict.fromkeys(targets + listed)):
@@ -228,7 +230,8 @@ def _labels(
         targets = titles
     elif values.ndim == 1 and len(titles) == 1 and stored and stored.is_text:
         # As a number, the class 1.10 would be 1.1, and the class NA a gap.
-        given = pd.notna(values) | pd.Series(written[0]).isin(stored.values).to_numpy()
+        is_known = pd.Series(written[0]).isin(pd.unique(stored.values[~stored.gaps])).to_numpy()
+        given = pd.notna(values) | is_known
         values = np.where(given, written[0], None)  # type: ignore[call-overload]
     labels = Column.of(("sample", "target")[: values.ndim], _unguarded(values))
     # Among ticks a blank means no, but a row of blanks has not been filled in.

@@ -77,7 +77,7 @@ def state_to_change(path: UPath) -> State | None:
 
 
 def _nothing() -> Outcome:
-    counts = ("added", "replaced", "removed", "labelled")
+    counts = ("added", "replaced", "removed", "labelled", "lacking")
     lists = ("new_classes", "views_added", "views_replaced", "views_dropped", "unused")
     return dict.fromkeys(counts, 0) | {key: list[str]() for key in lists}
 

@@ -70,12 +70,13 @@ class Column:
     def to_values(self, text_gap: str | None = None) -> Array:
         """As a Dataset holds them."""
         column = self._as_numbers() if self.numeric else self
-        values, _ = column.to_stored()
-        if values.dtype.kind == "O" and not column.numeric and column.values.dtype.kind == "O":
-            return np.where(self.gaps, text_gap, values)  # type: ignore[arg-type]
-        if self.gaps.any() and (values.dtype.kind == "O" or column.values.dtype.kind == "b"):
-            return np.where(self.gaps, None, column.values.astype(object))  # type: ignore[call-overload]
-        return values
+        kind = column.values.dtype.kind
+        if kind == "O":
+            return _with_gap(column.values, self.gaps, text_gap)
+        is_rounded = kind == "i" and not _are_exact(column.values[~self.gaps])
+        if self.gaps.any() and (kind == "b" or is_rounded):
+            return _with_gap(column.values.astype(object), self.gaps, None)
+        return column.to_stored()[0]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -149,6 +150,10 @@ class Column:
 def _gaps(values: Array) -> Array:
     gaps = np.asarray(pd.isna(values))
     return gaps | (np.where(gaps, "", values) == "") if values.dtype.kind == "O" else gaps
+
+
+def _with_gap(values: Array, gaps: Array, gap: Any) -> Array:
+    return np.where(gaps, gap, values)
 
 
 def _spread(known: Array, gaps: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.gaps import ABSENT, take_rows
+from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.names import names
 from lmkl_dask.data.reading import raw_name, some, storable, warn
 from lmkl_dask.data.store import records
@@ -15,13 +15,8 @@ from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft
 from lmkl_dask.data.store.labels import fitted_labels
 from lmkl_dask.data.store.opening import stored_view
-from lmkl_dask.data.store.views import (
-    Digests,
-    begin_view,
-    set_version,
-    write_missing,
-    write_rows,
-)
+from lmkl_dask.data.store.rows import Digests, write_chosen, write_missing, write_rows
+from lmkl_dask.data.store.views import begin_view, set_version
 from lmkl_dask.data.versions import VERSION, is_other_version
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
@@ -51,7 +46,7 @@ def put_samples(session: Session, draft: Draft, batch: Batch, replace: bool) -> 
             write_missing(draft, name, len(batch))
         else:
             old = stored_view(draft.before, known[name])
-            write_rows(session, draft, {name: take_rows(old, earlier)})
+            write_chosen(session, draft, name, old, earlier)
     for name in further:
         set_version(draft, name, digests.of_views[name])
     if not draft.layout["own_ids"]:

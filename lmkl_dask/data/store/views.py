@@ -1,31 +1,27 @@
-"""Writes the rows of views into a draft, and adds, replaces and drops whole views."""
+"""Adds, replaces and drops the whole views of a draft."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import sparse
 
-from lmkl_dask.arrays import Array, Rows, spans
-from lmkl_dask.data.blocks import RowBlocks, block_size
-from lmkl_dask.data.checks import MISSING, require_finite, row_states
-from lmkl_dask.data.gaps import ABSENT, take_rows
-from lmkl_dask.data.lazy import block_bytes
+from lmkl_dask.arrays import Array
+from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.reading import raw_name, some, storable, warn
-from lmkl_dask.data.sparse_view import SparseView, as_sparse_rows
 from lmkl_dask.data.store import records
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.draft import Draft
 from lmkl_dask.data.store.layout import array_names
+from lmkl_dask.data.store.rows import write_chosen
 from lmkl_dask.data.versions import VERSION, split_version
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session
 
 
 def put_views(session: Session, draft: Draft, batch: Batch, replace: bool) -> int:
-    """Add or replace whole views by id. Returns how many of the batch's samples the store lacks."""
+    """Add or replace whole views by id. Returns how many of the store's samples the batch lacks."""
     _require_names(draft, batch, replace)
     rows = _rows_for(draft, batch)
     source = np.full(draft.row_count, ABSENT)
@@ -46,10 +42,10 @@ def put_views(session: Session, draft: Draft, batch: Batch, replace: bool) -> in
     for name, view in batch.views.items():
         if (own := batch.columns.get(f"{name}_self_similarity")) is not None:
             draft.set_column(f"{name}_self_similarity", own.take(source))
-        digests = write_rows(session, draft, {name: take_rows(view, source)}, source)
+        digests = write_chosen(session, draft, name, view, source)
         set_version(draft, name, digests.of_views[name])
     records.note_views(draft, batch, batch.views)
-    return int(np.sum(rows == ABSENT))
+    return int(np.sum(source[draft.current_rows()] == ABSENT))
 
 
 def _put_cells(draft: Draft, name: str, batch: Batch, source: Array) -> None:
@@ -170,78 +166,3 @@ def set_version(draft: Draft, name: str, digest: str) -> None:
     if digest not in history["digests"]:
         history["digests"].append(digest)
     attributes[VERSION] = f"{history['series']}.{history['digests'].index(digest) + 1}"
-
-
-class Digests:
-    """Of the values that were written: as 64 bits, and in the type of the stored array."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._exact = {name: hashlib.sha256() for name in names}
-        self._as_stored = {name: hashlib.sha256() for name in self._exact}
-
-    def add(self, name: str, values: Array, dtype: Any | None) -> None:
-        self._exact[name].update(np.ascontiguousarray(values, np.float64).data)
-        if dtype is not None:
-            with np.errstate(over="ignore"):
-                self._as_stored[name].update(np.ascontiguousarray(values, dtype).data)
-
-    @property
-    def of_views(self) -> dict[str, str]:
-        return {name: digest.hexdigest() for name, digest in self._exact.items()}
-
-    def of_batch(self, cells: bytes) -> list[str]:
-        """Today's digest, and the one that format 1 would have noted."""
-        return [
-            hashlib.sha256(b"".join(one.digest() for one in each.values()) + cells).hexdigest()
-            for each in (self._exact, self._as_stored)
-        ]
-
-
-def write_rows(
-    session: Session, draft: Draft, views: Mapping[str, Any], source: Array | None = None
-) -> Digests:
-    """Add these rows to the stored views. `source` has each one's number in the user's data."""
-    digests = Digests(views)
-    if not views:
-        return digests
-    layouts = draft.views
-    done = 0
-    for block in RowBlocks(session, views, block_size(views)).map(list, stage="convert"):
-        states = np.column_stack([row_states(rows) for rows in block])
-        if source is None:
-            require_finite(states, list(views), done)
-        else:
-            for row in np.flatnonzero((states > MISSING).any(axis=1))[:1]:
-                require_finite(states[[row]], list(views), source[done + row])
-        for name, rows in zip(views, block, strict=True):
-            values, dtype = _write_block(draft, layouts[name], rows)
-            digests.add(name, values, None if draft.layout["own_ids"] else dtype)
-        done += len(states)
-    return digests
-
-
-def write_missing(draft: Draft, name: str, count: int) -> None:
-    """Add rows in which the view is missing."""
-    view = draft.views[name]
-    if view["sparse"]:
-        cells = (np.full(count, np.nan, np.float32), np.zeros(count, int), np.arange(count + 1))
-        _write_block(draft, view, sparse.csr_array(cells, shape=(count, view["features"])))
-        return
-    for rows in spans(count, max(block_bytes() // (4 * view["features"]), 1)):
-        shape = (rows.stop - rows.start, view["features"])
-        draft.extend_exactly(name, np.full(shape, np.nan, np.float32))
-
-
-def _write_block(draft: Draft, view: dict[str, Any], rows: Rows) -> tuple[Array, Any]:
-    """Returns the values, and the type in which format 1 took their digest."""
-    name = view["name"]
-    if not view["sparse"]:
-        rows = np.asarray(SparseView(rows) if sparse.issparse(rows) else rows)
-        draft.extend_exactly(name, rows)
-        return rows, draft.arrays[name]["data_type"]
-    rows = as_sparse_rows(rows)
-    entries = draft.arrays[f"{name}_data"]["shape"][0]
-    draft.extend(f"{name}_end", entries + rows.indptr[1:].astype(np.int64))
-    draft.extend(f"{name}_indices", rows.indices.astype(np.int64))
-    draft.extend_exactly(f"{name}_data", rows.data)
-    return np.column_stack([rows.data, rows.indices]), np.float64
