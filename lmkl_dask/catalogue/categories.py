@@ -6,14 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.gaps import take_rows
+from lmkl_dask.data.gaps import ABSENT, take_rows
 from lmkl_dask.data.leaks import two_spellings
 from lmkl_dask.data.limits import MAX_CLASSES
 from lmkl_dask.data.names import names, places
-from lmkl_dask.data.reading import warn
+from lmkl_dask.data.reading import some, warn
 from lmkl_dask.errors import InputError
 
 _MOST_DENSE = 64
+_FEWEST_TO_DOUBT = 20
 
 
 def learn_categories(column: str, cells: Array) -> dict[str, Any]:
@@ -30,8 +31,15 @@ def learn_categories(column: str, cells: Array) -> dict[str, Any]:
     return {"categories": categories}
 
 
-def indicators(cells: Array, categories: list[str]) -> Any:
+def indicators(column: str, cells: Array, categories: list[str]) -> Any:
     """A column for each category. An empty cell or an unknown value is a missing view."""
     each = sparse.eye_array(len(categories), dtype=np.float32, format="csr")
     rows = each.toarray() if len(categories) <= _MOST_DENSE else each
-    return take_rows(rows, places(cells, categories))
+    found = places(cells, categories)
+    filled = cells[cells != ""]
+    if len(filled) >= _FEWEST_TO_DOUBT and (found == ABSENT).all():
+        warn(
+            f"The column {column!r} has {some(filled, 2)}, and none of the categories of the "
+            f"training, {some(categories, 2)}. Its view is missing in every sample."
+        )
+    return take_rows(rows, found)

@@ -124,7 +124,7 @@ def _new_views(
 def _view(cells: Array, attributes: Mapping[str, Any]) -> xr.Variable:
     record = attributes[COLUMN]
     if "categories" in record:
-        rows = indicators(cells, record["categories"])
+        rows = indicators(record["name"], cells, record["categories"])
     else:
         rows = text.features(cells, record)
     values = SparseView(rows) if sparse.issparse(rows) else rows

@@ -10,8 +10,6 @@ from lmkl_dask.catalogue.columns import as_stored
 from lmkl_dask.catalogue.reading import checked_options, is_photo_folder, read_photos
 from lmkl_dask.data import readers
 from lmkl_dask.data.corrections import corrected_labels
-from lmkl_dask.data.readers.batches import read_batch, read_views
-from lmkl_dask.data.readers.label_tables import is_review, read_labels
 from lmkl_dask.data.reading import RECORD, UNUSED
 from lmkl_dask.data.store import samples, views
 from lmkl_dask.data.store.batch import Batch
@@ -23,8 +21,10 @@ from lmkl_dask.data.store.changes import (
     write_store,
 )
 from lmkl_dask.data.store.draft import locked
+from lmkl_dask.data.store.label_tables import is_review, read_labels
 from lmkl_dask.data.store.labels import fitted_labels, set_labels
 from lmkl_dask.data.store.layout import State, root_metadata
+from lmkl_dask.data.store.sources import read_batch, read_views
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.images.records import COLUMN

@@ -91,6 +91,14 @@ def test_a_table_of_text_alone_with_delimiters_in_it(tmp_path):
     assert data["title_raw"].values.tolist() == titles
 
 
+def test_a_column_without_any_known_category_is_told():
+    rows = pd.DataFrame({"quarter": ["200", "201"] * 10, "label": [0, 1] * 10})
+    trained = view_attributes(read(rows, categorical="quarter", label="label"))
+    new = read(rows.assign(quarter="2020Q1"), categorical="quarter")
+    with pytest.warns(DataWarning, match="'quarter' has '2020Q1'.*none of the categories"):
+        as_trained(new, trained)
+
+
 def test_a_category_in_two_spellings_is_told():
     rows = pd.DataFrame({"brand": ["Acme", "ACME", "Other"], "label": [0, 1, 0]})
     with pytest.warns(DataWarning, match="'brand', 'ACME' and 'Acme'"):

@@ -14,7 +14,6 @@ from lmkl_dask.data import vocabulary
 from lmkl_dask.data.corrections import CORRECTION, KEY, rows_by_key, sample_of
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.names import names, spellings
-from lmkl_dask.data.readers.batches import load_contents
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.join import Alignment
 from lmkl_dask.data.readers.labelling import Labelling
@@ -26,6 +25,7 @@ from lmkl_dask.data.reading import READING, RECORD, some
 from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft
 from lmkl_dask.data.store.opening import open_dataset
+from lmkl_dask.data.store.sources import load_contents
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.paths import existing, is_location
 
