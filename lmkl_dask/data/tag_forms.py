@@ -17,6 +17,8 @@ from lmkl_dask.data.vocabulary import plain
 _SEPARATORS = ";|, "
 _NONE = "\0"
 _BRACKETS = re.compile(r"\[.*\]", re.DOTALL)
+_LIST = re.compile(r"""\[(\d|\s|,|\.0?(?!\d))*\]|\[(np\.|["']).*\]""", re.DOTALL)
+"""Of whole numbers or quoted words, as Python prints one."""
 _ITEM = re.compile(r"""np\.\w+\(|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s,()]+)""")
 _DECIMAL = re.compile(r"\d+(,\d+)?")
 
@@ -39,10 +41,10 @@ def lists_tags(cells: Array, title: str) -> Literal["yes", "no", "perhaps", "or 
     """Whether a column of text lists tags. Tags recur in several combinations, and alone."""
     distinct = pd.unique(cells[pd.notna(cells)])
     separator, title = _separator(distinct), plain(title)
+    if len(distinct) and all(map(_LIST.fullmatch, distinct)):
+        return "yes"
     lists = _split(distinct, separator) if separator != _NONE else []
     several = {tag for own in lists if len(own) > 1 for tag in own}
-    if several and all(map(_BRACKETS.fullmatch, distinct)):
-        return "no" if any("." in tag and tag[-1].isdigit() for tag in several) else "yes"
     counts = Counter(tag for own in lists for tag in own)
     alone = any(len(own) == 1 and own[0] in several for own in lists)
     plural = title == "tags" or (title == "labels" and separator != " ")

@@ -27,6 +27,9 @@ _FILLED = {"(filled)": 1}
 def table_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
     """From a 2-D array, or a pandas or Dask frame."""
     is_frame = isinstance(X, pd.DataFrame) or (hasattr(X, "to_dask_array") and X.ndim == 2)
+    if is_frame and not (reset or hasattr(estimator, "feature_names_in_")):
+        places = list(range(len(X.columns)))
+        X = X[places] if set(X.columns) == set(places) else X  # their names are their places
     if is_frame and column_names(X):
         X = X.rename(columns=str)  # scikit-learn checks only names that are text
     if is_frame and reset and any(kind == "category" for kind in X.dtypes):
@@ -62,7 +65,7 @@ def _numbers(estimator: Any, X: Any, reset: bool) -> Any:
     try:
         return validate_data(estimator, X, reset=reset, **checks)
     except ValueError as error:
-        others = list(X.select_dtypes(exclude=["number", "bool"])) if hasattr(X, "iloc") else []
+        others = list(X.select_dtypes(exclude=["number", "bool"])) if hasattr(X, "columns") else []
         if not (others and reset):
             raise
         raise InputError(
@@ -150,7 +153,7 @@ def _is_read_by_name(estimator: Any, X: Any) -> bool:
 def _read_as_trained(estimator: Any, X: Any) -> xr.Dataset:
     layout, recorded = estimator.layout_, getattr(estimator, "read_options_", {})
     roles = {role: recorded[role] for role in ROLES if recorded.get(role) in list(X.columns)}
-    kept = (*KINDS, "missing_value", "impute", "decimal")
+    kept = (*KINDS, "missing_value", "impute", "decimal", "tags", "keep_na")
     options = {name: recorded[name] for name in kept if name in recorded}
     options["found"] = recorded.get("found", {}) | {"columns": layout.feature_names}
     # Unlike a file, a frame may hold a sample twice.

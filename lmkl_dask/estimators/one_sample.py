@@ -24,6 +24,8 @@ def as_batch(estimator: Any, X: Any) -> Any:
         return _with_sample_axis(X) if "sample" in X.coords and not X["sample"].ndim else X
     if _are_photos(estimator, X):
         return extract(X, like=estimator)
+    if isinstance(X, pd.Series) and _is_numbered_row(estimator, X):
+        X = X.rename(index=str)
     if isinstance(X, pd.Series) and len(X) and all(isinstance(name, str) for name in X.index):
         if X.index.has_duplicates:
             raise InputError(f"The row has {X.index[X.index.duplicated()][0]!r} more than once.")
@@ -46,6 +48,12 @@ def _are_photos(estimator: Any, X: Any) -> bool:
         paths = is_location(first) and any(EXTRACTOR in own for own in views)
         return paths or isinstance(first, Image)
     return isinstance(X, Image)
+
+
+def _is_numbered_row(estimator: Any, X: pd.Series) -> bool:
+    """Whether its index has the numbers that named the columns in training."""
+    columns = {column for own in _columns(estimator).values() for column in own}
+    return len(X) == len(columns) and set(map(str, X.index)) == columns
 
 
 def _with_sample_axis(X: Any) -> Any:

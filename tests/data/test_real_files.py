@@ -166,3 +166,19 @@ def test_a_url_with_a_query_on_a_server_that_sends_whole_files(name, tmp_path, m
         finally:
             server.shutdown()
     assert_allclose(data["features"], X, rtol=1e-6)
+
+
+def test_a_quotation_mark_that_would_swallow_whole_rows_of_a_csv_file_is_refused(tmp_path):
+    (path := tmp_path / "t.csv").write_text('label,note\n0,"so long\n1,fine\n0,it is 9"\n1,ok\n')
+    with pytest.raises(InputError, match='never closed: "so long'):
+        read(path, text="note")
+
+
+def test_a_frame_of_numbered_columns_is_never_taken_by_position():
+    model = LocalizedGPClassifier(recipe="paper", max_iter=1).fit(pd.DataFrame(X), X[:, 0] > 0)
+    assert_allclose(model.predict_proba(pd.DataFrame(X).iloc[:, ::-1]), model.predict_proba(X))
+    genes = pd.DataFrame(X, columns=[7157, 672, 1956])
+    expected = model.fit(genes, X[:, 0] > 0).predict_proba(genes)
+    assert_allclose(model.predict_proba(genes.iloc[0, ::-1]), expected[:1], atol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(genes.iloc[:, ::-1])

@@ -125,3 +125,10 @@ def test_lists_below_a_title_do_not_pass_for_the_delimiter(tmp_path):
     (path := tmp_path / "t.csv").write_text("Tags of May\n\n" + table.to_csv(index=False))
     with pytest.warns(DataWarning, match="'Fog' and 'fog' are taken as different"):
         assert_array_equal(read(path)["label"][:, 1:], MARKS)
+
+
+def test_lists_of_one_tag_each_and_tags_named_like_features(given):
+    path = given(FEATURES.assign(label=[["a"], ["b"], ["a"]] * 7))
+    data = like(read(path), path)
+    assert data["target"].values.tolist() == ["a", "b"]
+    assert data["label"].values[:2].tolist() == [[True, False], [False, True]]

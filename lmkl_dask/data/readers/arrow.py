@@ -46,11 +46,8 @@ def array_lengths(
         for part in parts(name):
             numbers, counts = _leaves(part)
             uneven = len(set(counts[part.is_valid().to_numpy()])) > 1
-            if (
-                labels
-                and not (numbers % 1).any()
-                and (uneven or (options.tags and numbers.max(initial=0) > 1))
-            ):
+            numbered = uneven or (options.tags and numbers.max(initial=0) > 1)
+            if labels and numbered and not (numbers % 1).any():
                 del lengths[name]  # these are the numbers of tags
             elif counts.any():
                 lengths[name] = int(np.bincount(counts)[1:].argmax()) + 1
@@ -96,13 +93,11 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Numbers or text. What is neither, such as an image's bytes, shows as its type's name."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return _plain(
-            pa.chunked_array([one.dictionary_decode() for one in column.chunks], kind.value_type)
-        )
+        decoded = [one.dictionary_decode() for one in column.chunks]
+        return _plain(pa.chunked_array(decoded, kind.value_type))
     if pa.types.is_temporal(kind) or kind == pa.uuid() or "<pandas." in str(kind):
-        return pa.array(
-            spellings(column.to_pylist() if kind == pa.uuid() else column.to_pandas()), pa.string()
-        )
+        cells = column.to_pylist() if kind == pa.uuid() else column.to_pandas()
+        return pa.array(spellings(cells), pa.string())
     if hasattr(kind, "storage_type"):
         return _plain(pa.chunked_array([one.storage for one in column.chunks], kind.storage_type))
     if hasattr(kind, "value_field") and not pa.types.is_nested(kind.value_type):

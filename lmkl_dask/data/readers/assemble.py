@@ -66,7 +66,10 @@ def assemble(
         )
     if expected:
         _require_same_widths(groups, expected)
-        _order_targets(sheets + side_sheets, expected.targets or expected.classes)
+        targets = expected.targets or expected.classes
+        # A tag from a list may have the name of a feature.
+        if all(set(targets).isdisjoint(names) for names in expected.columns.values()):
+            _order_targets(sheets + side_sheets, targets)
 
     carriers = {share.sheet.table.name for shares in groups.values() for share in shares}
     carriers |= with_raw

@@ -116,7 +116,7 @@ def _read_piece(
         body = text.read(length)
     if layout.delimiter == " ":
         body = single_spaced(body)
-    body = requoted(body, layout.delimiter, layout.quote, path.name)
+    body = requoted(body, layout.delimiter, layout.width, layout.quote, path.name)
     ragged = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:

@@ -74,7 +74,8 @@ def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
     if delimiter == " ":
         lines = [single_spaced(line) for line in lines]
     elif delimiter == "\t":
-        lines = io.StringIO(requoted("".join(lines), delimiter)).readlines()
+        width = max((line.count(delimiter) for line in lines), default=0) + 1
+        lines = io.StringIO(requoted("".join(lines), delimiter, width)).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
     for row in reader:
@@ -84,15 +85,16 @@ def _split(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
     return rows, ends
 
 
-def requoted(text: str, delimiter: str, quote: str = '"', file: str = "") -> str:
+def requoted(text: str, delimiter: str, width: int, quote: str = '"', file: str = "") -> str:
     """A quotation mark that starts a cell and does not end it becomes a part of its text.
 
     Tab-separated files are often written without quoting. In another `file`, it is an error.
     """
     if quote not in text:
         return text
-    tabs = {line.count("\t") for line in text.split("\n") if line} if delimiter == "\t" else {0}
-    inside = f"[^{quote}\n]" if len(tabs) == 1 and tabs != {0} else f"[^{quote}]"
+    # Where every line is a whole row, no cell runs over several.
+    rows = width > 1 and all(one.count(delimiter) == width - 1 for one in text.split("\n") if one)
+    inside = f"[^{quote}\n]" if rows else f"[^{quote}]"
     plain = f"[^{re.escape(delimiter)}\n]"
     closed = f"{quote}(?:{inside}++|{quote}{quote})*+{quote} *(?!{plain})"
 
