@@ -15,6 +15,7 @@ import pandas as pd
 from lmkl_dask.arrays import Array
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
+_PLAIN = re.compile(r"[A-Za-z_/][!-~]*|[0-9]+")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0+|-?[1-9](\.[0-9]+)?e\+[0-9]{2,3}")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d|-?\d+ days) \+?\d\d:\d\d:\d\d(\.\d+)?([+-][\d:]+)?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:[\d.]+(Z|[+-][\d:]+)?")
@@ -80,7 +81,15 @@ def _each(values: Any, describe: Any) -> Array:
     codes, distinct = column.factorize()
     if column.dtype.kind in "iu":
         return np.append(distinct.to_numpy().astype(str).astype(object), [None])[codes]
-    return np.array([*(describe(cell) or None for cell in distinct.array), None], object)[codes]
+    # A float32 would gain digits as a Python float.
+    values = distinct.to_numpy() if column.dtype.kind == "f" else distinct.tolist()
+    found = [one if _is_plain(one) else describe(one) or None for one in values]
+    return np.array([*found, None], object)[codes]
+
+
+def _is_plain(value: Any) -> bool:
+    """Most ids are their own name and spelling, and there may be millions."""
+    return type(value) is str and bool(_PLAIN.fullmatch(value))
 
 
 def _spelling(value: Any) -> str:
