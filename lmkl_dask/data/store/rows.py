@@ -62,7 +62,7 @@ def write_rows(
                 require_finite(states[[row]], list(views), source[done + row])
         for name, rows in zip(views, block, strict=True):
             values, dtype = _write_block(draft, layouts[name], rows)
-            digests.add(name, values, None if draft.layout["own_ids"] else dtype)
+            digests.add(name, values, dtype if draft.log["batches"] else None)
         done += len(states)
     return digests
 
