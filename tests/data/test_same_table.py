@@ -42,6 +42,7 @@ KINDS = {
     "categories": pd.Series([38, 40, 42, 44], dtype="category"),
     "uuids": pd.Series([uuid.UUID(int=2**127 + n) for n in range(4)]).map(str),
 }
+QUICK = ["postcodes", "long numbers", "booleans", "periods", "gap words"]
 SEEDED = settings(max_examples=6, derandomize=True, database=None, deadline=None)
 
 
@@ -56,7 +57,10 @@ def forms(frame, folder):
     return frame, folder / "t.csv", folder / "t.parquet"
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [kind if kind in QUICK else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS],
+)
 @SEEDED
 @given(st.data())
 def test_every_form_gives_the_same_dataset(tmp_path_factory, kind, data):
@@ -84,7 +88,7 @@ def test_every_form_gives_the_same_dataset(tmp_path_factory, kind, data):
             assert_array_equal(names(dataset[name].values), whole[places[name]])
 
 
-@pytest.mark.parametrize("kind", ["postcodes", "long numbers", "booleans", "periods", "gap words"])
+@pytest.mark.parametrize("kind", QUICK)
 def test_a_model_from_one_form_answers_the_same_on_the_others(kind, tmp_path):
     rng = np.random.default_rng(list(KINDS).index(kind))
     places = rng.permutation(24) % len(KINDS[kind])

@@ -104,8 +104,8 @@ def assemble(
     dataset = make_dataset(views) if views else xr.Dataset()
     dataset = dataset.assign_coords(sample_coordinates(count, labels, alignment.ids, related))
     _describe_views(dataset, groups, options, expected)
-    if targets := labelling.found.get("targets"):
-        dataset.coords["target"] = np.array(targets, object)
+    if target_names := labelling.found.get("targets"):
+        dataset.coords["target"] = np.array(target_names, object)
     elif labels is None and expected:
         titles = {title for sheet in sheets + side_sheets for title in sheet.table.header or []}
         if titles & set(expected.targets) and (absent := set(expected.targets) - titles):
