@@ -103,6 +103,7 @@ def test_a_model_from_one_form_answers_the_same_on_the_others(kind, tmp_path):
     for rows in (rng.permutation(24), rng.permutation(24)[:2], np.flatnonzero(places == 1)):
         for new in forms(frame.iloc[rows, ::-1], tmp_path):
             assert_allclose(model.predict_proba(new), whole[rows], atol=1e-6)
+            assert model.score(new) == model.score(data.isel(sample=rows))
 
 
 def test_na_is_a_class_where_the_format_has_nulls_and_in_text_on_request(tmp_path):

@@ -47,7 +47,7 @@ def test_features_of_another_vocabulary_are_refused(make_photos, tmp_path):
     out = tmp_path / "new.zarr"
     extract(new, out, features=WORDS)
     with pytest.raises(InputError, match="another vocabulary"):
-        prediction_data(str(out), model, options, {})
+        model.predict(prediction_data(str(out), model, options, {}))
     extract(new, out, like=model, overwrite=True)
     assert model.score(prediction_data(str(out), model, options, {})) == 1
 
