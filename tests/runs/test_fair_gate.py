@@ -173,7 +173,9 @@ def test_trusted_samples_take_the_place_of_the_holdout(tmp_path, lmkl):
 def test_targets_are_compared_by_name(tmp_path):
     x = np.random.default_rng(0).normal(size=(80, 3))
     targets = pd.DataFrame(x * [1, 10, 100], columns=["u", "v", "w"])
-    data = make_dataset({"a": x}, targets, ids=[f"p{row}" for row in range(80)])
+    data = make_dataset(
+        {"a": x}, targets.rename(index="p{}".format), ids=[f"p{row}" for row in range(80)]
+    )
     job = {"recipe": "paper", "n_clusters": 1, "max_iter": 0, "holdout": 0.3, "verbose": False}
     retrain(data.sel(target=["u", "v"]), tmp_path, **job)
     old, rest = load(tmp_path), held_out(tmp_path, 1, data)

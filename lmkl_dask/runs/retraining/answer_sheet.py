@@ -23,6 +23,7 @@ from lmkl_dask.runs.scoring.answers import LEAST_PROBABILITY, Answers
 from lmkl_dask.runs.scoring.classes import ClassAnswers
 from lmkl_dask.runs.scoring.tags import TagAnswers
 from lmkl_dask.runs.scoring.targets import TargetAnswers
+from lmkl_dask.storage.files import remove
 from lmkl_dask.storage.tables import read_table, write_table
 
 _FILE = "answers.parquet"
@@ -86,14 +87,16 @@ class AnswerSheet:
             return {"log_loss": float(np.mean(entr(self.values) + entr(1 - self.values)))}
         return {"accuracy": float(self.values.max(axis=1).mean())} if self.has_probabilities else {}
 
-    def save(self, run: UPath) -> None:
-        parts = {"value_": self.values, "std_": self.std}
-        frames = [
-            pd.DataFrame(part).add_prefix(name) for name, part in parts.items() if part is not None
-        ]
-        table = pd.concat([pd.DataFrame({"sample": self.sample}), *frames], axis=1)
-        table.attrs = {key: getattr(self, key) for key in ("task", "columns", "has_probabilities")}
-        write_table(run / _FILE, table)
+
+def save_sheet(run: UPath, sheet: AnswerSheet | None) -> None:
+    """None removes what a killed attempt may have left."""
+    if sheet is None:
+        return remove(run / _FILE)
+    parts = {"value_": sheet.values, "std_": sheet.std}
+    frames = [pd.DataFrame(one).add_prefix(name) for name, one in parts.items() if one is not None]
+    table = pd.concat([pd.DataFrame({"sample": sheet.sample}), *frames], axis=1)
+    table.attrs = {key: getattr(sheet, key) for key in ("task", "columns", "has_probabilities")}
+    write_table(run / _FILE, table)
 
 
 def read_sheet(run: UPath) -> AnswerSheet | None:
@@ -138,13 +141,17 @@ def predicted(model: Any, dataset: xr.Dataset, sample: Array) -> AnswerSheet:
     return AnswerSheet(_task(model), _columns(model), sample, values, std, has_probabilities)
 
 
+def gives_held_out(estimator: Any) -> bool:
+    return hasattr(estimator, "held_out") and getattr(estimator, "likelihood", None) != "probit"
+
+
 def held_out_predictions(model: Any, data: Labelled) -> AnswerSheet | None:
     """For its training samples among `data`, each made without that sample, if the method can."""
-    if not hasattr(model, "held_out"):
+    if not gives_held_out(model):
         return None
     try:
         found = model.held_out().transpose("sample", ...)
-    except InputError:
+    except InputError:  # a candidate that an earlier release finished
         return None
     ids = pd.Index(names.names(data.dataset["sample"].to_numpy()))
     sample = data.roster.sample[ids.get_indexer(names.names(found["sample"].to_numpy()))]

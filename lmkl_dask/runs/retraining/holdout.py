@@ -13,6 +13,7 @@ from lmkl_dask.data.names import names
 from lmkl_dask.data.reading import some
 from lmkl_dask.data.tags import in_tag_order, tag_matrix
 from lmkl_dask.errors import InputError
+from lmkl_dask.runs.retraining.answer_sheet import gives_held_out
 from lmkl_dask.runs.retraining.policy import USUAL_HOLDOUT, Policy
 from lmkl_dask.runs.retraining.roster import Labelled, Roster
 from lmkl_dask.runs.scoring.targets import in_target_order
@@ -28,7 +29,7 @@ _FEW_LABELS = 5000
 def holdout_share(policy: Policy, estimator: Any, count: int) -> float:
     if not isinstance(policy.holdout, str):
         return policy.holdout
-    return 0.0 if hasattr(estimator, "held_out") and count <= _FEW_LABELS else USUAL_HOLDOUT
+    return 0.0 if gives_held_out(estimator) and count <= _FEW_LABELS else USUAL_HOLDOUT
 
 
 def drawn(data: Labelled, task: str, share: float) -> Array:

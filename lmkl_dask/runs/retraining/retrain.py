@@ -17,6 +17,7 @@ from lmkl_dask.images.records import replaced_views
 from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 from lmkl_dask.runs.record import changed_settings
+from lmkl_dask.runs.retraining.answer_sheet import save_sheet
 from lmkl_dask.runs.retraining.current import Current, read_current
 from lmkl_dask.runs.retraining.drift import condition, drift, view_faults
 from lmkl_dask.runs.retraining.holdout import drawn, holdout_share, read_test, shared_with
@@ -208,8 +209,7 @@ def _attempt(
     verdict = judge(candidate, current, night, policy)
     night.roster.save(run.path)
     (verdict.tally or Tally(number, policy.metric)).save(run.path)
-    if verdict.sheet is not None:
-        verdict.sheet.save(run.path)
+    save_sheet(run.path, verdict.sheet)
     version = {
         "version": number,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
