@@ -10,6 +10,7 @@ from typing import Any
 
 import lmkl_dask
 from lmkl_dask import errors, mkl
+from lmkl_dask.catalogue.reading import IMAGE_OPTIONS
 from lmkl_dask.cli.main import make_parser
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS
 from lmkl_dask.gp.settings import RECIPES
@@ -17,7 +18,6 @@ from lmkl_dask.kernels.base import kernel_classes
 from lmkl_dask.mkl.parameter_docs import CLASSICAL
 from lmkl_dask.runs import job
 from lmkl_dask.runs.methods import DEFAULT_METHOD, METHOD_NAMES, estimator_class
-from lmkl_dask.runs.sources import IMAGE_OPTIONS
 
 PAGE = Path(__file__).with_name("reference.md")
 PROCESSES = (lmkl_dask.LocalizedGPClassifier, lmkl_dask.LocalizedGPRegressor)
@@ -33,7 +33,6 @@ JOB_KEYS = {
     "plan": "Written by a run, as a record. A new run makes its own.",
 }
 INNER = {
-    "lmkl_dask.data.convert": ("convert", "remove_samples"),
     "lmkl_dask.data.examples": ("digits", "four_gaussians", "spoil"),
 }
 PROMISE = (

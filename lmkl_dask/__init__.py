@@ -4,8 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lmkl_dask.catalogue import convert, read
-    from lmkl_dask.data.convert import remove_samples
+    from lmkl_dask.catalogue import convert, drop_views, read, remove_samples
     from lmkl_dask.data.dataset import make_dataset
     from lmkl_dask.data.xy import as_xy
     from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
@@ -27,13 +26,14 @@ _HOMES = {
     "cancel": "runs.status",
     "compare": "runs.compare",
     "convert": "catalogue",
+    "drop_views": "catalogue",
     "load": "runs.loading",
     "make_dataset": "data.dataset",
     "monitor": "estimators.monitoring",
     "plan": "runs.planning",
     "read": "catalogue",
     "read_gram": "gram.store",
-    "remove_samples": "data.convert",
+    "remove_samples": "catalogue",
     "retrain": "runs.retraining.retrain",
     "status": "runs.status",
     "submit": "runs.submitting",
@@ -47,6 +47,7 @@ __all__ = [
     "cancel",
     "compare",
     "convert",
+    "drop_views",
     "load",
     "make_dataset",
     "monitor",

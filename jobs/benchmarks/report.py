@@ -16,8 +16,8 @@ import skimage
 from catalogue import FLAGS, catalogue
 
 from lmkl_dask.cli.main import main as lmkl
-from lmkl_dask.report.fixes import fixes
 from lmkl_dask.report.subject import gather
+from lmkl_dask.report.what_to_fix import fixes
 
 WRONG, FOREIGN = 40, 13
 

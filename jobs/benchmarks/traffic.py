@@ -18,13 +18,13 @@ from measuring import dask_cluster, product_rate
 from lmkl_dask import LocalizedGPClassifier, read
 from lmkl_dask.arrays import spans
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.devices import Device
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.model import Model
-from lmkl_dask.gp.plan import PASS_TILE, Plan, Shape
+from lmkl_dask.gp.plan import PASS_TILE, Plan, ProblemSize
 from lmkl_dask.gp.solvers.iterative.passes import Passes
 from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver
 
-IMAGENET = Shape(1_281_167, features=1152, layers=2, columns=1000, held=0)
+IMAGENET = ProblemSize(1_281_167, features=1152, layers=2, columns=1000, held=0)
 CORES, NETWORK, TASK_SECONDS = 8, 1.25e9, 0.002
 """Of a projected worker: 8 cores like these, and 10 Gbit/s. The scheduler's time for a task."""
 
@@ -44,7 +44,7 @@ def most_tasks(panels: int) -> float:
     return 3.5 * panels * (panels + 1) / 2
 
 
-def most_bytes(shape: Shape, panels: int, workers: int) -> float:
+def most_bytes(shape: ProblemSize, panels: int, workers: int) -> float:
     """Each panel reaches each other worker, and both halves of each product move once."""
     panel = 4 * shape.samples / panels
     spread = (workers - 1) * panels * panel * (shape.features + shape.columns)
@@ -53,7 +53,7 @@ def most_bytes(shape: Shape, panels: int, workers: int) -> float:
 
 def count_on_eight(work: Path) -> None:
     model = LocalizedGPClassifier(max_iter=0, solver="iterative", random_state=0, verbose=False)
-    fitted, shape = model.fit(read(store(work, 12_000))).model_, Shape(12_000, 1488, 4, 10, 0)
+    fitted, shape = model.fit(read(store(work, 12_000))).model_, ProblemSize(12_000, 1488, 4, 10, 0)
 
     def sent(client: Client) -> int:
         return sum(

@@ -9,7 +9,7 @@ from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.loading import load
-from lmkl_dask.runs.review import audit_of, flags_of, review_table, training_path
+from lmkl_dask.runs.review import audit_of, flags_of, review_table
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.storage.paths import resolve_path
 
@@ -27,7 +27,7 @@ def add_audit(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _audit(args: argparse.Namespace) -> Output:
-    require_table_name(args.out, filter(None, [args.data, training_path(args.model)]))
+    require_table_name(args.out)
     if resolve_path(args.out).exists() and not args.overwrite:
         raise InputError(f"{args.out} exists and may hold corrections. Rename it, or --overwrite.")
     model = load(args.model)

@@ -36,12 +36,20 @@ def model_text(description: Mapping[str, Any]) -> str:
     what = f"{len(classes)} {kind}" if classes else "regression"
     lines = [f"{description['estimator']}: {what}; {state} after {iterations} iterations"]
     for model, scores in description.get("leave_one_out", {}).items():
-        lines.append(f"Leave-one-out, {model + ':':15}{figures(scores)}")
+        lines.append(f"Leave-one-out, {model + ':':19}{figures(scores)}")
     if "vectors" in description:
         kernels = len(description["active_kernels"])
         lines.append(f"{description['vectors']} vectors, {kernels} active kernels")
     table = pd.DataFrame({"weight": description["weights"]})
+    if scores := description.get("view_scores"):
+        table = (
+            pd.DataFrame(scores).T.rename(columns={"loss": "lost"}).reindex(table.index).join(table)
+        )
+        metric = next(iter(description["leave_one_out"]["learned"])).replace("_", " ")
+        lines.append(
+            f"Held-out {metric} of each view alone, of the others without it, and what is lost:"
+        )
     trust = pd.DataFrame(description.get("cluster_trust", {})).T
     if 1 < trust.shape[1] <= _MOST_CLUSTERS:
         table = table.join((trust / trust.sum()).add_prefix("cluster "))
-    return "\n".join([*lines, table.to_string(float_format="{:.3f}".format)])
+    return "\n".join([*lines, table.to_string(float_format="{:.3f}".format, na_rep="")])

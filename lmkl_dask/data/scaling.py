@@ -1,7 +1,9 @@
 """Rescales a view's features by a chain of steps, such as "sqrt+standard"."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -113,6 +115,18 @@ class Scaling(Stored, kind="scaling"):
         found = np.zeros(width) if "select" in given else np.ones(width)
         found[given.get("select", slice(0))] = given.get("weigh", 1)
         return found
+
+    def refit(
+        self, reference: Rows, relevance: Array | None, basis: Callable[[], Array]
+    ) -> "Scaling":
+        """The same steps, fitted on other rows. `basis` gives that of their labels, if needed."""
+        other = Scaling(self.name, reference, relevance)
+        operations = [step.operation for step in self.steps]
+        # Every chain ends by multiplying, so what follows was added to it.
+        added = list(takewhile(lambda name: name != "multiply", reversed(operations)))
+        if "damp" in added and other.can_damp(reference.shape[1]):
+            other = other.damping_nuisance(reference, basis())
+        return other.fading(reference) if "fade" in added else other
 
     def can_damp(self, width: int) -> bool:
         return width <= WIDE or any(step.operation == "dense" for step in self.steps)

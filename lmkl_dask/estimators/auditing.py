@@ -5,30 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array, Rows, dense
 from lmkl_dask.data.labels import class_labels, sample_weights
+from lmkl_dask.data.names import places
 from lmkl_dask.data.samples import Samples
+from lmkl_dask.diagnostics.audit.audit import Audit, audit_given, audit_kept
+from lmkl_dask.diagnostics.audit.outliers import outlier_scores
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.fitted import FittedProcess
 from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.execution.threads import one_blas_thread
-from lmkl_dask.gp.audit.audit import Audit, audit_given, audit_kept
-from lmkl_dask.gp.audit.outliers import outlier_scores
 from lmkl_dask.gp.fit import checked_training_set
 from lmkl_dask.gp.problem import FitInputs
 
 
-class Auditing:
-    """A part of `LocalizedGP`."""
-
-    def audit(self: Any, X: Any = None, y: Any = None, *, groups: Any = None) -> xr.Dataset:
+class Auditing(FittedProcess):
+    def audit(self, X: Any = None, y: Any = None, *, groups: Any = None) -> xr.Dataset:
         """Check every training sample against the others, with its group left out.
 
         Beside the given `label` is the `prediction` from the others. The scores `label_error` and
@@ -53,16 +52,17 @@ class Auditing:
             found = retrying(session, lambda: audit_kept(session, self.model_))
         return _as_dataset(self, found, labels.given.ids.values, labels.given.targets)
 
-    def outlier_score(self: Any, X: Any) -> xr.DataArray:
+    def outlier_score(self, X: Any) -> xr.DataArray:
         """(sample): how unlike the training samples each one is, as `outlier` in `audit`.
 
         A usual sample has about 0, and a sample without any view NaN.
         """
         samples = self._test_samples(X, self.allow_absent_views, True)
         session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
-        given = (session, self.model_, samples.views, clusters)
         with one_blas_thread():
-            scores = retrying(session, lambda: outlier_scores(*given))
+            scores = retrying(
+                session, lambda: outlier_scores(session, self.model_, samples.views, clusters)
+            )
         return samples.labelling(xr.DataArray(scores, dims="sample", name="outlier"))
 
 
@@ -104,7 +104,7 @@ def _values(estimator: Any, labels: Array, weights: Array) -> tuple[Rows, Array]
     if not is_classifier(estimator) or has_tags(estimator):
         return copy(estimator)._more_values(labels, weights)[1:]
     labels = class_labels(labels)
-    codes = pd.Index(estimator.classes_).get_indexer(labels)
+    codes = places(labels, estimator.classes_)
     if (codes < 0).any():
         raise InputError(
             f"The model has no class {labels[codes < 0].tolist()[0]!r}. Give audit the data that "

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
@@ -14,24 +13,26 @@ from sklearn.utils.validation import check_is_fitted
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import scan
 from lmkl_dask.data.labels import class_labels, regression_targets
+from lmkl_dask.data.names import places
 from lmkl_dask.data.reading import some
 from lmkl_dask.data.tags import tag_matrix
+from lmkl_dask.diagnostics.conformal import HeldOutErrors, with_margin
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.estimators.fitted import FittedProcess
 from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.method import has_tags, method_of
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.conformal import HeldOutErrors, with_margin
-from lmkl_dask.gp.predict import Wanted
+from lmkl_dask.gp.predict import Request
 from lmkl_dask.images.features import PROBLEM
 
 _ALWAYS_IN = 0.5
 """A label that is likelier than not is in every set, even where that covers more than was asked."""
 
 
-class Conformal:
+class Conformal(FittedProcess):
     """Lets labelled samples stand in for leave-one-out."""
 
-    def conformalize(self: Any, X: Any, y: Any = None) -> Any:
+    def conformalize(self, X: Any, y: Any = None) -> Any:
         """Base sets and intervals on labelled samples that the fit never saw.
 
         This makes their coverage a guarantee, and changes no prediction. A Dataset brings its own
@@ -46,18 +47,20 @@ class Conformal:
 
 
 class ConformalSets(Conformal):
-    def predict_set(self: Any, X: Any, coverage: float = 0.9) -> Array:
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Array:
         """Booleans (sample, class): sets that hold the class of this share of the samples.
 
         To abstain, pass on each sample whose set is not a single label. For tags, a set holds all
         the tags of its sample. The coverage is approximate, unless you call `conformalize`.
         """
         least = least_probabilities(self, coverage)
-        return np.concatenate([one.probability >= least for one in self._batches(X, Wanted())[1]])
+        return np.concatenate([one.probability >= least for one in self._batches(X, Request())])
 
 
 class ConformalIntervals(Conformal):
-    def predict_interval(self: Any, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+    target_shape_: tuple[int, ...]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """The lower and the upper bounds that hold each target for this share of the samples.
 
         Both have the shape of `predict`. The coverage is approximate, unless you call
@@ -79,30 +82,29 @@ def least_probabilities(estimator: Any, coverage: float) -> Array:
     """For each class or tag, the predicted probability from which it is in a set."""
     require_coverage(coverage)
     check_is_fitted(estimator)
-    given, count = estimator.model_.conformal, len(estimator.model_.summary.held_out)
-    coverage = coverage if given else with_margin(coverage, count)
-    cut = (given or _leave_one_out_label_errors(estimator)).least_probability(coverage)
-    least = np.full(len(estimator.classes_), cut)
-    if cut and not given:
-        least = method_of(estimator).predicted_thresholds(least)
-    return np.minimum(least, _ALWAYS_IN)
+    errors = estimator.model_.conformal or _held_out_label_errors(estimator)
+    return np.full(
+        len(estimator.classes_),
+        min(errors.least_probability(_asked(estimator, coverage)), _ALWAYS_IN),
+    )
 
 
 def half_widths(estimator: Any, coverage: float, deviations: Array | None) -> Array:
     """Of the intervals around predictions with these standard `deviations`, if they have any."""
-    model = estimator.model_
-    if model.conformal:
-        return model.conformal.half_widths(coverage, deviations)
-    summary, spread = model.summary, np.exp(model.kernel.weights.calibration.log_spread)
-    held, residuals = summary.held_out_variance, summary.held_out_truth - summary.held_out
-    held = None if held is None else model.likelihood.scale * np.sqrt(held * spread)
-    errors = HeldOutErrors.of_targets(residuals, held)
-    return errors.half_widths(with_margin(coverage, len(residuals)), deviations)
+    held = estimator.model_.record.answers
+    own = held.deviation if held.deviation.size else None
+    errors = estimator.model_.conformal or HeldOutErrors.of_targets(held.truth - held.values, own)
+    return errors.half_widths(_asked(estimator, coverage), deviations)
 
 
-def _leave_one_out_label_errors(estimator: Any) -> HeldOutErrors:
-    held = method_of(estimator).leave_one_out()
-    if held is None or held.probability is None:
+def _asked(estimator: Any, coverage: float) -> float:
+    count = np.count_nonzero(~estimator.model_.record.answers.lone)
+    return coverage if estimator.model_.conformal else with_margin(coverage, int(count))
+
+
+def _held_out_label_errors(estimator: Any) -> HeldOutErrors:
+    held = estimator.model_.record.answers
+    if not held.probability.size:
         raise InputError(
             'With likelihood="probit" there are no leave-one-out probabilities to make sets from. '
             "Give labelled samples to conformalize, or to lmkl predict --conformalize."
@@ -110,7 +112,7 @@ def _leave_one_out_label_errors(estimator: Any) -> HeldOutErrors:
     # Copies with different labels are one row, and count with each of their labels.
     if has_tags(estimator):
         return HeldOutErrors.of_labels(_lowest(held.probability, held.truth > 0))
-    return HeldOutErrors.of_labels(held.probability[held.truth > 0])
+    return HeldOutErrors.of_labels(held.probability[(held.truth > 0) & ~held.lone[:, None]])
 
 
 def _lowest(probability: Array, labels: Array) -> Array:
@@ -138,7 +140,7 @@ def _label_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
         parts = [_lowest(batch.values, tags[batch.rows]) for batch in batches]
         return HeldOutErrors.of_labels(np.concatenate(parts))
     labels = class_labels(labels)
-    codes = pd.Index(classes.astype(object)).get_indexer(labels.astype(object))
+    codes = places(labels, classes)
     if (new := codes < 0).any():
         text = f"The model lacks the classes {some(np.unique(labels[new]).tolist())}"
         if new.all():
@@ -160,7 +162,7 @@ def _target_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
 
 def _means_and_deviations(estimator: Any, X: Any) -> tuple[Array, Array | None]:
     known = method_of(estimator).has_deviations
-    result = estimator._predict(X, Wanted(variances=known))[1]
+    result = estimator._predict(X, Request(variances=known))[1]
     return result.mean, np.sqrt(result.variance + result.noise) if known else None
 
 

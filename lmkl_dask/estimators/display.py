@@ -24,12 +24,17 @@ def fitted_html(model: Any) -> str:
     what = f"{len(model.classes_)} {kind}" if hasattr(model, "classes_") else "regression"
     state = "converged" if model.converged_ else "<b>did not converge</b>"
     lines = [f"<b>{escape(type(model).__name__)}</b>: {what}; {state}"]
-    if hasattr(model, "loo_scores_"):
+    if hasattr(model, "loo_scores_") and model.loo_scores_.notnull().all():
         scores = model.loo_scores_.isel(metric=0)
         metric = scores["metric"].item()
         form = ".1%" if metric == "accuracy" else ".4g"
         both = ", ".join(f"{name} {value:{form}}" for name, value in scores.to_series().items())
         lines.append(f"Leave-one-out {metric.replace('_', ' ')}: {both}")
+        if hasattr(model, "view_scores_"):
+            views = model.view_scores_.to_dataframe().dropna().nlargest(_MOST_VIEWS, "loss")
+            for case, words in (("alone", "Of each view alone"), ("without", "Without it")):
+                each = ", ".join(f"{name} {value:{form}}" for name, value in views[case].items())
+                lines += [f"{words}: {escape(each)}"] * (len(views) > 1)
     shares = view_shares(model)
     table = shares.nlargest(_MOST_VIEWS).to_frame("share of the trust")
     if hasattr(model, "cluster_weights_"):

@@ -10,14 +10,15 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.data.dataset import JOINT
+from lmkl_dask.diagnostics.explanation import explain
 from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.estimators.fitted import FittedProcess
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.explanation import explain
 
 
-class Explaining:
-    def explain(self: Any, X: Any, k: int = 5) -> xr.Dataset:
+class Explaining(FittedProcess):
+    def explain(self, X: Any, k: int = 5) -> xr.Dataset:
         """Each view's `contribution` to each `prediction`, and the `k` nearest training samples.
 
         `contribution` (sample, view) and `intercept` add up to the `score` of the predicted class,
@@ -30,7 +31,7 @@ class Explaining:
         session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
         found = explain(session, model, samples.views, clusters, count)
 
-        ids = model.basis_ids[found.neighbours] if count else found.neighbours
+        ids = found.neighbours if model.basis_ids is None else model.basis_ids[found.neighbours]
         if (found.neighbours < 0).any():
             ids = ids.astype(object)
             ids[found.neighbours < 0] = None
@@ -38,7 +39,7 @@ class Explaining:
         variables = {
             "prediction": (dims, (found.score > 0).astype(int) if has_tags(self) else found.score),
             "score": (dims, found.score),
-            "intercept": (dims, found.intercept),
+            "intercept": (dims, found.score - found.contribution.sum(axis=1)),
             "contribution": (("sample", "view", self._column), found.contribution),
             "neighbour": (("sample", "rank"), ids),
         }

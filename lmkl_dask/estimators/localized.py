@@ -1,5 +1,6 @@
 """The localized Gaussian process as a scikit-learn classifier and regressor."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
@@ -11,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.labels import class_labels, encode_classes, regression_targets
+from lmkl_dask.data.names import places
+from lmkl_dask.data.reading import some
 from lmkl_dask.data.tags import has_columns, require_learnable, tag_matrix
-from lmkl_dask.errors import InputError
+from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.base import MultiViewClassifier, MultiViewRegressor
 from lmkl_dask.estimators.class_weights import class_factors
 from lmkl_dask.estimators.conformal import ConformalIntervals, ConformalSets
@@ -23,13 +26,13 @@ from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
 from lmkl_dask.estimators.thresholds import choose_thresholds
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression, Tags
 from lmkl_dask.gp.model import Model
-from lmkl_dask.gp.predict import Wanted
+from lmkl_dask.gp.predict import Request
 
 
 @documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGPClassifier(
-    ConformalSets, Explaining, MultiViewClassifier, LocalizedGP, kind="localized_gp_classifier"
+    ConformalSets, Explaining, LocalizedGP, MultiViewClassifier, kind="localized_gp_classifier"
 ):
     """A Gaussian process classifier that learns where to trust each view of the samples.
 
@@ -45,14 +48,14 @@ class LocalizedGPClassifier(
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each sample; or (sample, tag), 1 where a tag is likely."""
-        batches = self._batches(X, Wanted())[1]
+        batches = self._batches(X, Request())
         if has_tags(self):
             return np.concatenate([one.probability > 0.5 for one in batches]).astype(int)
         return self.classes_[np.concatenate([one.probability.argmax(axis=1) for one in batches])]
 
     def predict_proba(self, X: Any) -> Array:
-        """(sample, class) or (sample, tag), calibrated on leave-one-out predictions."""
-        return np.concatenate([one.probability for one in self._batches(X, Wanted())[1]])
+        """(sample, class) or (sample, tag), calibrated on held-out predictions."""
+        return np.concatenate([one.probability for one in self._batches(X, Request())])
 
     def decision_function(self, X: Any) -> Array:
         """(sample, class) scores; for two classes, one score that is positive for the second.
@@ -96,14 +99,25 @@ class LocalizedGPClassifier(
         if self.class_weight == "balanced":
             raise InputError('partial_fit cannot keep class_weight="balanced". Give the factors.')
         known, labels = self.classes_, class_labels(labels)
-        if (known.dtype.kind in "OUT") != (labels.dtype.kind in "OUT"):
-            raise InputError(
-                f"The labels, such as {labels.tolist()[0]!r}, are not of the kind of the classes, "
-                f"such as {known.tolist()[0]!r}."
-            )
-        self.classes_ = known if np.isin(labels, known).all() else np.union1d(known, labels)
-        model = self.model_.with_classes(np.searchsorted(self.classes_, known), len(self.classes_))
-        return model, *self._one_hot(np.searchsorted(self.classes_, labels), weights)
+        codes = places(labels, known)
+        if (new := codes < 0).any():
+            if (known.dtype.kind in "OUT") != (labels.dtype.kind in "OUT"):
+                raise InputError(
+                    f"The labels, such as {labels[new].tolist()[0]!r}, are not of the kind of the "
+                    f"classes, such as {known.tolist()[0]!r}."
+                )
+            self.classes_ = np.union1d(known, labels[new])
+        model = self.model_.with_columns(np.searchsorted(self.classes_, known), len(self.classes_))
+        return model, *self._one_hot(places(labels, self.classes_), weights)
+
+    def _make_room_for(self, names: list[str]) -> None:
+        known = getattr(self, "target_names_", [])
+        if has_tags(self) and known and (new := [name for name in names if name not in known]):
+            text = f"The tags {some(new)} are new. The earlier samples count as not having them."
+            warnings.warn(text, DataWarning, stacklevel=3)
+            self.target_names_ = known + new
+            self.classes_ = np.array(self.target_names_)
+            self.model_ = self.model_.with_columns(np.arange(len(known)), len(self.classes_))
 
     def _tags(self, labels: Array) -> Array:
         tags = tag_matrix(labels, self.classes_)
@@ -138,7 +152,7 @@ class LocalizedGPClassifier(
 @documented(GAUSSIAN_PROCESS)
 @dataclass(kw_only=True, eq=False, repr=False)
 class LocalizedGPRegressor(
-    ConformalIntervals, Explaining, MultiViewRegressor, LocalizedGP, kind="localized_gp_regressor"
+    ConformalIntervals, Explaining, LocalizedGP, MultiViewRegressor, kind="localized_gp_regressor"
 ):
     """A Gaussian process for one or several targets that learns where to trust each view."""
 
@@ -148,7 +162,7 @@ class LocalizedGPRegressor(
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The means; with `return_std` also the deviation of a new observation, noise included."""
-        result = self._predict(X, Wanted(variances=return_std))[1]
+        result = self._predict(X, Request(variances=return_std))[1]
         shape = (-1, *self.target_shape_)
         if not return_std:
             return result.mean.reshape(shape)
@@ -159,10 +173,8 @@ class LocalizedGPRegressor(
         return regression_targets(labels).reshape(len(labels), -1), weights
 
     def _more_values(self, labels: Array, weights: Array) -> tuple[Model, Rows, Array]:
-        values, count = (
-            regression_targets(labels).reshape(len(labels), -1),
-            len(self._column_names()),
-        )
+        values = regression_targets(labels).reshape(len(labels), -1)
+        count = len(self._column_names())
         if values.shape[1] != count:
             raise InputError(f"The model has {count} targets, and the data {values.shape[1]}.")
         return self.model_, values, weights

@@ -10,7 +10,6 @@ import xarray as xr
 from sklearn.base import is_classifier
 from upath import UPath
 
-from lmkl_dask.arrays import Array
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.estimators.method import Batch, LeaveOneOut, Method, WarmStart, has_tags, method_of
 from lmkl_dask.execution.recovery import retrying
@@ -18,7 +17,7 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fit import pose, store_gram
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planner import continued_plan, extendable_plan, make_plan
-from lmkl_dask.gp.predict import Wanted
+from lmkl_dask.gp.predict import Request
 from lmkl_dask.storage.schema import digest
 
 
@@ -64,7 +63,7 @@ class LocalizedMethod(Method):
                 inputs = replace(inputs, clusters=codes)
             if hold and is_classifier(estimator) and not has_tags(estimator):
                 places = np.searchsorted(estimator.classes_, warm_start.estimator.classes_)
-                earlier = earlier.with_classes(places, len(estimator.classes_))
+                earlier = earlier.with_columns(places, len(estimator.classes_))
         estimator._fit(inputs, plan, checkpoints=checkpoints, earlier=earlier, hold=hold)
 
     def _is_like(self, other: Any) -> bool:
@@ -83,7 +82,7 @@ class LocalizedMethod(Method):
 
     def batches(self, dataset: xr.Dataset, std: bool = False) -> Iterator[Batch]:
         start = 0
-        for part in self.estimator._batches(dataset, Wanted(variances=std))[1]:
+        for part in self.estimator._batches(dataset, Request(variances=std)):
             rows = slice(start, start := start + len(part.mean))
             if is_classifier(self.estimator):
                 yield Batch(rows, part.probability, part.probability)
@@ -92,22 +91,22 @@ class LocalizedMethod(Method):
                     rows, part.mean, std=np.sqrt(part.variance + part.noise) if std else None
                 )
 
-    def leave_one_out(self) -> LeaveOneOut:
-        model = self.estimator.model_
-        scores, calibration = model.summary.held_out, model.kernel.weights.calibration
-        probability = model.likelihood.probability(scores.astype(np.float64), calibration)
-        return LeaveOneOut(model.summary.held_out_truth, scores, probability)
-
-    def predicted_thresholds(self, thresholds: Array) -> Array:
-        fusion = self.estimator.model_.fusion
-        return fusion.shift.moved(thresholds) if fusion and fusion.shift else thresholds
+    def leave_one_out(self) -> LeaveOneOut | None:
+        held = self.estimator.model_.record.answers
+        if held.lone.all():
+            return None
+        probability = held.probability[~held.lone] if held.probability.size else None
+        return LeaveOneOut(held.truth[~held.lone], held.values[~held.lone], probability)
 
     def describe(self) -> dict[str, Any]:
         model = self.estimator
+        record = model.model_.record
         trust = model.cluster_weights_["trust"]
         return super().describe() | {
             "recipe": model.recipe,
-            "leave_one_out": model.model_.summary.scores,
+            "leave_one_out": record.figures if self.leave_one_out() else {},
+            "held_out_samples": int(np.count_nonzero(~record.answers.lone)),
+            "view_scores": self._view_scores(),
             "cluster_trust": dict(
                 zip(trust["view"].values.tolist(), trust.values.tolist(), strict=True)
             ),
@@ -118,6 +117,11 @@ class LocalizedMethod(Method):
             "plan": model.plan_.to_dict(),
             "stage_seconds": model.stage_seconds_,
         }
+
+    def _view_scores(self) -> dict[str, dict[str, float]]:
+        if not self.estimator.model_.record.views:
+            return {}
+        return self.estimator.view_scores_.to_dataframe().dropna().to_dict("index")
 
 
 def _has_all_columns(now: Any, earlier: Any) -> bool:

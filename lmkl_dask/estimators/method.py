@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class LeaveOneOut(NamedTuple):
-    """Each learning sample's labels, and its prediction from the others, as (sample, column).
+    """Each held-out sample's labels, and its prediction from the others, as (sample, column).
 
     Copies of a sample are one row, whose `truth` is the share of them with each class or tag.
     """
@@ -99,10 +99,6 @@ class Method:
 
     def leave_one_out(self) -> LeaveOneOut | None:
         return None
-
-    def predicted_thresholds(self, thresholds: Array) -> Array:
-        """What thresholds on the probabilities of `leave_one_out` are on those of `batches`."""
-        return thresholds
 
     def describe(self) -> dict[str, Any]:
         """What the fitted model says of itself, as plain JSON."""

@@ -23,8 +23,8 @@ from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import DamageError, InputError
-from lmkl_dask.estimators.format1 import read_estimator
 from lmkl_dask.execution.base import active_client
+from lmkl_dask.migrations import format1, format2
 from lmkl_dask.storage import stored_rows
 from lmkl_dask.storage.faults import require_no_fault
 from lmkl_dask.storage.files import (
@@ -46,7 +46,7 @@ from lmkl_dask.storage.formats import (
 )
 from lmkl_dask.storage.leases import claimed
 from lmkl_dask.storage.paths import Location, reaching, resolve_path
-from lmkl_dask.storage.schema import Encoder, decode, digest
+from lmkl_dask.storage.schema import Encoder, decode
 from lmkl_dask.storage.stored_rows import StoredRows
 
 _ARCHIVE = "small.npz"
@@ -59,11 +59,6 @@ Manifest = Mapping[str, Any]
 
 def is_saved(path: UPath) -> bool:
     return "estimator" in attributes_of(path, "model")
-
-
-def fingerprint(path: UPath) -> str:
-    """Changes whenever a model is saved to `path`."""
-    return digest(attributes_of(path, "model"))[:16]
 
 
 def save_model(estimator: Any, where: Location) -> None:
@@ -165,10 +160,11 @@ def _load(path: UPath, manifest: Manifest) -> Any:
     def get(name: str) -> Any:
         return small[name] if name in small else _read_array(path, name, manifest)
 
-    if manifest["lmkl_format"] == 1:
-        estimator, factor = read_estimator(manifest["estimator"], get), manifest["parts"]
-    else:
-        estimator, factor = decode(manifest["estimator"], get), f"{manifest['arrays']}/factor"
+    read = {1: format1.read_estimator, 2: format2.read_estimator}.get(
+        manifest["lmkl_format"], decode
+    )
+    estimator = read(manifest["estimator"], get)
+    factor = manifest["parts"] if manifest["lmkl_format"] == 1 else f"{manifest['arrays']}/factor"
     _find_factor(estimator, path / str(factor))
     if estimator.verbose is True:  # that was meant for training
         estimator.verbose = False

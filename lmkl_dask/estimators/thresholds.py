@@ -17,7 +17,7 @@ _FEWEST = 20
 """Positives behind a figure. With fewer, it is easily off by more than 10 points."""
 
 
-class _Choice(NamedTuple):
+class _Threshold(NamedTuple):
     threshold: float
     precision: float
     recall: float
@@ -34,33 +34,33 @@ def choose_thresholds(model: Any, precision: float | None, recall: float | None)
         raise InputError(f"The {figure} must be above 0 and at most 1, as 0.9, not {wanted!r}.")
     if not is_classifier(model):
         raise InputError("Thresholds apply to classes and tags, not to regression.")
-    method = method_of(model)
-    held = method.leave_one_out()
+    held = method_of(model).leave_one_out()
     if held is None or held.probability is None:
         raise InputError(
             "Thresholds are chosen on leave-one-out probabilities, which only the localized "
-            'Gaussian process with likelihood="gaussian" has.'
+            'Gaussian process with likelihood="gaussian" has, given two samples of a class.'
         )
     columns = zip(held.probability.T, held.truth.T.astype(float), strict=True)
     choices = zip(*(_choose(*column, figure, float(wanted)) for column in columns), strict=True)
-    variables = {n: ("class_name", list(v)) for n, v in zip(_Choice._fields, choices, strict=True)}
+    variables = {
+        n: ("class_name", list(v)) for n, v in zip(_Threshold._fields, choices, strict=True)
+    }
     found = xr.Dataset(variables, {"class_name": model.classes_})
-    found["threshold"].values = method.predicted_thresholds(found["threshold"].values)
     _warn(found, f"{figure} of {wanted:g}")
     return found
 
 
-def _choose(probability: Array, truth: Array, figure: str, wanted: float) -> _Choice:
+def _choose(probability: Array, truth: Array, figure: str, wanted: float) -> _Threshold:
     positives = float(truth.sum())
     if not positives:
-        return _Choice(np.nan, np.nan, np.nan, 0.0, "unreachable")
+        return _Threshold(np.nan, np.nan, np.nan, 0.0, "unreachable")
     levels, places, sizes = np.unique(-probability, return_inverse=True, return_counts=True)
     levels, hits, flagged = -levels, np.bincount(places, truth).cumsum(), sizes.cumsum()
     totals = flagged if figure == "precision" else np.full(len(hits), positives)
     # The cut that just passes here is a lucky one. Counting one more miss makes up for that.
     careful, plain = (np.flatnonzero(hits / (totals + more) >= wanted - 1e-9) for more in (1, 0))
     if not len(plain):
-        return _Choice(np.nan, np.nan, np.nan, positives, "unreachable")
+        return _Threshold(np.nan, np.nan, np.nan, positives, "unreachable")
     if len(careful):
         at = careful[-1] if figure == "precision" else careful[0]
     else:
@@ -69,7 +69,7 @@ def _choose(probability: Array, truth: Array, figure: str, wanted: float) -> _Ch
     behind = hits[at] if figure == "precision" else positives
     status = "ok" if behind >= _FEWEST and len(careful) else "uncertain"
     threshold = float(levels[at : at + 2].mean())
-    return _Choice(threshold, hits[at] / flagged[at], hits[at] / positives, positives, status)
+    return _Threshold(threshold, hits[at] / flagged[at], hits[at] / positives, positives, status)
 
 
 def _warn(found: xr.Dataset, goal: str) -> None:

@@ -51,9 +51,10 @@ class Progress:
         if observer := _observer.get():
             observer.expect(seconds)
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, at_once: bool = False) -> None:
+        """With `at_once`, also in the first seconds, which "auto" keeps silent."""
         elapsed = time.monotonic() - self._start
-        if elapsed >= self._delay:
+        if elapsed >= self._delay or (at_once and self._delay < math.inf):
             print(f"[{elapsed:7.1f} s] {text}", file=sys.stderr, flush=True)
 
     @contextmanager

@@ -11,7 +11,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 
 
-class Origin(NamedTuple):
+class RowCodes(NamedTuple):
     """Each sample's row in the user's data, and its group and cluster as a code, or -1."""
 
     rows: Array
@@ -19,22 +19,23 @@ class Origin(NamedTuple):
     clusters: Array
 
     @classmethod
-    def unknown(cls, rows: Array) -> "Origin":
-        return cls(rows, np.full(len(rows), -1), np.full(len(rows), -1))
+    def new(cls, clusters: Array) -> "RowCodes":
+        """Of new samples, which are in no training group."""
+        return cls(np.arange(len(clusters)), np.full(len(clusters), -1), clusters)
 
-    def take(self, entries: Array | slice) -> "Origin":
-        return Origin(*(column[entries] for column in self))
+    def take(self, entries: Array | slice) -> "RowCodes":
+        return RowCodes(*(column[entries] for column in self))
 
 
 class SampleBlocks(RowBlocks):
-    """The rows that `origin` lists, in blocks of `size`."""
+    """The rows that `codes` lists, in blocks of `size`."""
 
     def __init__(
-        self, session: Session, views: Mapping[str, Any], size: int, origin: Origin
+        self, session: Session, views: Mapping[str, Any], size: int, codes: RowCodes
     ) -> None:
-        super().__init__(session, views, size, origin.rows)
-        self._origin = origin
+        super().__init__(session, views, size, codes.rows)
+        self._codes = codes
 
-    def samples(self, graph: Graph, number: int) -> tuple[list[Ref], Origin]:
-        """A block's views and origin, as two arguments of a task."""
-        return self.block(graph, number), self._origin.take(self.spans[number])
+    def samples(self, graph: Graph, number: int) -> tuple[list[Ref], RowCodes]:
+        """A block's views and codes, as two arguments of a task."""
+        return self.block(graph, number), self._codes.take(self.spans[number])

@@ -33,13 +33,12 @@ class Ids(Stored, kind="ids"):
         items = [tuple(one) if isinstance(one, list) else one for one in items]
         return np.fromiter(items, self.dtype, len(items))
 
-    def followed_by(self, later: Array) -> Array:
-        """These ids and then `later`. Samples that are only counted from 0 are counted on."""
+    def followed_by(self, later: Array, are_names: bool) -> Array:
+        """These ids and then `later`. Samples that are only counted are counted on."""
         own = self.values
-        if later.dtype.kind in "iu" and np.array_equal(later, np.arange(len(later))):
-            later = np.arange(len(later)) + (
-                int(own.max()) + 1 if own.dtype.kind in "iu" else len(own)
-            )
+        if not are_names:
+            first = int(own.max(initial=-1)) + 1 if own.dtype.kind in "iu" else len(own)
+            later = first + np.arange(len(later))
         return np.concatenate(
             [own, later], dtype=None if own.dtype.kind == later.dtype.kind else object
         )

@@ -3,19 +3,22 @@
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from lmkl_dask.arrays import Array, Rows
-from lmkl_dask.gp.conformal import HeldOutErrors
-from lmkl_dask.gp.fusion.model import Fusion
+from lmkl_dask.arrays import Array, Rows, stack_rows
+from lmkl_dask.gp.fusion.formula import Fusion
 from lmkl_dask.gp.ids import Ids
-from lmkl_dask.gp.kernel import LocalizedKernel
+from lmkl_dask.gp.kernel.covariance import Points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
-from lmkl_dask.gp.likelihoods import Likelihood
+from lmkl_dask.gp.likelihoods import Calibration, Likelihood
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.record import Record
+from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.storage.schema import Stored
 
@@ -30,6 +33,15 @@ class GivenRows(Stored, kind="given_rows"):
     ids: Annotated[Ids, "ids"]
     entries: Annotated[Array, "entries(row)"]
     targets: Annotated[Rows, "targets(row, output)"]
+    weights: Annotated[Array, "weights(row)"]
+    has_ids: Annotated[bool, "has_ids"]
+    """Otherwise the `ids` only count the samples."""
+
+    @classmethod
+    def of_entries(cls, labels: "Labels") -> "GivenRows":
+        """For a model that did not keep its rows."""
+        entries = np.arange(len(labels.hashes))
+        return cls(Ids(entries), entries, labels.targets, labels.weights, False)
 
     @property
     def firsts(self) -> Array:
@@ -50,18 +62,43 @@ class Labels(Stored, kind="labels"):
 
 
 @dataclass(frozen=True)
+class RawRows(Stored, kind="raw_rows"):
+    """The views of the held-out samples as they were given. A precomputed kernel's are None."""
+
+    hashes: Annotated[Array, "hashes(sample)"]
+    views: Annotated[list[Rows | None], "views(sample, feature)"]
+
+    def merged(self, later: "RawRows", wanted: Array) -> "RawRows":
+        """The rows of either that have the `wanted` hashes, in their order."""
+        parts = [one for one in (self, later) if len(one.hashes)] or [self]
+        hashes, firsts = np.unique(np.concatenate([one.hashes for one in parts]), return_index=True)
+        places = pd.Index(hashes).get_indexer(wanted)
+        rows = firsts[places[places >= 0]]
+        views = zip(*(one.views for one in parts), strict=True)
+        return RawRows(wanted[places >= 0], [stack_rows(view)[rows] for view in views])
+
+
+@dataclass(frozen=True)
 class Model(Stored, kind="gaussian_process"):
-    """A model on landmarks has no `labels`, and only the `landmark_ids`."""
+    """A model on landmarks has no `labels`, and only the `landmark_ids`.
+
+    Predictions use its own `calibration`, from the `record`, and not the one of learning.
+    """
 
     kernel: Annotated[LocalizedKernel, "kernel"]
     likelihood: Annotated[Likelihood, "likelihood"]
     posterior: Annotated[Posterior, "posterior"]
     summary: Annotated[Summary, "summary"]
     plan: Annotated[Plan, "plan"]
-    fusion: Annotated[Fusion | None, "fusion"] = None
+    calibration: Annotated[Calibration, "calibration"]
+    record: Annotated[Record, "record"]
+    fusion: Annotated[Fusion | None, "fusion"]
+    cross_fit: Annotated[CrossFit | None, "cross_fit"]
+    raw: Annotated[RawRows, "raw"]
     labels: Annotated[Labels | None, "labels"] = None
     landmark_ids: Annotated[Ids | None, "landmark_ids"] = None
-    conformal: Annotated[HeldOutErrors | None, "conformal"] = None
+    conformal: Annotated[Stored | None, "conformal"] = None
+    """The errors on the samples that were given to `conformalize`."""
 
     @cached_property
     def basis_ids(self) -> Array | None:
@@ -74,25 +111,23 @@ class Model(Stored, kind="gaussian_process"):
         ids, order = self.labels.given.ids.values[self.labels.given.firsts], self.posterior.order
         return ids if order is None else ids[order]
 
-    def with_classes(self, places: Array, count: int) -> "Model":
-        """A start for a solve with `count` classes, among which its own have these `places`."""
+    def unweighted_points(self) -> Points:
+        """The training samples in their order, each with the noise of a weight of 1."""
+        assert self.labels is not None
+        points = self.posterior.in_training_order()
+        return points._replace(noise=points.noise * self.labels.weights / self.likelihood.unit)
+
+    def with_columns(self, places: Array, count: int) -> "Model":
+        """A start for a solve with `count` classes or tags, among which its own have `places`."""
         if count == len(places):
             return self
-
-        def widened(values: Any, fill: float = 0.0) -> Array:
-            out = np.full((*values.shape[:-1], count), fill, values.dtype)
-            out[..., places] = values
-            return out
-
-        weights, posterior, summary = self.kernel.weights, copy(self.posterior), copy(self.summary)
-        calibration = replace(weights.calibration, bias=widened(weights.calibration.bias))
-        kernel = replace(self.kernel, weights=replace(weights, calibration=calibration))
-        posterior.coefficients = widened(posterior.coefficients)
-        summary.cluster_targets = widened(summary.cluster_targets)
-        summary.held_out = widened(summary.held_out, summary.held_out.min())
-        summary.held_out_truth = widened(summary.held_out_truth)
         spread = sparse.eye_array(count, format="csr")[places]
+        weights, posterior, summary = self.kernel.weights, copy(self.posterior), copy(self.summary)
+        weights = replace(weights, calibration=weights.calibration.widened(places, count))
+        posterior.coefficients = posterior.coefficients[:] @ spread
+        summary.cluster_targets = summary.cluster_targets @ spread
         labels = self.labels and replace(self.labels, targets=self.labels.targets @ spread)
         if labels and (given := labels.given):
             labels = replace(labels, given=replace(given, targets=given.targets @ spread))
+        kernel = replace(self.kernel, weights=weights)
         return replace(self, kernel=kernel, posterior=posterior, summary=summary, labels=labels)

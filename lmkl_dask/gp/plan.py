@@ -1,5 +1,6 @@
 """A plan: the size of a problem, what it costs, and the choices made for it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, NamedTuple
@@ -10,10 +11,12 @@ from dask.utils import format_bytes, format_time
 from lmkl_dask.storage.schema import Stored
 
 REFERENCE_SAMPLES = 800
-EXPERT_SAMPLES = 3000
-"""The most samples that the models of single views are fitted on."""
-_JUDGED_CELLS = 2_000_000
-"""Of their held-out scores, (sample, view, column)."""
+EXPERT_SAMPLES = 2000
+"""The most samples that are held out, which are also the experts' basis."""
+FOLDS = 4
+"""Scalings are fitted again without each."""
+_SAMPLES_PER_PROBED = 600
+"""Samples that share a probe are one in this many, which keeps their errors near 3%."""
 
 PASS_TILE = 1024
 """The largest tile of a pass, which then stays in the cache."""
@@ -27,7 +30,7 @@ CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
 
 
-class Shape(NamedTuple):
+class ProblemSize(NamedTuple):
     """The size of a problem.
 
     `features` counts the stored numbers of a sample over all layers, `columns` the classes or
@@ -120,9 +123,14 @@ def shrinking(count: int, allowed: bool) -> Iterator[int]:
         yield (count := max(count * 3 // 4, FEWEST_AUTO))
 
 
-def judged_samples(count: int, views: int, columns: int) -> int:
-    """How many of the experts' `count` samples are held out to fit the rule that weighs views."""
-    return min(count, 1000, max(_JUDGED_CELLS // columns // views, 100))
+def panel_size(samples: int, most: int) -> int:
+    """All samples are held out in turn if they are few. Otherwise most are left to learn from."""
+    return samples if samples <= most else min(most, 2 * samples // 5)
+
+
+def probe_count(samples: int, panel: int) -> int:
+    """The columns that holding out the `panel` adds to the solve."""
+    return 0 if panel == samples else min(math.ceil(_SAMPLES_PER_PROBED * panel / samples), panel)
 
 
 def triangle(count: int, size: int) -> float:
@@ -130,7 +138,7 @@ def triangle(count: int, size: int) -> float:
     return count * (count + min(size, count)) / 2
 
 
-def task_memory(shape: Shape, plan: Plan, cores: int) -> float:
+def task_memory(shape: ProblemSize, plan: Plan, cores: int) -> float:
     """The bytes that the running tasks of a solve need to make their tiles."""
     size = min(plan.tile_size, shape.samples)
     return cores * size * (plan.itemsize * size * (shape.layers + 3) + 16 * shape.features)

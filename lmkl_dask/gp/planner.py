@@ -22,13 +22,15 @@ from lmkl_dask.gp.plan import (
     CELL_FLOPS,
     EXPERT_SAMPLES,
     FEWEST_AUTO,
+    FOLDS,
     MOST_PASSES,
     REFERENCE_SAMPLES,
     TIGHTEST,
     Cost,
     Plan,
-    Shape,
-    judged_samples,
+    ProblemSize,
+    panel_size,
+    probe_count,
     shrinking,
     triangle,
 )
@@ -63,8 +65,6 @@ _LEARNING_BLOCKS = 14
 """The (sample, column) arrays that the driver holds while it learns."""
 _COLUMN_FLOPS = 4000
 """The driver's work on one of their cells, in one evaluation."""
-_RULE_FLOPS = 150_000
-"""Fitting the rule that weighs the views, for one held-out score."""
 _FEATURE_FLOPS = 2500
 """Reading, checking and scaling one feature of one sample costs as much as this many operations."""
 _SCALING_SECONDS = 0.3
@@ -85,12 +85,12 @@ def solvers_for(name: str, likelihood: str) -> list[Solver]:
     return sorted(found, key=lambda solver: -solver.preference)
 
 
-def make_plan(shape: Shape, settings: Settings, session: Session) -> Plan:
+def make_plan(shape: ProblemSize, settings: Settings, session: Session) -> Plan:
     planner = _Planner(shape, settings, session, session.resources())
     return planner.with_estimates(*planner.solving(planner.learning()))
 
 
-def continued_plan(shape: Shape, settings: Settings, session: Session, plan: Plan) -> Plan:
+def continued_plan(shape: ProblemSize, settings: Settings, session: Session, plan: Plan) -> Plan:
     """Fit the `plan` of an unfinished run to today's workers.
 
     What decides the model stays. Tiles stay too where they fit, and with them checkpoints.
@@ -112,7 +112,7 @@ def continued_plan(shape: Shape, settings: Settings, session: Session, plan: Pla
 
 
 def has_room_for_linear_terms(
-    shape: Shape, settings: Settings, session: Session, plan: Plan
+    shape: ProblemSize, settings: Settings, session: Session, plan: Plan
 ) -> bool:
     """Whether the memory holds a second copy of the features and layers beside the `plan`."""
     more = 3 * plan.itemsize * shape.features * (plan.n_landmarks or shape.samples)
@@ -136,7 +136,7 @@ def extendable_plan(plan: Plan, settings: Settings, earlier: Plan | None) -> Pla
 
 @dataclass(frozen=True)
 class _Planner:
-    shape: Shape
+    shape: ProblemSize
     settings: Settings
     session: Session
     resources: Resources
@@ -148,11 +148,14 @@ class _Planner:
             2000, min(max(PER_CLASS * shape.columns * shape.classes, shape.samples // 15), 4000)
         )
         wanted = min({"auto": usual, "all": shape.samples}.get(given, given), shape.samples)
+        most = self._expert_samples()
+        if given == "auto" and shape.samples > most:
+            wanted = min(wanted, shape.samples - panel_size(shape.samples, most))
         found = None
         for count in shrinking(wanted, given == "auto"):
             size = self._tile_size(count, 8)
             for keep in (True, False):
-                plan = Plan("", "float64", size, 0, count, size, keep)
+                plan = Plan("", "float64", size, 0, count, size, keep, expert_samples=most)
                 if (need := self._learning_memory(plan)) <= self._room(self._learning_driver(plan)):
                     found = plan
                     if self._learning_seconds(plan) <= _LEARNING_SHARE * self._given_seconds:
@@ -170,7 +173,6 @@ class _Planner:
             precision = "float32" if shape.samples > FLOAT64_UP_TO else "float64"
         tolerance = _TOLERANCES[shape.classes] if precision == "float32" else TIGHTEST
         plan = replace(plan, precision=precision, tolerance=tolerance)
-        plan = replace(plan, expert_samples=self._expert_samples())
         solvers = solvers_for(settings.solver, settings.likelihood)
         options = [(solver, *self._best_of(solver, plan)) for solver in solvers]
         fitting = [one for one in options if self._fits(one[2])]
@@ -221,10 +223,9 @@ class _Planner:
         peak += _PROCESS_BYTES + self._worker_processes
         size = basis * (plan.n_landmarks or shape.samples)
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
-        size += 8 * plan.learn_samples * shape.columns
         size += cost.stored * bool(plan.n_landmarks or self.settings.keep_factor)
-        size += plan.expert_samples * (
-            plan.itemsize * shape.features + 12 * shape.layers * shape.columns
+        size += self._panel(plan) * (
+            (plan.itemsize + 8) * shape.features + (32 + 10 * self._experts()) * shape.columns
         )
         (solver,) = solvers_for(plan.solver, self.settings.likelihood)
         seconds = self._learning_seconds(plan, rate) + self._other_seconds(plan, rate)
@@ -234,7 +235,9 @@ class _Planner:
 
     def _best_of(self, solver: Solver, start: Plan) -> tuple[Plan, Cost]:
         """The solver's first plan that fits the memory and the time, or else its smallest."""
-        shape, cores, left = self.shape, self.resources.cores, self._seconds_left(start)
+        cores, left = self.resources.cores, self._seconds_left(start)
+        probes = probe_count(self.shape.samples, self._panel(start))
+        shape = self.shape._replace(columns=self.shape.columns + probes)
         for plan in solver.plans(shape, self.settings, start, cores):
             size = self._tile_size(plan.n_landmarks or shape.samples, plan.itemsize)
             plan = replace(plan, solver=solver.name, tile_size=size)
@@ -255,13 +258,21 @@ class _Planner:
         return plan, cost
 
     def _expert_samples(self) -> int:
-        """All of a small set. Of a large one fewer, since the joint model then outweighs them."""
+        """As many as the memory allows. Each running task holds some square matrices of them."""
         shape = self.shape
-        wanted = max(1200, 5 * shape.columns * shape.classes)
-        wanted = shape.samples if shape.samples <= EXPERT_SAMPLES else wanted
-        fitting = math.sqrt(max(self._room(), 0) / 64 / min(self.resources.cores, shape.layers + 1))
+        fitting = math.sqrt(max(self._room(), 0) / 8 / self._panel_matrices() / 2)
         small = _EXPERT_COEFFICIENTS / shape.layers / shape.columns
-        return int(min(max(min(fitting, small), FEWEST_AUTO), wanted, EXPERT_SAMPLES))
+        return int(np.clip(min(fitting, small), FEWEST_AUTO, EXPERT_SAMPLES))
+
+    def _panel(self, plan: Plan) -> int:
+        return panel_size(self.shape.samples, plan.expert_samples)
+
+    def _experts(self) -> int:
+        fused = self.settings.failure_rate or self.settings.adapt_to_missing
+        return 2 * self.shape.layers * bool(fused)
+
+    def _panel_matrices(self) -> int:
+        return min(self.resources.cores, FOLDS + 1) * (3 * self.shape.layers + 5)
 
     # Memory
 
@@ -299,19 +310,9 @@ class _Planner:
         return 8 * (matrices * triangle(count, size) + tasks + thin)
 
     def _fusing_memory(self, plan: Plan) -> float:
-        """Each running expert holds four square matrices, and all their scores meet in one task."""
-        shape, count = self.shape, self._experts(plan)
-        running = min(self.resources.cores, shape.layers + 1)
-        scores = count * (10 + 5 * running + 2 * shape.layers) + 12 * self._judged_scores(plan)
-        return 8 * (4 * running * count**2 + 2 * count * shape.features + scores * shape.columns)
-
-    def _experts(self, plan: Plan) -> int:
-        fused = self.settings.failure_rate or self.settings.adapt_to_missing
-        return plan.expert_samples * bool(fused)
-
-    def _judged_scores(self, plan: Plan) -> int:
-        layers = self.shape.layers
-        return layers * judged_samples(self._experts(plan), layers, self.shape.columns)
+        shape, count = self.shape, self._panel(plan)
+        thin = 3 * shape.features + 8 * (self._experts() + shape.layers) * shape.columns
+        return 8 * count * (self._panel_matrices() * count + thin)
 
     def _learning_driver(self, plan: Plan) -> float:
         return 8 * _LEARNING_BLOCKS * plan.learn_samples * self.shape.columns
@@ -358,13 +359,14 @@ class _Planner:
         return tasks * _TASK_SECONDS[self.resources.remote] + working
 
     def _other_seconds(self, plan: Plan, rate: float) -> float:
-        """Choosing scalings, reading the samples, and fitting the fusion."""
+        """Choosing scalings, reading the samples, and holding out the panel."""
         shape, cell = self.shape, self.shape.cell_flops
         reading = _FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell
         reading = shape.samples * (reading + _COLUMN_FLOPS / 4 * shape.columns)
-        experts = self._experts(plan)
-        fusing = experts**2 * (2 * cell + (experts + 4 * shape.columns) * (shape.layers + 2))
-        fusing += _RULE_FLOPS * self._judged_scores(plan) * shape.columns
+        panel = self._panel(plan)
+        rounds = FOLDS + 1 if panel == shape.samples else 2
+        fusing = rounds * panel**2 * (cell + (panel + 4 * shape.columns) * (self._experts() + 3))
+        fusing += panel * (shape.samples - panel) * cell / 2
         flops = 2 * fusing + reading * plan.itemsize / 4
         choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
         return 0.2 + choosing * (1 + shape.columns / 400) + flops / (rate * self.resources.cores)

@@ -5,7 +5,7 @@ A small batch calls the same tasks in the caller's thread, with no scheduler.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,44 +17,44 @@ from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.execution.graph import Graph, Immediate, Ref
-from lmkl_dask.execution.recovery import LostWorkError, resuming, retrying
+from lmkl_dask.execution.recovery import LostWorkError, resuming
 from lmkl_dask.execution.session import Session, ThreadSession, current_session
 from lmkl_dask.execution.threads import one_blas_thread
-from lmkl_dask.gp.blocks import Origin, SampleBlocks
-from lmkl_dask.gp.covariance import Points
-from lmkl_dask.gp.devices import KernelOnDevice
-from lmkl_dask.gp.fusion.evidence import Evidence
-from lmkl_dask.gp.fusion.model import Fusion
-from lmkl_dask.gp.kept import Kept, room_of
-from lmkl_dask.gp.kernel import LocalizedKernel
-from lmkl_dask.gp.likelihoods import Likelihood, Outputs
+from lmkl_dask.gp.blocks import RowCodes, SampleBlocks
+from lmkl_dask.gp.cache import ModelCache, room_of
+from lmkl_dask.gp.fusion.formula import Belief, Evidence, Fusion
+from lmkl_dask.gp.kernel.covariance import Points
+from lmkl_dask.gp.kernel.devices import KernelOnDevice
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.kernel.torch_device import device_named
+from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Outputs
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.solvers.variances import VarianceSource
-from lmkl_dask.gp.torch_device import device_named
 from lmkl_dask.storage.stored_rows import StoredRows
 
 _BLOCK_CELLS = 2**21
-"""Of a block's scores, (sample, layer, column)."""
+"""Of a block's terms, (sample, layer, column)."""
 _SMALL_BATCH = 64
 _SMALL_BATCH_BASIS = 4096
 """Training samples that a small batch meets at a time."""
 _ON_DRIVER = 2**29
 """Bytes of factors that the driver of a cluster makes for a small batch."""
-_READY, _FACTORS = Kept(), Kept()
+_READY = ModelCache()
+_FACTORS = ModelCache()
 
 
-class Wanted(NamedTuple):
+class Request(NamedTuple):
     """What to compute beside each sample's trust and cluster."""
 
     means: bool = True
     variances: bool = False
     health: bool = False
-    scores: bool = False
+    opinions: bool = False
 
 
 class Prediction(NamedTuple):
-    """The answers for some samples. What was not `Wanted` has no columns."""
+    """The answers for some samples. What was not requested has no columns."""
 
     trust: Array
     """(sample, layer)"""
@@ -65,20 +65,74 @@ class Prediction(NamedTuple):
     probability: Array
     health: Array
     """(sample, view), over the views that have layers; NaN where one is missing."""
-    scores: Array
     surprise: Array
+    opinions: Array
+    """(sample, view, column): what each view alone expects."""
+    source: str | None
+    """Of the variances."""
 
-    @property
-    def evidence(self) -> Evidence:
-        return Evidence(~np.isnan(self.health), self.scores, self.surprise)
+    @classmethod
+    def join(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        *arrays, sources = zip(*parts, strict=True)
+        return (
+            parts[0] if len(parts) == 1 else cls._make([*map(np.concatenate, arrays), sources[0]])
+        )
+
+
+class Block(NamedTuple):
+    """Some new samples as the kernel takes them."""
+
+    points: Points
+    cluster: Array
+
+
+class Head(NamedTuple):
+    """All of a model but its posterior: what turns the posterior's means into predictions."""
+
+    kernel: LocalizedKernel
+    likelihood: Likelihood
+    calibration: Calibration
+    fusion: Fusion | None
+
+    @classmethod
+    def of(cls, model: Model) -> "Head":
+        return cls(model.kernel, model.likelihood, model.calibration, model.fusion)
+
+    def outputs(
+        self, points: Points, terms: Array, variance: Array | None, judge: bool
+    ) -> tuple[Outputs, Evidence | None, Belief | None]:
+        """Fused where the fusion acts. It also weighs the views if it is asked to `judge` them."""
+        likelihood, fusion, nothing = self.likelihood, self.fusion, terms[:, 0, :0]
+        present = self.kernel.present(points)
+        latent = Outputs(
+            terms.sum(axis=1),
+            nothing if variance is None else variance,
+            points.noise[:, None],
+            nothing,
+        )
+        outputs = likelihood.outputs(latent, present.sum(axis=1) == 0, self.calibration)
+        if not (fusion and (judge or fusion.acts_on(present))):
+            return outputs, None, None
+        evidence = fusion.evidence(self.kernel, points, terms)
+        belief = fusion.believe(likelihood, evidence)
+        if fusion.acts_on(present):
+            outputs = fusion.predict(likelihood, self.calibration, outputs, evidence, belief)
+        return outputs, evidence, belief
+
+
+Task = Callable[[Graph, Ref], Ref]
+"""Adds to a graph the work on one `Block`."""
 
 
 def session_for(
-    model: Model, views: dict[str, Any], wanted: Wanted, device: str, verbose: bool | str
+    model: Model, views: dict[str, Any], request: Request, device: str, verbose: bool | str
 ) -> Session:
     """Where to predict. A small batch stays here, unless the model needs a cluster's memory."""
     here = current_session(verbose, local=True)
-    if _is_small(here, model, views, wanted, device) and _factor_bytes(model, wanted) <= _ON_DRIVER:
+    if (
+        _is_small(here, model, views, request, device)
+        and _factor_bytes(model, request) <= _ON_DRIVER
+    ):
         return here
     return current_session(verbose)
 
@@ -88,26 +142,88 @@ def predict(
     model: Model,
     views: dict[str, Any],
     clusters: Array,
-    wanted: Wanted,
+    request: Request,
     device: str = "cpu",
-) -> tuple[Iterator[Prediction], str | None]:
-    """Batches that go on when a worker is lost, and the source of their variances."""
-    if _is_small(session, model, views, wanted, device):
-        return _at_once(session, model, views, clusters, wanted)
-    ready, done = [retrying(session, lambda: _send(session, model, wanted, device))], 0
+) -> Iterator[Prediction]:
+    """Batches in order. `clusters` is -1 where a sample takes its nearest."""
+    if _is_small(session, model, views, request, device):
+        batches = iter([[_at_once(session, model, views, clusters, request)]])
+    else:
+        batches = map_blocks(
+            session,
+            model,
+            views,
+            clusters,
+            lambda: _send(session, model, request, device),
+            "predict",
+        )
+    blind = 0
+    for batch in map(Prediction.join, batches):
+        blind += int((batch.trust.sum(axis=1) == 0).sum())
+        yield batch
+    if blind and request.means:
+        text = f"{blind} samples have no view; they get the prior of the training labels."
+        warnings.warn(text, DataWarning, stacklevel=3)
 
-    def remaining() -> Iterator[Prediction]:
+
+def map_blocks(
+    session: Session,
+    model: Model,
+    views: dict[str, Any],
+    clusters: Array,
+    send: Callable[[], Task],
+    stage: str,
+) -> Iterator[list[Any]]:
+    """The results of a task on each block of new samples, a few blocks at a time and in order.
+
+    `send` hands what the task needs to the workers. It is called again if a worker is lost.
+    """
+    count, cores, done = len(clusters), session.resources().cores, 0
+    cells = len(model.kernel.layers) * len(model.likelihood.prior)
+    most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
+    size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
+
+    def remaining() -> Iterator[list[Any]]:
         nonlocal done
+        task, (kernel,) = send(), session.share([model.kernel])
+        blocks = SampleBlocks(session, views, size, RowCodes.new(clusters).take(slice(done, None)))
+        with session.progress.stage(stage, len(blocks)) as advance:
+            for wave in blocks.waves(1):
+                graph, tasks = Graph(), []
+                for at in wave:
+                    rows, codes = blocks.samples(graph, at)
+                    block = graph.add(
+                        _embed, kernel, rows, codes, tuple(views), model.posterior.precision
+                    )
+                    tasks.append(task(graph, block))
+                results = session.compute(graph, tasks)
+                done += sum(blocks.spans[at].stop - blocks.spans[at].start for at in wave)
+                yield results
+                advance(len(wave))
+
+    def forgetting() -> Iterator[list[Any]]:
         try:
-            predictor = ready.pop() if ready else _send(session, model, wanted, device)
-            for batch in _batches(session, model, predictor, views, clusters, done):
-                done += len(batch.trust)
-                yield batch
+            yield from remaining()
         except LostWorkError:
             _FACTORS.forget(model, session.place)
             raise
 
-    return resuming(session, remaining), ready[0].source
+    return resuming(session, forgetting)
+
+
+def points_of(block: Block) -> Points:
+    return block.points
+
+
+def variance_source(session: Session, model: Model, request: Request) -> VarianceSource | None:
+    """Its factors are made at the first call, and kept if there is room."""
+    if not (size := _factor_bytes(model, request)):
+        return None
+
+    def make() -> VarianceSource:
+        return model.posterior.column_variances(session, *session.share([model.kernel]))
+
+    return _FACTORS.get(model, make, session.place, size, room_of(session))
 
 
 def make_room(session: Session, plan: Plan) -> None:
@@ -117,201 +233,112 @@ def make_room(session: Session, plan: Plan) -> None:
     _FACTORS.shrink(session.place, resources.memory // 2 - needed)
 
 
-class _Parts(NamedTuple):
-    """All of a model that a task needs beside the posterior."""
+def _task(
+    head: Ref,
+    means: Callable[..., Ref],
+    variances: VarianceSource | None,
+    request: Request,
+    apart: bool,
+) -> Task:
+    """With `apart`, the mean comes as one term for each layer."""
+    source = variances.source if variances else None
 
-    kernel: LocalizedKernel
-    likelihood: Likelihood
-    fusion: Fusion | None
+    def add(graph: Graph, block: Ref) -> Ref:
+        points = graph.add(points_of, block)
+        terms = means(graph, points, apart) if request.means or request.health else None
+        variance = variances.of_function(graph, points) if variances else None
+        return graph.add(_finish, head, block, terms, variance, request, source)
+
+    return add
 
 
-class _Predictor(NamedTuple):
-    """A model where its tasks run."""
-
-    parts: Ref
-    precision: str
-    wanted: Wanted
-    means: Callable[..., Ref] | None
-    variances: VarianceSource | None
-    on_device: bool = False
-
-    @property
-    def source(self) -> str | None:
-        return self.variances.source if self.variances else None
-
-    def task(self, graph: Graph, views: list[Ref], origin: Origin, names: tuple[str, ...]) -> Ref:
-        block = graph.add(_describe, self.parts, views, origin, names, self.precision)
-        points = graph.add(_points, block)
-        # A device hands back terms, which are far smaller than its tiles.
-        apart = self.on_device or graph.add(_is_fused, block)
-        mean = self.means(graph, points, apart) if self.means else None
-        variance = self.variances.of_function(graph, points) if self.variances else None
-        return graph.add(_finish, self.parts, block, mean, variance, self.wanted)
+def _send(session: Session, model: Model, request: Request, device: str) -> Task:
+    kernel, head = session.share([model.kernel, Head.of(model)])
+    if device != "cpu":
+        graph, chosen = Graph(), device_named(device)
+        session.compute(graph, [graph.add(chosen.check, kernel)])
+        (kernel,) = session.share([KernelOnDevice(model.kernel, chosen)])
+    # A device hands back terms, which are far smaller than its tiles.
+    apart = bool(model.fusion) or device != "cpu"
+    means = model.posterior.means(session, kernel)
+    return _task(head, means, variance_source(session, model, request), request, apart)
 
 
 def _is_small(
-    session: Session, model: Model, views: dict[str, Any], wanted: Wanted, device: str
+    session: Session, model: Model, views: dict[str, Any], request: Request, device: str
 ) -> bool:
     """Whether a scheduler would only add to the time, with all that is needed in memory here."""
     posterior, count = model.posterior, next(iter(views.values())).shape[0]
     arrays = [*views.values(), *posterior.features, posterior.coefficients]
+    factor = _factor_bytes(model, request)
     return (
         isinstance(session, ThreadSession)
         and device == "cpu"
         and count <= min(_SMALL_BATCH, max(_BLOCK_CELLS // len(posterior.gates), 1))
         and not any(isinstance(array, da.Array | StoredRows) for array in arrays)
-        and (
-            not _needs_variances(model, wanted) or _factor_bytes(model, wanted) <= room_of(session)
-        )
+        and (not factor or factor <= room_of(session))
     )
 
 
 def _at_once(
-    session: Session, model: Model, views: dict[str, Any], clusters: Array, wanted: Wanted
-) -> tuple[Iterator[Prediction], str | None]:
+    session: Session, model: Model, views: dict[str, Any], clusters: Array, request: Request
+) -> Prediction:
     """One block's tasks, called in this thread."""
-    ready = _READY.get(model, lambda: _made_ready(session, model))
-    means, variances = ready.means if wanted.means else None, _variances(session, model, wanted)
-    predictor = ready._replace(wanted=wanted, means=means, variances=variances)
-    origin = Origin.unknown(np.arange(len(clusters)))._replace(clusters=clusters)
+    head, means = _READY.get(model, lambda: _made_ready(session, model))
+    task = _task(head, means, variance_source(session, model, request), request, bool(head.fusion))
     with one_blas_thread():
-        blind, *answers = predictor.task(Immediate(), list(views.values()), origin, tuple(views))
-    _warn_of_blind(int(blind.sum()), wanted)
-    return iter([Prediction(*answers)]), predictor.source
+        rows, codes = list(views.values()), RowCodes.new(clusters)
+        block = _embed(head.kernel, rows, codes, tuple(views), model.posterior.precision)
+        return task(Immediate(), block)
 
 
-def _made_ready(session: Session, model: Model) -> _Predictor:
+def _made_ready(session: Session, model: Model) -> tuple[Head, Callable[..., Ref]]:
     """With all worked out that does not depend on the new samples."""
-    kernel, fusion, precision = model.kernel, model.fusion, model.posterior.precision
+    head, kernel, fusion = Head.of(model), model.kernel, model.fusion
     if kernel.reference:
-        kernel = replace(kernel, reference=kernel.reference.with_norms(precision))
+        kernel = replace(kernel, reference=kernel.reference.with_norms(model.posterior.precision))
     if fusion:
-        fusion = replace(fusion, experts=[one.with_norms(precision) for one in fusion.experts])
+        experts = replace(fusion.experts, features=fusion.experts.basis.with_norms().features)
+        fusion = replace(fusion, experts=experts)
     means = model.posterior.means(session, kernel, _SMALL_BATCH_BASIS)
-    return _Predictor(_Parts(kernel, model.likelihood, fusion), precision, Wanted(), means, None)
+    return head._replace(kernel=kernel, fusion=fusion), means
 
 
-def _send(session: Session, model: Model, wanted: Wanted, device: str) -> _Predictor:
-    """Hand the model to the workers."""
-    kernel, parts = session.share(
-        [model.kernel, _Parts(model.kernel, model.likelihood, model.fusion)]
-    )
-    if on_device := device != "cpu":
-        graph, chosen = Graph(), device_named(device)
-        session.compute(graph, [graph.add(chosen.check, kernel)])
-        (kernel,) = session.share([KernelOnDevice(model.kernel, chosen)])
-    means = model.posterior.means(session, kernel) if wanted.means else None
-    variances = _variances(session, model, wanted)
-    return _Predictor(parts, model.posterior.precision, wanted, means, variances, on_device)
-
-
-def _needs_variances(model: Model, wanted: Wanted) -> bool:
-    return wanted.means and (wanted.variances or model.likelihood.needs_variance)
-
-
-def _factor_bytes(model: Model, wanted: Wanted) -> int:
-    if not _needs_variances(model, wanted):
+def _factor_bytes(model: Model, request: Request) -> int:
+    """0 if no variances are needed."""
+    if not (request.means and (request.variances or model.likelihood.needs_variance)):
         return 0
     levels = model.posterior.noise_factors
     return model.posterior.variance_bytes() * (1 if levels is None else len(set(levels)))
 
 
-def _variances(session: Session, model: Model, wanted: Wanted) -> VarianceSource | None:
-    """Their factors are made at the first call, and kept if there is room."""
-    if not _needs_variances(model, wanted):
-        return None
-
-    def make() -> VarianceSource:
-        return model.posterior.column_variances(session, *session.share([model.kernel]))
-
-    return _FACTORS.get(model, make, session.place, _factor_bytes(model, wanted), room_of(session))
-
-
-def _batches(
-    session: Session,
-    model: Model,
-    predictor: _Predictor,
-    views: dict[str, Any],
-    clusters: Array,
-    first: int,
-) -> Iterator[Prediction]:
-    """In order, from row `first` on. `clusters` is -1 where a sample takes its nearest."""
-    count, names = len(clusters), tuple(views)
-    origin = Origin.unknown(np.arange(first, count))._replace(clusters=clusters[first:])
-    cells = len(model.kernel.layers) * len(model.likelihood.prior)
-    most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
-    cores = session.resources().cores
-    size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
-    blocks, empty = SampleBlocks(session, views, size, origin), 0
-    with session.progress.stage("predict", len(blocks)) as advance:
-        for wave in blocks.waves(
-            1 if predictor.variances or size * cells > _BLOCK_CELLS / 4 else 4
-        ):
-            graph = Graph()
-            tasks = [predictor.task(graph, *blocks.samples(graph, at), names) for at in wave]
-            parts = zip(*session.compute(graph, tasks), strict=True)
-            blind, *answers = map(np.concatenate, parts)
-            empty += int(blind.sum())
-            yield Prediction(*answers)
-            advance(len(wave))
-    _warn_of_blind(empty, predictor.wanted)
-
-
-def _warn_of_blind(count: int, wanted: Wanted) -> None:
-    if count and wanted.means:
-        text = f"{count} samples have no view; they get the prior of the training labels."
-        warnings.warn(text, DataWarning, stacklevel=3)
-
-
-class _Block(NamedTuple):
-    points: Points
-    present: Array
-    cluster: Array
-    fused: Array
-    """(sample,): whether the fusion has a say."""
-
-
-def _describe(
-    model: _Parts, views: list[Rows], origin: Origin, names: tuple[str, ...], dtype: str
-) -> _Block:
-    require_finite(np.column_stack([row_states(rows) for rows in views]), names, origin.rows[0])
-    points, _, features = model.kernel.describe(views, origin, dtype)
-    present, cluster = features.present, dense(features.membership).argmax(axis=1)
-    fused = model.fusion.acts_on(present) if model.fusion else np.zeros(len(present), bool)
-    return _Block(points, present, cluster, fused)
-
-
-def _points(block: _Block) -> Points:
-    return block.points
-
-
-def _is_fused(block: _Block) -> bool:
-    return bool(block.fused.any())
+def _embed(
+    kernel: LocalizedKernel, views: list[Rows], codes: RowCodes, names: tuple[str, ...], dtype: str
+) -> Block:
+    require_finite(np.column_stack([row_states(rows) for rows in views]), names, codes.rows[0])
+    points, features = kernel.describe(views, codes, dtype)
+    return Block(points, dense(features.membership).argmax(axis=1))
 
 
 def _finish(
-    model: _Parts, block: _Block, mean: Array | None, variance: Array | None, wanted: Wanted
-) -> tuple[Array, ...]:
-    """Whether each sample has no view, and then the fields of its `Prediction`."""
-    (kernel, likelihood, fusion), (points, present, cluster, fused) = model, block
-    blind, nothing = present.sum(axis=1) == 0, np.zeros((len(present), 0))
-    outputs = Outputs(nothing, nothing, points.noise[:, None], nothing)
-    found = (nothing, nothing, nothing)
-    if mean is not None:
-        whole = mean.sum(axis=1) if mean.ndim == 3 else mean
-        outputs = outputs._replace(mean=whole, variance=nothing if variance is None else variance)
-        outputs = likelihood.outputs(outputs, blind, kernel.weights.calibration)
-    if fusion and (wanted.health or (wanted.means and fused.any())):
-        evidence = fusion.evidence(kernel, points, present)
-        if wanted.health:
-            health = np.where(evidence.present, fusion.health(evidence), np.nan)
-            found = (health, evidence.scores if wanted.scores else nothing, evidence.surprise)
-        if mean is not None and fused.all():
-            outputs = fusion.combine(evidence, outputs, mean, points.gates)
-        elif mean is not None and fused.any():
-            own = Outputs(*(part[fused] for part in outputs))
-            combined = fusion.combine(evidence.take(fused), own, mean[fused], points.gates[fused])
-            outputs = Outputs(*map(np.array, outputs))
-            for part, values in zip(outputs, combined, strict=True):
-                part[fused] = values
-    return blind, (points.gates**2).sum(axis=2), cluster, *outputs, *found
+    head: Head,
+    block: Block,
+    terms: Array | None,
+    variance: Array | None,
+    request: Request,
+    source: str | None,
+) -> Prediction:
+    points = block.points
+    nothing = np.zeros((len(points.gates), 0))
+    outputs, views = Outputs(nothing, nothing, nothing, nothing), [nothing] * 3
+    if terms is not None:
+        terms = terms.reshape(len(terms), -1, terms.shape[-1])
+        head = head if request.means else head._replace(likelihood=head.likelihood.gaussian())
+        outputs, evidence, belief = head.outputs(points, terms, variance, request.health)
+        if request.health and head.fusion and evidence and belief:
+            alone = evidence.scores[:, head.fusion.experts.kernels.alone]
+            opinions = head.likelihood.expected(alone) if request.opinions else nothing
+            views = [belief.health, evidence.surprise, opinions]
+    return Prediction._make(
+        [(points.gates**2).sum(axis=2), block.cluster, *outputs, *views, source]
+    )

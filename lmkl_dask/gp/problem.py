@@ -1,17 +1,20 @@
 """What a fit is given, and the one bundle in which its stages see it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import dask.array as da
+import numpy as np
 from upath import UPath
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import stored_width
 from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.labels import group_codes
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
-from lmkl_dask.gp.plan import Plan, Shape
+from lmkl_dask.gp.plan import Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.kernels import Kernel
@@ -23,7 +26,7 @@ class FitInputs:
 
     `kernels` maps each layer's name to its view and kernel. `clusters` is -1 where none is given.
     `cells` spares a pass over the data to a caller who has already made it. The fit picks the shape
-    of the kernel on the `unnamed` views.
+    of the kernel on the `unnamed` views. Unless it `has_ids`, the samples' ids only count them.
     """
 
     samples: Samples
@@ -36,9 +39,18 @@ class FitInputs:
     seed: int
     cells: Scan | None = None
     unnamed: frozenset[str] = frozenset()
+    has_ids: bool = False
+
+    @cached_property
+    def groups(self) -> Array:
+        """A code for each sample's group, or -1."""
+        if self.samples.groups is None:
+            return np.full(len(self.samples), -1)
+        codes = group_codes(self.samples.groups)
+        return np.where(codes == np.arange(len(codes)), -1, codes)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ProblemSize:
         views, kernels = self.samples.views, self.kernels
         features = sum(stored_width(views[view]) for view, _ in kernels.values())
         held = sum(
@@ -47,7 +59,7 @@ class FitInputs:
             if not isinstance(view, da.Array)
         )
         columns, classes = self.values.shape[1], self.likelihood.has_classes
-        return Shape(len(self.samples), features, len(kernels), columns, held, classes)
+        return ProblemSize(len(self.samples), features, len(kernels), columns, held, classes)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The two recipes, and the check of every setting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -130,9 +130,3 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
         if name not in ("auto", "none"):
             split_steps(name)
     return Settings(**values)
-
-
-def with_global_gates(settings: Settings) -> Settings:
-    """One gate for each layer, unless the settings ask for clusters of their own."""
-    usual = settings.n_clusters == RECIPES["auto"]["n_clusters"] and settings.clustering == "kmeans"
-    return replace(settings, reliability=False, n_clusters=1) if usual else settings

@@ -1,7 +1,7 @@
 """The samples that a fit really uses: copies merged, and in a random order for drawing subsets."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.checks import Scan
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.blocks import Origin, SampleBlocks
+from lmkl_dask.gp.blocks import RowCodes, SampleBlocks
 
 LARGEST_GROUP = 1000
 """Members of one group that the weights are learned on; leaving it out costs their square."""
@@ -29,7 +29,8 @@ class TrainingSet:
 
     `replicates` counts the different targets seen at a row, and `scatter` is their weighted
     squared deviation from `targets`, their mean. For classes and tags, `targets` is sparse.
-    `groups` and `clusters` are -1 where not given.
+    `named_groups` and `clusters` are -1 where not given. `groups` is -1 throughout unless some
+    samples belong together, and then has a code for every sample.
     """
 
     views: dict[str, Any]
@@ -38,12 +39,15 @@ class TrainingSet:
     weights: Array
     replicates: Array
     scatter: Rows
+    named_groups: Array
     groups: Array
     clusters: Array
     hashes: Array
     present: Array
     shuffle_keys: Array
     """Sorting by these gives a random order of which every beginning is stratified."""
+    lone: Array
+    """Whether no sample outside an entry's group has its class."""
     entries: Array
     """For each row of `views`, its entry, or -1 if it is left out."""
 
@@ -51,15 +55,38 @@ class TrainingSet:
         return len(self.rows)
 
     @property
-    def origin(self) -> Origin:
-        return Origin(self.rows, self.groups, self.clusters)
+    def codes(self) -> RowCodes:
+        return RowCodes(self.rows, self.groups, self.clusters)
+
+    @property
+    def units(self) -> Array:
+        """A code for each entry, which those that belong together share."""
+        return self.groups if self.groups.max() >= 0 else np.arange(len(self))
+
+    def without(self, entries: Array) -> "TrainingSet":
+        kept = np.delete(np.arange(len(self)), entries)
+        by_entry = [one.name for one in fields(self) if one.name not in ("views", "entries")]
+        return replace(self, **{name: getattr(self, name)[kept] for name in by_entry})
 
     def blocks(self, session: Session, size: int, entries: Array | slice) -> SampleBlocks:
-        return SampleBlocks(session, self.views, size, self.origin.take(entries))
+        return SampleBlocks(session, self.views, size, self.codes.take(entries))
 
     def draw(self, count: int) -> Array:
         """Up to `count` entries in random order, from as many groups as possible."""
         return np.lexsort((self.shuffle_keys, self._rank_in_group()))[:count]
+
+    def draw_by_content(self, count: int, largest_group: int) -> Array:
+        """About `count` entries in whole groups, which stay the same as the data grows."""
+        by_unit = pd.Series(self.hashes).groupby(self.units)
+        keys = pd.util.hash_array(by_unit.transform("min").to_numpy())
+        order = np.lexsort((self.hashes, keys))
+        order = order[by_unit.transform("size").to_numpy()[order] <= largest_group]
+        return order[np.isin(keys[order], keys[order[:count]])]
+
+    def folds(self, count: int) -> Array:
+        """A fold for each entry. Folds are stratified, and a group stays together."""
+        keys = pd.Series(self.shuffle_keys).groupby(self.units).transform("min")
+        return keys.rank(method="dense").to_numpy().astype(int) % count
 
     def draw_reference(self, count: int) -> Array:
         """As `draw`, but no view is left out for being rare."""
@@ -105,9 +132,10 @@ def training_set(
     seed: int = 0,
 ) -> TrainingSet:
     """Merge copies, which would defeat leave-one-out, into one row with their summed weight."""
-    none, classes = np.full(targets.shape[0], -1), sparse.issparse(targets)
+    none = np.full(targets.shape[0], -1)
     weights = -none if weights is None else weights
-    groups, clusters = none if groups is None else groups, none if clusters is None else clusters
+    groups = none if groups is None else groups
+    clusters = none if clusters is None else clusters
     empty = ~scan.present.any(axis=1)
     if empty.any():
         text = f"{empty.sum()} samples have no view and are left out, first row {empty.argmax()}."
@@ -127,7 +155,7 @@ def training_set(
         summing = sparse.csr_array((weights, (entries[used], np.arange(len(used)))))
         means = (sparse.diags_array(1 / totals[order]) @ summing).tocsr() @ targets
         scatter = summing @ (targets - means[entries[used]]) ** 2
-    if classes:
+    if sparse.issparse(targets):
         strata = _rarest(targets)
         target_codes = targets @ np.random.default_rng(0).random(targets.shape[1])
     else:
@@ -138,6 +166,9 @@ def training_set(
     # Keys are dealt in the order of the hashes, so the order of the rows does not matter.
     keys = _stratified_keys(lowest_stratum, np.random.default_rng(seed))
     rows = used[first[order]]
+    usable = _usable_groups(groups[rows])
+    units = pd.Series(usable if usable.max() >= 0 else np.arange(len(rows)))
+    lone = units.groupby(lowest_stratum[order]).transform("nunique").to_numpy() < 2
     return TrainingSet(
         views,
         rows,
@@ -145,11 +176,13 @@ def training_set(
         totals[order],
         replicates[order],
         scatter,
-        _usable_groups(groups[rows]),
+        groups[rows],
+        usable,
         clusters[rows],
         hashes[order],
         scan.present[rows],
         keys[order],
+        lone,
         entries,
     )
 
@@ -163,9 +196,14 @@ def _rarest(targets: Rows) -> Array:
     return order[ranks]
 
 
-def _usable_groups(groups: Array) -> Array:
+def _usable_groups(named: Array) -> Array:
+    if named.max() < 0:
+        return named
+    groups = named.copy()
+    unused = np.setdiff1d(np.arange(len(named)), named)
+    groups[named < 0] = unused[: np.count_nonzero(named < 0)]
     distinct = len(np.unique(groups))
-    if distinct == 1 and groups[0] >= 0:
+    if distinct == 1:
         warnings.warn("All samples are in one group, which is ignored.", DataWarning, stacklevel=2)
     return groups if 1 < distinct < len(groups) else np.full(len(groups), -1)
 

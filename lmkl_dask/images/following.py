@@ -27,7 +27,7 @@ def workshop(path: UPath) -> UPath:
 
 
 def default_extractors(session: Session) -> list[Extractor]:
-    session.progress.say(CLASSICAL_NOTE)
+    session.progress.say(CLASSICAL_NOTE, at_once=True)
     return make_extractors("default")
 
 

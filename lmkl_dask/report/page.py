@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags
-from lmkl_dask.report.findings import findings
-from lmkl_dask.report.fixes import fixes
+from lmkl_dask.report.overview import overview
 from lmkl_dask.report.sections import sections
 from lmkl_dask.report.subject import gather
 from lmkl_dask.report.tables import tables
+from lmkl_dask.report.what_to_fix import what_to_fix
 from lmkl_dask.runs.record import filled_parameters
 from lmkl_dask.storage.formats import replacing
 
@@ -52,8 +52,8 @@ def write_report(
     text = environment.get_template("page.html").render(
         subject=subject,
         estimator=type(fitted).__name__,
-        fixes=fixes(subject),
-        findings=findings(subject),
+        advice=what_to_fix(subject),
+        overview=overview(subject),
         sections=sections(subject),
         tables=tables(subject),
         columns="tags" if has_tags(fitted) else "classes",

@@ -15,9 +15,9 @@ from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.estimators.monitoring import can_monitor
 from lmkl_dask.report import training
 from lmkl_dask.report.cards import Deck
-from lmkl_dask.report.failing import ViewCheck, check_views
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
 from lmkl_dask.report.trust import MOST_SAMPLES, at_most, draw
+from lmkl_dask.report.view_check import ViewCheck, check_views
 from lmkl_dask.runs.comparison.scores import leading_metric
 from lmkl_dask.runs.evaluation import evaluate, leave_one_out_answers
 from lmkl_dask.runs.folder import RunFolder

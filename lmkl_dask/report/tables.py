@@ -1,4 +1,4 @@
-"""The tables of a report: the scores by class, and the relevance of columns."""
+"""The tables of a report: the scores by view and by class, and the relevance of columns."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,8 +25,24 @@ class Table(NamedTuple):
 
 
 def tables(subject: Subject) -> Iterator[Table]:
+    yield from _by_view(subject)
     yield from _by_class(subject)
     yield from _relevance(subject)
+
+
+def _by_view(subject: Subject) -> Iterator[Table]:
+    scores = getattr(subject.model, "view_scores_", None)
+    if scores is None or len(table := scores.to_dataframe().dropna()) < 2:
+        return
+    metric = scores.attrs["metric"].replace("_", " ")
+    cells = table.nlargest(_MOST_VIEWS, "loss").map(
+        "{:.1%}".format if metric == "accuracy" else "{:.4g}".format
+    )
+    caption = (
+        f"The held-out {metric} of each view alone, that of the others without it, and what is "
+        "lost then. Views that repeat each other can each be left out, but not all of them."
+    )
+    yield Table("What each view adds", caption, cells.rename_axis("view"))
 
 
 def _by_class(subject: Subject) -> Iterator[Table]:

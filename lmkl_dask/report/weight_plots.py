@@ -54,7 +54,7 @@ def plot_cluster_classes(model: Any) -> Figure:
     clusters, remark = _largest_clusters(model)
     counts: Any = clusters["class_size"].to_pandas()
     shares = counts / model.cluster_weights_["class_size"].sum("cluster").to_numpy().clip(1e-300)
-    shown = shares[shares.max().nlargest(_MOST_CLASSES).index]
+    shown = shares.iloc[:, np.argsort(-shares.max().to_numpy(), kind="stable")[:_MOST_CLASSES]]
     # Classes stand beside the others of their cluster.
     shown = shown.iloc[:, np.argsort(shown.to_numpy().argmax(axis=0), kind="stable")]
     kind, kinds = ("tag", "tags") if has_tags(model) else ("class", "classes")

@@ -35,7 +35,7 @@ def named_views(model: Any, choice: str | None) -> list[str] | None:
 
 
 def faulty_views(model: Any, dataset: xr.Dataset) -> list[str]:
-    """The views that are found wrong and can be left out, each with a warning that says why."""
+    """The views that tell nothing any more, each with a warning that says why."""
     found = monitor(model, dataset)
     for name in (names := views_to_drop(found)):
         text = f"View {name!r} is faulty. {found['views'][name]['reason']}"

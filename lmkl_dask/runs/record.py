@@ -16,8 +16,8 @@ from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.reading import RECORD
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.data.versions import VERSION
-from lmkl_dask.estimators.format1 import setting_digest
 from lmkl_dask.estimators.method import method_of
+from lmkl_dask.migrations.format1 import setting_digest
 from lmkl_dask.runs.job import Job
 from lmkl_dask.storage.schema import Encoder, digest, hash_array
 

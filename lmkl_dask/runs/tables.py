@@ -16,10 +16,8 @@ _FORMULA = r"^(?![+-]\d+(?:\.\d+)?$|[+-]+$)(?=[=+\-@\t\r])"
 """Where a spreadsheet would start to compute. Signed numbers and signs alone are harmless."""
 
 
-def require_table_name(path: Location, inputs: Iterable[str] = ()) -> None:
+def require_table_name(path: Location) -> None:
     target = resolve_path(path)
-    if any(str(target.resolve()) == str(resolve_path(source).resolve()) for source in inputs):
-        raise InputError(f"{path} is also the input, which would be lost. Choose another name.")
     if target.suffix.lower() not in (".csv", ".parquet") or target.is_dir():
         raise InputError(f"{path} must be a file name that ends in .csv or .parquet.")
 

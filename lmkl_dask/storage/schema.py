@@ -2,7 +2,7 @@
 
 A class says what it stores in its annotations, under names that belong to the format:
 
-    class Regions(Stored, kind="regions"):
+    class Centroids(Stored, kind="regions"):
         centres: Annotated[Array, "centres(cluster, dimension)"]
 
 Classes and attributes can thus be renamed freely. docs/formats.md describes every kind and field.
@@ -169,7 +169,7 @@ def decode(node: Any, get: Callable[[str], Array], record: Callable[..., Any] | 
             case list():
                 return [read(item) for item in node]
             case {"kind": str()} | {"class": str()}:
-                return (record or _read_record)(node, read)
+                return (record or read_record)(node, read)
             case {"float": text}:
                 return float(text)
             case {"items": items, "dtype": kind}:
@@ -191,7 +191,7 @@ def decode(node: Any, get: Callable[[str], Array], record: Callable[..., Any] | 
     return read(node)
 
 
-def _read_record(node: dict[str, Any], read: Callable[[Any], Any]) -> Any:
+def read_record(node: dict[str, Any], read: Callable[[Any], Any]) -> Any:
     kind = node["kind"]
     if kind != CUSTOM and kind not in KINDS:
         remedy = "Upgrade it, or load the model with the code that defines that part."

@@ -1,7 +1,5 @@
 """`monitor`, and what the other commands make of its findings."""
 
-from copy import copy
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +9,6 @@ from lmkl_dask import convert, load, monitor, retrain, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.fusion.monitoring import _as_if_new, _worth
-from lmkl_dask.gp.fusion.typicality import Typicality
 from lmkl_dask.report import write_report
 from tests.gp.test_fusion import sensors
 from tests.problems import blob_dataset, blobs, classifier, regressor, take
@@ -216,18 +212,59 @@ def test_retraining_checks_the_new_samples(tmp_path):
     assert [one["view"] for one in drift if one["kind"] == "fault"] == ["c"]
 
 
-def test_samples_that_share_a_row_do_not_vouch_for_each_other():
-    looks = np.random.default_rng(0).lognormal(0, 0.2, size=(40, 2)).repeat(3, axis=0)
-    typicality, products = Typicality(looks, 0.02), np.arange(120) // 3
-    others, expected = copy(typicality), []
-    for row, product in enumerate(products):
-        others.points = typicality.points[products != product]
-        expected.append(others.surprise(looks[[row]])[0])
-    vouched = typicality.surprise(looks, own=True)
-    assert max(expected) > vouched.max() + 1
-    np.testing.assert_allclose(_as_if_new(typicality, vouched), expected)
+def embedded(count, seed):
+    """One wide view that tells 12 classes apart, and two that hardly do."""
+    views, labels = blobs(count, seed=seed, classes=12, widths=(150, 20, 20), spread=1.5)
+    noise = np.random.default_rng(seed).normal(0, 3, (2, count, 20))
+    return views | {"b": views["b"] + noise[0], "c": views["c"] + noise[1]}, labels
 
 
-def test_a_few_samples_that_share_a_row_count_as_one_but_those_of_a_category_do_not():
-    assert _worth(np.arange(60) // 3) == pytest.approx(1 / 3)
-    assert _worth(np.arange(60)) == _worth(np.arange(60) % 2) == 1
+@pytest.mark.parametrize("per_class", [2, 3, 5])
+def test_few_labels_raise_no_false_alarms(per_class):
+    new, labels = embedded(480, 99)
+    for seed in range(2):
+        seen = embedded(12 * per_class, seed)
+        model = classifier().fit(*seen)
+        batches = [seen[0], new, *(take(new, labels == one) for one in range(6))]
+        assert [monitor(model, one)["outcome"] for one in batches] == ["ok"] * 8
+
+
+def test_too_few_training_samples_are_said_to_be_so():
+    model, new = classifier().fit(*blobs(12)), blobs(60, seed=1)[0]
+    found = monitor(model, new | {"a": 50 * new["a"]})
+    assert found["outcome"] == "ok" and "too few training samples" in found["notes"][0]
+    assert faulty(monitor(model, new | {"a": frozen(new["a"])})) == {"a": "repeated"}
+
+
+def test_a_batch_of_one_known_category_is_no_fault():
+    random = np.random.default_rng(0)
+    brands, x = random.choice(5, 900, p=[0.3, 0.3, 0.2, 0.15, 0.05]), random.normal(size=(900, 3))
+    views, labels = {"x": x, "brand": np.eye(5)[brands]}, x[:, 0] + brands % 2 > 0.5
+    model = classifier().fit(take(views, slice(200)), labels[:200])
+    for brand in range(5):
+        rows = 200 + np.flatnonzero(brands[200:] == brand)
+        assert monitor(model, take(views, rows))["outcome"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        (lambda x: np.nan * x, "missing"),
+        (lambda x: x * (np.arange(6) < 4), "unusual"),
+        (lambda x: x[::-1], "disagreement"),
+    ],
+)
+def test_a_view_that_fails_in_a_whole_batch_is_blamed_alone(model, change, kind):
+    for view in "abc":
+        assert faulty(monitor(model, batch(**{view: change})[0])) == {view: kind}
+
+
+def test_a_view_that_still_tells_something_is_not_dropped():
+    model = classifier(allow_absent_views=True).fit(*embedded(120, 0))
+    new, labels = embedded(240, 1)
+    partly = np.where(np.arange(240)[:, None] < 100, new["a"][0], new["a"])
+    for changed in (2 * new["a"], partly):
+        found = monitor(model, new | {"a": changed})
+        assert faulty(found).keys() == {"a"} and not found["views"]["a"]["drop"]
+        without = model.score({name: new[name] for name in "bc"}, labels)
+        assert model.score(new | {"a": changed}, labels) > without + 0.1

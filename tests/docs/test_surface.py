@@ -69,7 +69,7 @@ def test_the_examples_of_the_architecture_page_take_one_file_each(tmp_path):
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     package = shutil.copytree(ROOT / "lmkl_dask", tmp_path / "lmkl_dask")
     examples = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
-    for folder, code in zip(("gates", "solvers"), examples, strict=True):
+    for folder, code in zip(("kernel/gates", "solvers"), examples, strict=True):
         (package / "gp" / folder / "toy.py").write_text(code, encoding="utf-8")
     script = """
 import lmkl_dask

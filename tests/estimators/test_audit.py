@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, make_dataset
+from lmkl_dask.diagnostics.audit import neighbourhoods
+from lmkl_dask.diagnostics.audit.outliers import metric_of
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.audit import neighbourhoods
-from lmkl_dask.gp.audit.outliers import metric_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"max_iter": 3, "failure_rate": 0, "adapt_to_missing": False, "random_state": 0}
@@ -85,7 +85,7 @@ def test_groups_are_left_out_as_a_dense_refit_would():
     rng = np.random.default_rng(0)
     x, groups = rng.normal(size=(90, 3)), rng.integers(0, 20, 90)
     y = np.column_stack([np.sin(x[:, 0]), x[:, 1] + rng.normal(size=90)])
-    model = LocalizedGPRegressor(random_state=0)
+    model = LocalizedGPRegressor(random_state=0, scaling="none")
     model.fit(x, y, rng.uniform(1, 3, 90), groups=groups)
     inner, found = model.model_, model.audit()
     basis, factors = inner.posterior.basis, inner.posterior.noise_factors

@@ -106,11 +106,11 @@ def test_given_targets_are_matched_by_name_and_scale_the_deviations(targets):
 
 
 def test_without_variances_all_intervals_have_the_width_of_the_held_out_errors(targets):
-    older, summary = copy(targets), copy(targets.model_.summary)
-    del summary.held_out_variance
-    older.model_ = replace(older.model_, summary=summary)
+    older, record = copy(targets), targets.model_.record
+    held = replace(record.answers, deviation=record.answers.deviation[:, :0])
+    older.model_ = replace(older.model_, record=replace(record, answers=held))
     lower, upper = older.predict_interval(two_targets(5, 1)[0])
-    half = np.sort(np.abs(summary.held_out - summary.held_out_truth), axis=0)[366]  # 91.5% of 401
+    half = np.sort(np.abs(held.values - held.truth), axis=0)[366]  # 91.5% of 401
     assert_allclose(upper - lower, np.tile(2 * half, (5, 1)), rtol=1e-6)
 
     views, y = waves(700)
@@ -142,8 +142,8 @@ def test_samples_that_would_void_the_guarantee_are_named(classes):
         copy(classes).conformalize(*overlapping(400, 0))
     with pytest.warns(DataWarning, match="their 10 samples"):
         assert copy(classes).conformalize(X, y + 1).predict_set(X).all()
-    with pytest.raises(InputError, match="lacks the classes '0'"):
-        copy(classes).conformalize(X, y.astype(str))
+    with pytest.raises(InputError, match="lacks the classes 'c0'"):
+        copy(classes).conformalize(X, np.char.add("c", y.astype(str)))
     with pytest.raises(InputError, match="need labels"):
         copy(classes).conformalize(X)
 

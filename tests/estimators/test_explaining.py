@@ -66,7 +66,7 @@ def test_a_missing_or_failed_view_contributes_nothing(model):
     assert_allclose(total(found), found["score"], atol=1e-10)
     assert_array_equal(found["prediction"], model.predict(X))
     shares = abs(found["contribution"]) / found["score"]
-    assert shares.sel(view=["a", "joint"])[:10].max() < 1e-9
+    assert shares.sel(view="a")[:10].max() < 1e-9
     assert shares.sel(view="b")[10:30].median() < 0.02 < 0.15 < shares.sel(view="b")[30:].median()
 
 
@@ -106,7 +106,7 @@ def test_the_probit_explains_its_log_probability():
     model = classifier(likelihood="probit", **QUICK).fit(*blobs(60, **SHAPE))
     X = troubled(blobs(40, seed=1, **SHAPE)[0])
     found, logs = model.explain(X), np.log(model.predict_proba(X))
-    temperature = np.exp(model.model_.kernel.weights.calibration.log_temperature)
+    temperature = np.exp(model.model_.calibration.log_temperature)
     assert_allclose(total(found) * temperature, logs.max(axis=1) - logs.mean(axis=1), atol=1e-6)
 
 

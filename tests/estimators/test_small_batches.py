@@ -17,7 +17,7 @@ from scipy import sparse
 from lmkl_dask.execution.cluster import ClusterSession
 from lmkl_dask.execution.session import ThreadSession
 from lmkl_dask.gp import predict
-from lmkl_dask.gp.kept import Kept
+from lmkl_dask.gp.cache import ModelCache
 from lmkl_dask.gp.solvers import exact
 from lmkl_dask.gp.solvers.iterative import posterior as iterative
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -125,7 +125,7 @@ def test_a_large_fit_drops_the_factors_of_other_models(model, made):
 
 
 def test_the_longest_unused_value_gives_way():
-    kept, owners, made = Kept(), [set() for _ in range(3)], []
+    kept, owners, made = ModelCache(), [set() for _ in range(3)], []
     for at in (0, 1, 0, 2, 0, 1):
         assert kept.get(owners[at], lambda at=at: made.append(at) or [at], size=4, room=9) == [at]
     assert made == [0, 1, 2, 1]

@@ -10,35 +10,53 @@ from numpy.testing import assert_allclose
 from lmkl_dask import load, read, retrain, train
 from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import Gaussian
+from tests.formats.make_joint import JOINT, SAME_FUSION, without_fusion
 from tests.formats.make_variants import JOB, NIGHT, SHAPED, VARIANTS, answers, shaped_answers
 
 ARCHIVES = sorted(Path(__file__).parent.glob("variants/*.tar.xz"))
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
-def data(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
+def release(request):
+    return request.param.name.removesuffix(".tar.xz")
+
+
+@pytest.fixture
+def data(release, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).parent / "variants" / f"{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return read("data.npz")
 
 
-def test_models_answer_as_they_did_also_when_saved_again(data):
+def as_released(model, name, release):
+    """The model and its expected answers. Of format 2, those of the joint model are compared."""
+    if "0.1.0" < release < SAME_FUSION:
+        return without_fusion(model), np.load(JOINT)[f"variants/{release}/{name}"]
+    return model, np.load("expected.npz")[name]
+
+
+def test_models_answer_as_they_did_also_when_saved_again(data, release):
     for name in sorted(VARIANTS.keys() & np.load("expected.npz").keys()):
         load(f"{name}.zarr").save("again.zarr")
+        model, expected = as_released(load("again.zarr"), name, release)
         tolerance = 1e-4 if name == "soft" else 1e-6  # float32 rounds by processor
-        expected = np.load("expected.npz")[name]
-        assert_allclose(answers(load("again.zarr"), data), expected, 0, tolerance, err_msg=name)
+        assert_allclose(answers(model, data), expected, 0, tolerance, err_msg=name)
+        if hasattr(model, "classes_"):
+            then = np.load("expected.npz")[name][:180].reshape(60, 3).argmax(axis=1)
+            now = load("again.zarr").posterior(data)["latent_mean"].argmax("class_name")
+            assert np.mean(now == then) >= 0.95, name  # three of 60 samples
     for name in sorted(SHAPED.keys() & np.load("expected.npz").keys()):
         load(f"{name}.zarr").save("again.zarr")
-        found = shaped_answers(load("again.zarr"), read(f"{name}.data.zarr"))
-        assert_allclose(found, np.load("expected.npz")[name], 1e-4, 1e-5, err_msg=name)
+        model, expected = as_released(load("again.zarr"), name, release)
+        found = shaped_answers(model, read(f"{name}.data.zarr"))
+        assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)
 
 
 @pytest.mark.slow
-def test_runs_go_on(data):
-    expected = np.load("expected.npz")["run"]
-    assert_allclose(answers(train(data, "finished", **JOB), data), expected, atol=1e-6)
+def test_runs_go_on(data, release):
+    model, expected = as_released(train(data, "finished", **JOB), "run", release)
+    assert_allclose(answers(model, data), expected, atol=1e-6)
     with pytest.raises(InputError, match="differs in kernels"):
         train(data, "unfinished", **JOB | {"kernels": Gaussian()})
     found = train(data, "unfinished", **JOB)

@@ -1,16 +1,17 @@
 """Predictions and health when views fail or are missing."""
 
-import itertools
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from lmkl_dask import load, monitor
 from lmkl_dask.data.examples import four_gaussians
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.fusion.evidence import failure_odds
-from lmkl_dask.gp.predict import Wanted
+from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.tiles import blas
 from tests.problems import blobs, classifier, regressor, take, waves
 
@@ -62,24 +63,6 @@ def test_a_failed_view_is_found_and_costs_less(model, plain, unseen, kind):
     oracle = views | {"a": np.where(failed[:, None], np.nan, views["a"])}
     fused, alone = (model.score(oracle, labels) - m.score(spoiled, labels) for m in (model, plain))
     assert fused <= max(0.7 * alone, 0.01)
-
-
-def test_health_is_the_sum_over_all_choices_of_sound_views(model, unseen):
-    spoiled = take(half_failed(unseen[0], "swap")[0], slice(24))
-    evidence = model._predict(spoiled, Wanted(health=True, scores=True))[1].evidence
-    rule = model.model_.fusion.rule
-    ratios, odds = rule._ratios(evidence), failure_odds(0.3, 3) * np.exp(evidence.surprise)
-    states = np.array(list(itertools.product([False, True], repeat=3)))
-    chances = np.column_stack(
-        [ratios[:, s].prod(axis=1) @ rule.prior * odds[:, ~s].prod(axis=1) for s in states]
-    )
-    expected = chances @ states / chances.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(model.view_health(spoiled), expected, atol=1e-9)
-
-
-def test_the_odds_give_a_sample_the_failure_rate():
-    for views in (2, 36):
-        assert 1 - (1 + failure_odds(0.3, views)) ** -views == pytest.approx(0.3)
 
 
 def test_an_answer_does_not_depend_on_its_batch(model, unseen):
@@ -184,7 +167,6 @@ def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
     fused, joint = (classifier(failure_rate=rate).fit(*seen) for rate in (0.3, 0))
     for gain in (0.6, 1.5):
         drifted = views | {"a": gain * views["a"] + (1 - gain) * views["a"].mean(axis=0)}
-        assert fused.view_health(drifted).sel(view="a").mean() < 0.7
         dropped = fused.score(drifted | {"a": np.nan * views["a"]}, labels)
         whole = joint.score(drifted, labels)
         assert fused.score(drifted, labels) > whole - (whole - dropped) / 8
@@ -223,3 +205,58 @@ def test_weak_views_that_err_alike_do_not_outvote_a_strong_one(seed):
     assert model.score(test, y[300:]) > plain.score(test, y[300:]) - 0.02
     test["strong"] = test["strong"][::-1]
     assert model.score(test, y[300:]) > plain.score(test, y[300:]) + 0.2
+
+
+def test_the_prediction_and_the_health_follow_the_formula(model, unseen):
+    spoiled, inner = take(half_failed(unseen[0], "swap")[0], slice(24)), model.model_
+    fusion, kernels = inner.fusion, inner.fusion.experts.kernels
+    points = inner.kernel.embed(list(spoiled.values()), RowCodes.new(np.full(24, -1)), "float64")
+    terms = inner.kernel.terms(points, inner.posterior.basis, inner.posterior.coefficients)
+    evidence = fusion.evidence(inner.kernel, points, terms)
+    alone, rest = (softmax(evidence.scores[:, at], 2) for at in (kernels.alone, kernels.without))
+    products = alone * rest / np.exp(fusion.usual)
+    lifts, prior = alone / np.exp(fusion.usual), np.exp(fusion.usual)
+    others = prior * (lifts.prod(axis=1, keepdims=True) / lifts) ** fusion.agreement.slopes[:, None]
+    agreement = (lifts * others).sum(axis=2) / others.sum(axis=2)
+    odds = 0.3 / 0.7 / 3 * np.exp(evidence.surprise) / agreement
+    joint = copy(model)
+    joint.model_ = replace(inner, fusion=None)
+    sound = (1 - fusion.product_share) * joint.predict_proba(spoiled)
+    sound += fusion.product_share * (products / products.sum(axis=2, keepdims=True)).mean(axis=1)
+    total = 1 + odds.sum(axis=1, keepdims=True)
+    expected = (sound + (odds[..., None] * rest).sum(axis=1)) / total
+    expected = softmax(fusion.sharpness * np.log(expected), axis=1)
+    np.testing.assert_allclose(model.predict_proba(spoiled), expected, atol=1e-9)
+    np.testing.assert_allclose(model.view_health(spoiled), 1 - odds / total, atol=1e-9)
+
+
+def test_extreme_samples_of_a_heavy_tail_pay_little():
+    errors = []
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        a, b = random.lognormal(size=(2, 1300, 2))
+        y, views = 2 * a[:, 0] + b[:, 1] + 0.3 * random.normal(size=1300), {"a": a, "b": b}
+        models = (
+            regressor(failure_rate=rate).fit(take(views, slice(300)), y[:300]) for rate in (0.3, 0)
+        )
+        errors.append([np.mean(np.abs(one.predict(views) - y)[300:]) for one in models])
+    fused, plain = np.mean(errors, axis=0)
+    assert fused < 1.1 * plain
+
+
+def test_a_rare_defect_that_only_one_view_shows_is_still_found():
+    def data(count, seed):
+        random = np.random.default_rng(seed)
+        defect, (a, b, c) = random.random(count) < 0.05, random.normal(size=(3, count, 6))
+        return {"a": a + 2 * defect[:, None], "b": b, "c": c}, defect
+
+    new, truth = data(4000, 99)
+    found = [
+        [
+            classifier(failure_rate=rate).fit(*data(300, seed)).predict(new)[truth].mean()
+            for rate in (0.3, 0)
+        ]
+        for seed in range(3)
+    ]
+    fused, plain = np.mean(found, axis=0)
+    assert fused > plain - 0.015

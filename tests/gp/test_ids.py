@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from lmkl_dask import LocalizedGPClassifier, load, make_dataset
-from lmkl_dask.gp.blocks import Origin
+from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.gp.ids import Ids
 
 
@@ -33,6 +33,6 @@ def test_basis_rows_are_named_by_their_ids(solver, tmp_path):
     model.save(tmp_path / "model.zarr")
     inner = load(tmp_path / "model.zarr").model_
     rows = np.array([int(name[1:]) for name in inner.basis_ids])
-    points = inner.kernel.embed([x[rows]], Origin.unknown(rows), "float64")
+    points = inner.kernel.embed([x[rows]], RowCodes.new(np.full(len(rows), -1)), "float64")
     np.testing.assert_allclose(inner.posterior.features[0], points.features[0], atol=1e-5)
     assert len(rows) == (20 if solver == "nystrom" else 57)

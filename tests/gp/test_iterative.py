@@ -207,5 +207,5 @@ def test_what_partial_fit_cannot_do_is_refused_and_leaves_the_model():
     with pytest.raises(InputError, match="does not keep its training samples"):
         model.partial_fit(views, labels + 1)
     with pytest.raises(InputError, match="not of the kind of the classes"):
-        model.partial_fit(views, labels.astype(str))
+        model.partial_fit(views, np.array(["a", "b", "c"])[labels])
     assert model.classes_.tolist() == [0, 1, 2]

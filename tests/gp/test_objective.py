@@ -7,18 +7,18 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
-from lmkl_dask.clustering.reference import Reference
-from lmkl_dask.clustering.regions import Regions, find_regions
 from lmkl_dask.data.checks import scan
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.gates.base import Structure
-from lmkl_dask.gp.kernel import gate_inputs
+from lmkl_dask.gp.kernel.clusters import Centroids, find_clusters
+from lmkl_dask.gp.kernel.gates.base import Structure
+from lmkl_dask.gp.kernel.localized import gate_inputs
+from lmkl_dask.gp.kernel.parameters import ParameterVector
+from lmkl_dask.gp.kernel.reference import Reference
+from lmkl_dask.gp.kernel.weights import starting_weights
 from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.gp.likelihoods import Classes, Regression
-from lmkl_dask.gp.parameters import ParameterVector
 from lmkl_dask.gp.settings import resolve_settings
 from lmkl_dask.gp.training_set import training_set
-from lmkl_dask.gp.weights import starting_weights
 from lmkl_dask.gram.layers import Layer, prepare
 from lmkl_dask.gram.tensor import GramTensor
 from lmkl_dask.kernels import Gaussian, Linear
@@ -37,10 +37,10 @@ def objective_of(views, y, parameters, kernels=None, tile_size=16, **given):
     layers = [Layer(name, at, kernels[at], rows[at]) for at, name in enumerate(views)]
     prepared = prepare(rows, layers)
     reference = Reference(layers, range(len(layers)), prepared, data.groups)
-    inputs = gate_inputs(layers, reference, prepared, data.origin)
-    regions = find_regions(inputs.comparison.position, 4, False, settings.soft_clusters, 0)
+    inputs = gate_inputs(layers, reference, prepared, data.codes)
+    regions = find_clusters(inputs.comparison.position, 4, False, settings.soft_clusters, 0)
     if settings.clustering == "sample":
-        regions = Regions(inputs.comparison.position)
+        regions = Centroids(inputs.comparison.position)
     structure = Structure.of(layers, settings.joint_view, settings.intercept)
     weights = starting_weights(settings, structure, likelihood, inputs, regions)
     gram = GramTensor(data.blocks(session, tile_size, slice(None)), layers, log=True)

@@ -2,7 +2,7 @@ import pytest
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Resources, ThreadSession
-from lmkl_dask.gp.plan import Shape
+from lmkl_dask.gp.plan import ProblemSize
 from lmkl_dask.gp.planner import make_plan
 from tests.problems import classifier
 
@@ -13,7 +13,7 @@ class Machine(ThreadSession):
 
 
 def planned(samples, layers=4, **settings):
-    shape = Shape(samples, features=1500, layers=layers, columns=10, held=0)
+    shape = ProblemSize(samples, features=1500, layers=layers, columns=10, held=0)
     return make_plan(shape, classifier(**settings)._settings(), Machine())
 
 
@@ -43,8 +43,9 @@ def test_under_a_budget_the_iterative_solver_keeps_fewer_tiles():
 
 
 def test_the_plan_counts_the_matrices_of_the_experts():
-    fused, plain = planned(3000), planned(3000, failure_rate=0, adapt_to_missing=False)
-    assert fused.peak_memory - plain.peak_memory > 4 * 8 * 3000**2
+    plan = planned(2000, learn_samples=300)
+    assert plan.expert_samples == 2000 and plan.worker_memory > 8 * 8 * 2000**2
+    assert planned(2000, memory_budget="700 MiB").expert_samples < 1500
 
 
 @pytest.mark.parametrize(

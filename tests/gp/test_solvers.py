@@ -9,7 +9,7 @@ from scipy.stats import norm
 from lmkl_dask.data.checks import scan
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.covariance import Covariance, Points
+from lmkl_dask.gp.kernel.covariance import Covariance, Points
 from lmkl_dask.gp.planner import SOLVERS, solvers_for
 from lmkl_dask.gp.solvers.base import SolveOptions
 from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver

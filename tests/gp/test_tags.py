@@ -45,7 +45,7 @@ def test_each_tag_gets_the_curve_that_fits_it_best():
     mean = observed.y * [0.5, 0.1, 0.3] + [0.7, 0.15, 0.3] * rng.normal(size=tags.shape)
     held = HeldOut(observed.y - mean, np.ones(5000), [])
     calibration = likelihood.calibrated(held, observed, likelihood.starting_calibration())
-    found = likelihood.probability(likelihood.decode(mean, calibration), calibration)
+    found = likelihood.expected(likelihood.decode(mean, calibration))
     for x, tag, own in zip(mean.T, tags.T, found.T, strict=True):
 
         def curve(point, x=x):

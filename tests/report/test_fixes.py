@@ -11,9 +11,9 @@ from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, read, t
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.mkl import FixedMKLClassifier
 from lmkl_dask.report import write_report
-from lmkl_dask.report.faults import model_faults
-from lmkl_dask.report.fixes import fixes
+from lmkl_dask.report.model_checks import model_faults
 from lmkl_dask.report.subject import Subject, gather
+from lmkl_dask.report.what_to_fix import what_to_fix
 
 QUICK = {"scaling": "standard", "max_iter": 5, "tol": 0.05, "random_state": 0, "verbose": False}
 WRONG, FOREIGN, MISPLACED = [0, 1, 2, 33, 34, 35, 66, 67, 68, 99, 100, 101], 150, 120
@@ -27,7 +27,7 @@ def products(seed=0):
 
 
 def by_heading(model, data=None):
-    return {fix.heading: fix for fix in fixes(gather(model, data, {}, None))}
+    return {fix.heading: fix for fix in what_to_fix(gather(model, data, {}, None))}
 
 
 def rows_of(fix):
@@ -67,7 +67,7 @@ def test_a_few_foreign_samples_are_a_fault_only_if_they_are_far_out(sound):
     for count, score, alarming in [(6, 6, False), (6, 20, True), (30, 6, True)]:
         subject.audit["foreign"][:] = np.arange(180) < count
         subject.audit["outlier"][:count] = score
-        (fix,) = (fix for fix in fixes(subject) if "foreign" in fix.heading)
+        (fix,) = (fix for fix in what_to_fix(subject) if "foreign" in fix.heading)
         assert fix.alarming == alarming and rows_of(fix) == list(range(count))
 
 

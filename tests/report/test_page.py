@@ -12,16 +12,18 @@ from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, load, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.report import write_report
-from lmkl_dask.report.findings import findings
-from lmkl_dask.report.fixes import fixes
+from lmkl_dask.report.overview import overview
 from lmkl_dask.report.subject import gather
+from lmkl_dask.report.what_to_fix import what_to_fix
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 def said(model, data=None):
     subject = gather(model, data, {}, None)
-    return " ".join(text for one in findings(subject) + fixes(subject) for text in one.sentences)
+    return " ".join(
+        text for one in overview(subject) + what_to_fix(subject) for text in one.sentences
+    )
 
 
 def headings(path):
@@ -68,7 +70,8 @@ def test_the_page_stands_alone_in_a_browser(odd_page):
 def test_findings_give_the_score_and_the_leading_view(odd_model, odd_data, odd_page):
     text = said(odd_model, odd_data)
     assert f"{odd_model.score(odd_data):.1%} are classified correctly" in text
-    assert f"goes to “{odd_model.weights_.drop_sel(view='joint').idxmax().item()}”" in text
+    assert f"best view alone is “{odd_model.view_scores_['alone'].idxmax().item()}”" in text
+    assert "What each view adds" in odd_page.read_text(encoding="utf-8")
     assert "None of the checks found a fault" in odd_page.read_text(encoding="utf-8")
 
 
@@ -123,7 +126,7 @@ def test_the_command_reports_on_a_classical_model(files, capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("run --out train.npz", "ends in .html"),
+        ("run --out page.txt", "ends in .html"),
         ("nowhere --out page.html", "does not exist"),
         ("run --out page.html --comparison test.npz", "not a table from lmkl compare"),
         ("run --out page.html --part test", "need data"),

@@ -1,1 +1,1 @@
-"""Missing and failed views: which views of a sample are sound, and the prediction from those."""
+"""Missing and failed views. `formula.py` says how a prediction allows for them."""

@@ -1,144 +1,221 @@
-"""A small Gaussian process on one view alone, which says what that view makes of a sample."""
+"""The experts: for each view, a small Gaussian process on it alone, and one on all the others.
+
+They take their layers from the learned kernel, and share one basis of bounded size. Where the
+joint model has seen more samples than that, an expert also leans on that model's terms for its
+layers.
+"""
 
 from collections.abc import Sequence
-from copy import copy
-from typing import Annotated, Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import numpy as np
+from scipy.optimize import nnls
 
-from lmkl_dask.arrays import Array, Rows, squared_norms, with_norms
-from lmkl_dask.gp.covariance import Points
-from lmkl_dask.gp.fusion.typicality import Typicality, measure
-from lmkl_dask.gp.kernel import LocalizedKernel
-from lmkl_dask.gp.learning.leave_one_out import Folds, hold_out_dense
-from lmkl_dask.gp.learning.screening import Screen
+from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.gp.kernel.covariance import Points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.learning.leave_one_out import HeldOut, invert
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
-from lmkl_dask.kernels import Precomputed
+from lmkl_dask.gp.selection.screening import Screen
 from lmkl_dask.storage.schema import Stored
-from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
 
 _NOISES = np.geomspace(1e-7, 10, 17)
-_POWERS = (1.0, 2.0, 4.0)
-"""Times the power that the joint model learned for the layer."""
 _TUNING_SAMPLES = 300
-_WILD = 200.0
+_PRIOR_SAMPLES = 10
+"""What the first guess at an expert's share of its own prediction is worth."""
 
 
-class Opinion(NamedTuple):
-    """One view's `scores` (sample, column) and `surprise` (sample,), as in `Evidence`."""
+@dataclass(frozen=True)
+class ExpertKernels(Stored, kind="expert_kernels"):
+    """`alone` and `without` name each view's two experts. With two views, they coincide."""
 
-    scores: Array
-    surprise: Array
+    members: Annotated[Array, "members(expert, layer)"]
+    joint_shares: Annotated[Array, "joint_shares(expert, layer)"]
+    """Of each layer in the expert's own joint view."""
+    alone: Annotated[Array, "alone(view)"]
+    without: Annotated[Array, "without(view)"]
+    usual_gates: Annotated[Array, "usual_gates(layer)"]
+    sizes: Annotated[Array, "sizes(expert)"]
+    """Of each kernel's diagonal, which is also its intercept."""
+    noises: Annotated[Array, "noises(expert)"]
+
+    @classmethod
+    def fit(
+        cls, kernel: LocalizedKernel, points: Points, likelihood: Likelihood, observed: Observed
+    ) -> Self:
+        """Fewer views leave more unexplained, so each expert gets its own noise."""
+        own = kernel.views[:, None] == [layer.position for layer in kernel.layers]
+        members, places = np.unique(np.vstack([own, ~own]), axis=0, return_inverse=True)
+        in_joint = members & np.isin(np.arange(own.shape[1]), kernel.weights.structure.joint)
+        in_joint &= (in_joint @ own.T).sum(axis=1, keepdims=True) > 1
+        squares = (points.gates**2).sum(axis=2)
+        usual = np.sqrt(squares.sum(axis=0) / (squares > 0).sum(axis=0).clip(1))
+        shares = in_joint / in_joint.sum(axis=1, keepdims=True).clip(1)
+        alone, without = places.reshape(2, -1)
+        sizes, noises = np.zeros((2, len(members)))
+        made = cls(members, shares, alone, without, usual, sizes, noises)
+
+        few = points.take(slice(_TUNING_SAMPLES)).astype(np.float64)
+        tiles = ExpertTiles(made, kernel, kernel.gram(few, few), few.gates, few.gates)
+        screen = Screen(likelihood, observed.take(slice(_TUNING_SAMPLES)))
+        curved = kernel.weights.structure.exponential
+        for at, layers in enumerate(members):
+            (matrix,) = tiles.of(slice(at, at + 1))
+            blind = np.diagonal(matrix) == 0
+            sizes[at] = 1.0 if blind.all() else np.diagonal(matrix)[~blind].mean()
+            # Beside a linear term, which may be far larger than the targets, noise is far smaller.
+            choices = _NOISES[_NOISES > 1e-4] if np.compress(layers, curved).all() else _NOISES
+            noises[at] = (
+                sizes[at] * screen.tuned(matrix / sizes[at] + np.diag(blind), choices).noise
+            )
+        return made
+
+    def norms(self, gates: Array) -> Array:
+        """(expert, sample): what brings a sample's gates on the expert's layers to the usual size.
+
+        The joint model raises gates where a view is missing or odd, which an expert must not feel.
+        """
+        layers = self.members.shape[1]
+        squares = np.einsum("ilm,ilm->li", gates[:, :layers], gates[:, :layers])
+        usual = (squares > 0) * self.usual_gates[:layers, None] ** 2
+        return np.sqrt(self.members @ usual / (self.members @ squares + 1e-300))
+
+    def joint_gates(self, gates: Array) -> Array:
+        """(expert, sample)"""
+        has_all = self.joint_shares @ gates[:, : self.members.shape[1]].any(axis=2).T > 1 - 1e-9
+        return self.usual_gates[-1] * has_all
+
+    def own_terms(self, terms: Array, gates: Array) -> Array:
+        """(sample, expert, column): the joint model's `terms` on each expert's layers."""
+        return self.members @ terms[:, : self.members.shape[1]] * self.norms(gates).T[..., None]
+
+    def inverse(self, tiles: "ExpertTiles", at: int, noise: Array) -> Array:
+        """(K + noise)⁻¹ of one expert. The joint model's `noise` says which samples have more."""
+        (matrix,) = tiles.of(slice(at, at + 1))
+        relative = noise / noise.mean() if noise.any() else 1.0
+        blind = np.diagonal(matrix) == 0
+        matrix += self.sizes[at]
+        return invert(matrix, self.noises[at] * relative + self.sizes[at] * blind)
 
 
-class Expert(Stored, kind="expert"):
-    """The view's own `layers`, at a width of their own and without gates, on a bounded basis."""
+class ExpertTiles:
+    """The experts' kernels between two blocks of samples, without their intercepts."""
 
-    layers: Annotated[list[int], "layers"]
-    shares: Annotated[Array, "shares(layer)"]
-    powers: Annotated[Array, "powers(layer)"]
+    def __init__(
+        self,
+        experts: ExpertKernels,
+        kernel: LocalizedKernel,
+        gram: Sequence[Array],
+        row_gates: Array,
+        col_gates: Array,
+    ) -> None:
+        mixture, dtype = kernel.weights.mixture, gram[0].dtype
+        self._shape = (-1, *gram[0].shape)
+        self._members = experts.members.astype(dtype)
+        self._layers = mixture.layers(gram, row_gates, col_gates).reshape(len(gram), -1)
+        self._norms = [experts.norms(gates).astype(dtype) for gates in (row_gates, col_gates)]
+        self._joint_shares = (experts.joint_shares * mixture.powers[-1]).astype(dtype)
+        if self._joint_shares.any():
+            self._logs = np.reshape(gram, (len(gram), -1))
+            self._joint = [experts.joint_gates(one).astype(dtype) for one in (row_gates, col_gates)]
+
+    def of(self, experts: slice, heard: Array | None = None) -> Array:
+        """(expert, row, column). `heard` picks the layers to sum, the joint view being the last."""
+        members, shares = self._members[experts], self._joint_shares[experts]
+        if heard is not None:
+            members = members * heard[: members.shape[1]]
+        tiles = (members @ self._layers).reshape(self._shape)
+        tiles *= self._norms[0][experts, :, None]
+        tiles *= self._norms[1][experts, None]
+        if shares.any() and (heard is None or heard[-1]):
+            (wanted,) = shares.any(axis=1).nonzero()
+            joint = np.exp(shares[wanted] @ self._logs).reshape(self._shape)
+            joint *= self._joint[0][experts][wanted, :, None]
+            joint *= self._joint[1][experts][wanted, None]
+            tiles[wanted] += joint
+        return tiles
+
+
+@dataclass(frozen=True)
+class Experts(Stored, kind="experts"):
+    """An expert's scores are tile · coefficients + term_slopes · the joint's terms + offsets."""
+
+    kernels: Annotated[ExpertKernels, "kernels"]
     features: Annotated[list[Rows], "features(basis, feature)"]
-    coefficients: Annotated[Array, "coefficients(basis, output)"]
-    offset: Annotated[Array, "offset(output)"]
-    typicality: Annotated[Typicality | None, "typicality"]
+    gates: Annotated[Array, "gates(basis, layer, rank)"]
+    coefficients: Annotated[Array, "coefficients(expert, basis, output)"]
+    term_slopes: Annotated[Array, "term_slopes(expert, output)"]
+    offsets: Annotated[Array, "offsets(expert, output)"]
 
-    def with_norms(self, dtype: Any) -> Self:
-        """A copy that is ready for many calls with samples of this type."""
-        ready = copy(self)
-        ready.features = [with_norms(part.astype(dtype, copy=False)) for part in self.features]
-        return ready
+    @classmethod
+    def solve(
+        cls, kernels: ExpertKernels, kernel: LocalizedKernel, points: Points, y: Array
+    ) -> Self:
+        """Experts that predict Y, each by itself."""
+        wide = points.astype(np.float64)
+        tiles = ExpertTiles(kernels, kernel, kernel.gram(wide, wide), wide.gates, wide.gates)
+        solved = np.array(
+            [kernels.inverse(tiles, at, points.noise) @ y for at in range(len(kernels.members))]
+        )
+        offsets = kernels.sizes[:, None] * solved.sum(axis=1)
+        return cls(kernels, points.features, points.gates, solved, np.zeros_like(offsets), offsets)
 
-    def ask(self, kernel: LocalizedKernel, points: Points) -> Opinion:
-        tile, distances = self._tile(kernel, [points.features[at] for at in self.layers])
-        scores = tile @ self.coefficients + self.offset
-        if not self.typicality:
-            return Opinion(scores, np.zeros(len(scores)))
-        return Opinion(scores, self.typicality.surprise(measure(distances)))
+    def calibrated(
+        self,
+        likelihood: Likelihood,
+        observed: Observed,
+        means: Array,
+        terms: Array,
+        gates: Array,
+        own_share: float,
+    ) -> tuple[Self, Array]:
+        """Experts that give scores, and their held-out scores as (sample, expert, column).
 
-    def _tile(self, kernel: LocalizedKernel, rows: Sequence[Rows]) -> tuple[Array, Array]:
-        """The kernel with the basis, and the squared distances to it under the first layer."""
-        tiles, distances = list[Array](), list[Array]()
-        for at, left, basis in zip(self.layers, rows, self.features, strict=True):
-            layer, right = kernel.layers[at], basis.astype(left.dtype, copy=False)
-            own = layer.tile(left, right, log=True)
-            if not distances:
-                distances.append(layer.squared_distances(own, left, right))
-            if layer.exponential:
-                np.exp(np.multiply(own, float(self.powers[len(tiles)]), out=own), out=own)
-            tiles.append(np.multiply(own, float(self.shares[len(tiles)]), out=own))
-        return sum(tiles[1:], tiles[0]), distances[0]
+        `means` are their own held-out predictions of Y, and `terms` the joint model's. `own_share`
+        is a first guess at how much the former count.
+        """
+        parts = np.stack([means, self.kernels.own_terms(terms, gates)], axis=3)
+        slopes = np.empty((*self.offsets.shape, 2))
+        offsets = np.empty_like(self.offsets)
+        for at, has_views in enumerate(self.kernels.norms(gates) > 0):
+            rows = has_views if has_views.any() else slice(None)
+            known = observed.take(rows)
+            shares, bias = _stacked(parts[rows, at], known, own_share)
+            held = HeldOut(known.y - parts[rows, at] @ shares - bias, np.ones(len(known.y)), [])
+            calibration = likelihood.calibrated(held, known, likelihood.starting_calibration())
+            slope, offset = likelihood.line(calibration)
+            slopes[at] = np.outer(slope, shares)
+            offsets[at] = slope * bias + offset
+        made = replace(
+            self,
+            coefficients=self.coefficients * slopes[:, None, :, 0],
+            term_slopes=slopes[..., 1],
+            offsets=self.offsets * slopes[..., 0] + offsets,
+        )
+        return made, (parts * slopes).sum(axis=3) + offsets
 
+    @property
+    def basis(self) -> Points:
+        return Points(self.features, self.gates, np.zeros(len(self.gates)))
 
-def fit_expert(
-    kernel: LocalizedKernel,
-    layers: list[int],
-    points: Points,
-    likelihood: Likelihood,
-    observed: Observed,
-    judged: int,
-) -> tuple[Expert, Opinion]:
-    """Fit on the `points` that have the view. Also gives the first `judged` held-out opinions."""
-    trust = (points.gates[:, layers] ** 2).sum(axis=2)
-    rows, expert = np.flatnonzero(trust.any(axis=1)), Expert()
-    if kernel.layers[layers[0]].kernel.euclidean:
-        # One wild sample would outweigh all others in the distances that typicality rests on.
-        squares = squared_norms(points.features[layers[0]][rows])
-        rows = rows[squares <= _WILD * (np.quantile(squares, 0.8) or np.inf)]
-    observed = observed.take(rows)
-    observed = observed._replace(weights=observed.weights / observed.weights.mean())
-    features = [points.features[at][rows] for at in layers]
-    expert.layers, expert.shares = layers, trust.sum(axis=0) / trust.sum()
-    expert.powers, noise = _tune(kernel, expert, features, likelihood, observed)
-    expert.features, first = features, rows[rows < judged]
-    matrix, distances = expert._tile(kernel, [part.astype(float) for part in features])
-    held = Opinion(np.zeros((judged, observed.y.shape[1])), np.zeros(judged))
-
-    related = (observed.groups[: len(first), None] == observed.groups) & (observed.groups >= 0)
-    related[np.diag_indices(len(first))] = True
-    # New samples of a precomputed kernel may come without their similarity to themselves.
-    measurable = not isinstance(kernel.layers[layers[0]].kernel, Precomputed)
-    expert.typicality = None
-    if measurable and len(first) and not related.all(axis=1).any():
-        measures = measure(np.where(related, np.nan, distances[: len(first)]))
-        expert.typicality = Typicality(measures, min(related.mean(), 0.05))
-        held.surprise[first] = expert.typicality.surprise(measures, own=True)
-    del distances
-
-    level, folds = _level(matrix), Folds(observed.groups)
-    y = observed.y - np.average(observed.y, axis=0, weights=observed.weights)
-    noises = level * noise / observed.weights
-    (left_out, solved), _ = with_jitter(
-        lambda jitter: hold_out_dense(add_to_diagonal(matrix + level, noises, jitter), folds, y)
-    )
-    expert.coefficients, expert.offset = solved, level * solved.sum(axis=0)
-    held.scores[first] = (y - left_out.residual)[: len(first)]
-    return expert, held
+    def scores(self, tiles: Array, terms: Array, gates: Array) -> Array:
+        """(sample, expert, column), from the experts' `tiles` between the samples and the basis."""
+        own = (tiles @ self.coefficients).transpose(1, 0, 2)
+        return own + self.kernels.own_terms(terms, gates) * self.term_slopes + self.offsets
 
 
-def _level(matrix: Array) -> float:
-    """The size of the kernel, which is also that of the intercept."""
-    return max(float(np.diagonal(matrix).mean()), 1e-12)
-
-
-def _tune(
-    kernel: LocalizedKernel,
-    expert: Expert,
-    features: list[Rows],
-    likelihood: Likelihood,
-    observed: Observed,
-) -> tuple[Array, float]:
-    """Choose the powers and the noise by leave-one-out on a few samples.
-
-    A view alone leaves more unexplained than all together, and may need another width.
-    """
-    screen, found = Screen(likelihood, observed.take(slice(_TUNING_SAMPLES))), {}
-    expert.features = [part[:_TUNING_SAMPLES].astype(float) for part in features]
-    learned = kernel.weights.mixture.powers[expert.layers]
-    # Beside a linear term, which may be far larger than the targets, the noise is far smaller.
-    curved = all(kernel.layers[at].exponential for at in expert.layers)
-    for factor in _POWERS:
-        expert.powers = learned * factor
-        matrix = expert._tile(kernel, expert.features)[0]
-        found[factor] = screen.tuned(matrix / _level(matrix), _NOISES[8 * curved :])
-    factor = min(found, key=lambda one: found[one].loss)
-    return learned * factor, found[factor].noise
+def _stacked(parts: Array, observed: Observed, guess: float) -> tuple[Array, Array]:
+    """The shares of two predictions (sample, column, part) that fit Y best, and a bias."""
+    weights = observed.weights / observed.weights.mean() * ~observed.lone
+    means = np.average(parts, axis=0, weights=observed.weights)
+    centre = np.average(observed.y, axis=0, weights=observed.weights)
+    roots = np.sqrt(weights)[:, None]
+    design = ((parts - means) * roots[..., None]).reshape(-1, 2)
+    wanted = ((observed.y - centre) * roots).ravel()
+    # The prior counts as some samples with the errors of the guess, so it spares an exact line.
+    errors = observed.y - centre - (parts - means) @ [guess, 1 - guess]
+    pull = np.sqrt(_PRIOR_SAMPLES * np.mean(errors**2)) + 1e-12
+    system = np.vstack([design, pull * np.eye(2)])
+    shares = nnls(system, np.append(wanted, [pull * guess, pull * (1 - guess)]))[0]
+    return shares, centre - means @ shares

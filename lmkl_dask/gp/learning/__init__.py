@@ -1,1 +1,1 @@
-"""Learns the layers and their weights, on a subset of the samples."""
+"""Learns the kernel's weights, and predicts samples that were held out."""

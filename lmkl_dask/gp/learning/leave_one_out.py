@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.tiles import blas
+from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
 
 
 class HeldOut(NamedTuple):
@@ -40,6 +42,13 @@ class Folds:
             held.covariances.append(covariance)
         return held
 
+    def matrix(self, entries: Array) -> sparse.csr_array:
+        return sparse.csr_array((entries, (self.rows, self.cols)))
+
+    def predict(self, inverse: Array, y: Array) -> HeldOut:
+        """As `hold_out`, from the whole of A."""
+        return self.hold_out(inverse[self.rows, self.cols].astype(np.float64), inverse @ y)
+
     def pull_back(self, held: HeldOut, d_mean: Array, d_variance: Array) -> tuple[Array, Array]:
         """U and the entries of E in ∂loss/∂A = E + (U Yᵀ + Y Uᵀ) / 2."""
         thin, entries = np.empty_like(d_mean), []
@@ -52,13 +61,15 @@ class Folds:
         return thin, np.concatenate(entries)
 
 
-def hold_out_dense(matrix: Array, folds: Folds, y: Array) -> tuple[HeldOut, Array]:
-    """For a K that is one tile; also gives K⁻¹ Y. `matrix` becomes L⁻¹."""
-    blas.factorize(matrix)
-    blas.invert_triangular(matrix)
-    solved = matrix.T @ (matrix @ y)
-    if len(folds.rows) == len(matrix):
-        entries = np.einsum("ij,ij->j", matrix, matrix)[folds.rows]
-    else:
-        entries = (matrix.T @ matrix)[folds.rows, folds.cols]
-    return folds.hold_out(entries, solved), solved
+def invert(matrix: Array, noise: Array) -> Array:
+    """(K + noise)⁻¹, for a K that is one tile. Only its lower triangle is read."""
+
+    def attempt(jitter: float) -> Array:
+        blas.factorize(root := add_to_diagonal(matrix.copy(), noise, jitter))
+        return root
+
+    inverse, _ = with_jitter(attempt)
+    blas.invert_triangular(inverse)
+    blas.square_triangular(inverse)
+    blas.mirror(inverse)
+    return inverse

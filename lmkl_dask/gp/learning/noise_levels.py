@@ -1,15 +1,14 @@
-"""Gives each target of a regression its own noise, and intervals of the right width."""
+"""Gives each target of a regression its own noise."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.gp.kernel.weights import Weights
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.likelihoods.regression import TargetCalibration
-from lmkl_dask.gp.weights import Weights
 
 _STEP, _MOST_STEPS = 4.0, 8
 """The noise is tried at powers of this factor, up and down."""
@@ -18,40 +17,29 @@ _MOST_LEVELS = 3
 _CLEAR_GAIN = 6.0
 """In nats, for one target."""
 _ROUNDING = 1e-9
-_COVERAGES = np.array([0.8, 0.85, 0.9, 0.95])
-_TUNED = 5
-"""About so many numbers were tuned to the same errors, which makes those too small."""
 
 
 def with_noise_levels(
-    held_out: Callable[[Weights], HeldOut], weights: Weights, first: HeldOut, several: bool
-) -> tuple[Weights, HeldOut]:
-    """From the `first` leave-one-out predictions, under `weights`. It also gives the new ones.
-
-    Unless `several` levels are allowed, only the intervals are set.
-    """
-    tried = {0: first}
+    held_out: Callable[[Weights], HeldOut], weights: Weights, several: bool
+) -> Weights:
+    """By the leave-one-out predictions under each noise. Unless `several`, all keep theirs."""
+    first = held_out(weights)
     # A constant target is met at any noise, and would only drag the levels down.
     varies = np.abs(first.residual).max(axis=0) > _ROUNDING
     losses = {0: _losses(first) * varies}
     for direction in (1, -1) if several and first.residual.shape[1] > 1 else ():
         for step in range(direction, direction * (_MOST_STEPS + 1), direction):
-            tried[step] = held_out(_at(weights, step))
-            losses[step] = _losses(tried[step]) * varies
+            losses[step] = _losses(held_out(_at(weights, step))) * varies
             if (losses[step - direction] - losses[step]).max() < 0.1:
                 break
     steps = _few_levels(losses)
     levels, sizes = np.unique(steps[varies] if varies.any() else steps, return_counts=True)
     usual = levels[sizes.argmax()]
     steps[~varies] = usual
-    residual = np.column_stack([tried[step].residual[:, at] for at, step in enumerate(steps)])
-    variance = np.column_stack([tried[step].variance for step in steps])
-    spread = _spread(residual / np.sqrt(variance))
     calibration = TargetCalibration(
-        weights.calibration.bias, log_spread=np.log(spread), noise_factors=_STEP ** (steps - usual)
+        weights.calibration.bias, noise_factors=_STEP ** (steps - usual)
     )
-    held = HeldOut(residual, variance, [])
-    return replace(_at(weights, usual), calibration=calibration), held
+    return replace(_at(weights, usual), calibration=calibration)
 
 
 def _at(weights: Weights, step: int) -> Weights:
@@ -74,12 +62,3 @@ def _few_levels(losses: dict[int, Array]) -> Array:
         better = gains[step] > 0
         chosen, least = np.where(better, step, chosen), np.where(better, losses[step], least)
     return chosen
-
-
-def _spread(errors: Array) -> Array:
-    """The factor on each target's variance at which the usual intervals cover what they say."""
-    widths = np.quantile(np.abs(errors), _COVERAGES, axis=0, method="weibull")
-    scale = (widths / ndtri((1 + _COVERAGES[:, None]) / 2)).mean(axis=0)
-    # Where most errors are next to nothing, the few large ones must still show.
-    squares = np.maximum(scale**2, np.mean(errors**2, axis=0) / 4) + 1e-12
-    return squares * (1 + 2 * _TUNED / len(errors))

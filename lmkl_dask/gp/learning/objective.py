@@ -3,20 +3,18 @@
 An objective supplies W = ∂loss/∂K as c · M + P Qᵀ, where M is tiled and P and Q are thin.
 """
 
-from copy import copy
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.gp.kernel.mixture import Mixture
+from lmkl_dask.gp.kernel.parameters import Context, Gradient
+from lmkl_dask.gp.kernel.weights import GateFeatures, Weights
 from lmkl_dask.gp.learning.leave_one_out import Folds, HeldOut
-from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed
-from lmkl_dask.gp.mixture import Mixture
-from lmkl_dask.gp.parameters import Context, Gradient
+from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.settings import Settings
-from lmkl_dask.gp.weights import GateFeatures, Weights
 from lmkl_dask.gram.tensor import GramTensor, gram_tile
 from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.cholesky import cholesky, log_determinant
@@ -34,14 +32,6 @@ class _Solved(NamedTuple):
     coefficients: Array
     log_determinant: float
     held: HeldOut
-
-
-class Validation(NamedTuple):
-    """Leave-one-out predictions, decoded by the likelihood, and their scores."""
-
-    predictions: Array
-    scores: dict[str, float]
-    calibration: Calibration
 
 
 class Objective:
@@ -62,32 +52,25 @@ class Objective:
         self._pattern = Pattern(gram.session, self._folds.rows, self._folds.cols, gram.spans)
         self._y = self._share(observed.y)
 
-    def on(self, gram: GramTensor) -> "Objective":
-        """The same for other layers of the same samples."""
-        other = copy(self)
-        other._gram = gram
-        return other
-
     def context(self, weights: Weights) -> Context:
         """What the parameters of `weights` need to know to choose their priors."""
-        settings, columns = self._settings, self.observed.y.shape[1]
-        if not any(weights.structure.exponential):
-            settings = replace(settings, widths="fixed")
-        classes, views = columns * self._likelihood.has_classes, weights.structure.view_shares
-        return Context(settings, classes, columns, views.shape[1], not self.features.present.all())
+        structure, columns = weights.structure, self.observed.y.shape[1]
+        return Context(
+            self._settings,
+            classes=columns * self._likelihood.has_classes,
+            columns=columns,
+            views=structure.view_shares.shape[1],
+            missing=not self.features.present.all(),
+            has_widths=any(structure.exponential),
+            slack=structure.slack,
+        )
 
     def held_out(self, weights: Weights, jitter: float = 0.0) -> HeldOut:
         return with_jitter(lambda amount: self._solve(weights, amount).held, jitter)[0]
 
-    def validate(self, weights: Weights, jitter: float = 0.0, calibrate: bool = True) -> Validation:
-        return self.judge(self.held_out(weights, jitter), weights.calibration, calibrate)
-
-    def judge(self, held: HeldOut, calibration: Calibration, calibrate: bool) -> Validation:
-        likelihood, observed = self._likelihood, self.observed
-        if calibrate or likelihood.calibrates_in_loss:
-            calibration = likelihood.calibrated(held, observed, calibration)
-        decoded = likelihood.decode(observed.y - held.residual, calibration)
-        return Validation(decoded, likelihood.scores(decoded, observed, calibration), calibration)
+    def screening_loss(self, weights: Weights) -> float:
+        """The leave-one-out loss at the best calibration."""
+        return self._likelihood.screening_loss(self.held_out(weights).residual, self.observed)
 
     def evaluate(self, weights: Weights, jitter: float = 0.0) -> tuple[float, list[Gradient]]:
         """The loss, and its gradient by each of `weights.groups`.
@@ -102,8 +85,9 @@ class Objective:
             blocks = self._share(a)
             w = (columns / 2, solved.inverse, [[[block, block]] for block in blocks])
         else:
-            given = (solved.held, self.observed, weights.calibration)
-            loss, d_mean, d_variance, direct = self._likelihood.loss(*given)
+            loss, d_mean, d_variance, direct = self._likelihood.loss(
+                solved.held, self.observed, weights.calibration
+            )
             thin, entries = self._folds.pull_back(solved.held, d_mean, d_variance)
             pairs = zip(
                 multiply(graph, solved.inverse, self._share(thin)), self._share(a), strict=True

@@ -7,14 +7,18 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from lmkl_dask.arrays import Array, dense
+from lmkl_dask.gp.kernel.parameters import Context, Gradient, ParameterGroup, Prior
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
-from lmkl_dask.gp.parameters import Context, Gradient, ParameterGroup, Prior
+from lmkl_dask.gp.likelihoods.agreement import Agreement, CorrelationAgreement
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.storage.schema import Stored
 
 
 class Observed(NamedTuple):
-    """What a loss needs of some samples. For classes, `values` holds each class's share."""
+    """What a loss needs of some samples. For classes, `values` holds each class's share.
+
+    A `lone` sample has a class that no other group has, so nothing could predict it.
+    """
 
     y: Array
     values: Array
@@ -22,6 +26,7 @@ class Observed(NamedTuple):
     replicates: Array
     scatter: Array
     groups: Array
+    lone: Array
 
     def take(self, rows: Array | slice) -> "Observed":
         return Observed(*(part[rows] for part in self))
@@ -51,6 +56,16 @@ class Calibration(ParameterGroup, kind="calibration"):
     log_spread: ClassVar[Any] = 0.0
     noise_factors: ClassVar[Any] = None
 
+    def factors(self, columns: int) -> Array:
+        """What the noise of each column is multiplied by."""
+        return np.ones(columns) if self.noise_factors is None else self.noise_factors
+
+    def widened(self, places: Array, count: int) -> Self:
+        """For `count` columns, among which its own have these `places`."""
+        bias = np.zeros(count)
+        bias[places] = self.bias
+        return replace(self, bias=bias)
+
     def priors(self, context: Context) -> dict[str, Prior]:
         if not context.classes or context.settings.objective != "loo":
             return {}
@@ -63,13 +78,18 @@ class Calibration(ParameterGroup, kind="calibration"):
 
 
 class Likelihood(Stored):
-    """Encodes targets as Y = (values - centre) / scale, and judges and decodes predictions of Y."""
+    """Encodes targets as Y = (values - centre) / scale, and judges and decodes predictions of Y.
+
+    *Scores* are calibrated predictions: logits of classes or tags, or values of targets.
+    """
 
     starting_noise: ClassVar[float]
     has_classes: ClassVar[bool] = False
     """Whether the columns are classes or tags, whose values are shares."""
-    calibrates_in_loss: ClassVar[bool] = False
-    """Whether the loss finds the best calibration itself, which the optimizer then never sees."""
+    picks_one: ClassVar[bool] = False
+    """Whether a sample has just one of the columns."""
+    decisiveness: ClassVar[float] = 1.0
+    """The power that the odds of a failed view are raised to, before predictions are mixed."""
     needs_variance: ClassVar[bool] = False
     """Whether even the predicted means and probabilities depend on the latent variance."""
 
@@ -100,12 +120,18 @@ class Likelihood(Stored):
         return Calibration(np.zeros(len(self.prior)))
 
     def held_from(self, earlier: Self) -> Self:
-        """The likelihood for weights learned under `earlier`, which may have fewer classes."""
-        if len(self.prior) == len(earlier.prior):
-            return earlier
+        """With the encoding that weights were learned under. `earlier` may have fewer columns."""
         held = copy(self)
-        held.scale, held.unit = np.full_like(self.scale, earlier.scale[0]), earlier.unit
+        held.unit = earlier.unit
+        if len(self.prior) == len(earlier.prior):
+            held.centre, held.scale = earlier.centre, earlier.scale
+        else:
+            held.scale = np.full_like(self.scale, earlier.scale[0])
         return held
+
+    def gaussian(self) -> "Likelihood":
+        """The likelihood under which samples are held out."""
+        return self
 
     def encode(self, values: Array) -> Array:
         return (values - self.centre) / self.scale
@@ -115,10 +141,20 @@ class Likelihood(Stored):
         return self.encode(values)
 
     def observed(self, data: TrainingSet, entries: Array | slice) -> Observed:
-        values, weights = dense(data.targets[entries]), data.weights[entries] / self.unit
-        scatter = data.scatter[entries] @ self.scale**-2 / self.unit
-        replicates, groups = data.replicates[entries], data.groups[entries]
-        return Observed(self.encode(values), values, weights, replicates, scatter, groups)
+        values = dense(data.targets[entries])
+        return Observed(
+            self.encode(values),
+            values,
+            data.weights[entries] / self.unit,
+            data.replicates[entries],
+            data.scatter[entries] @ self.scale**-2 / self.unit,
+            data.groups[entries],
+            np.zeros(len(values), bool),
+        )
+
+    def rounds(self, observed: Observed) -> Array:
+        """Codes of the samples that are held out together, or -1 if each is alone."""
+        return observed.groups
 
     def loss(
         self, held: HeldOut, observed: Observed, calibration: Calibration
@@ -135,19 +171,55 @@ class Likelihood(Stored):
         raise NotImplementedError
 
     def calibrated(self, held: HeldOut, observed: Observed, start: Calibration) -> Calibration:
-        """`start`, with the temperature that suits these predictions."""
-        return start
-
-    def decode(self, mean: Array, calibration: Calibration) -> Array:
-        """From predictions of Y to the scores of classes, or to the targets' units."""
+        """`start`, made to suit these held-out predictions."""
         raise NotImplementedError
 
-    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
-        """Of each class or tag, if the decoded scores alone give it."""
-        return None
+    def sharpness(self, scores: Array, observed: Observed) -> float:
+        """The factor on these held-out scores that makes them as sure as they should be."""
+        return 1.0
 
-    def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
-        """Named figures of merit. The last is a loss."""
+    def line(self, calibration: Calibration) -> tuple[Array, Array]:
+        """Each column's slope and offset from a prediction of Y to its score."""
+        raise NotImplementedError
+
+    def decode(self, mean: Array, calibration: Calibration) -> Array:
+        """From predictions of Y to `Outputs.mean`."""
+        slope, offset = self.line(calibration)
+        return slope * mean + offset
+
+    def scores(self, outputs: Outputs) -> Array:
+        return outputs.mean
+
+    def with_scores(self, outputs: Outputs, scores: Array, calibration: Calibration) -> Outputs:
+        """`outputs`, moved to these scores."""
+        raise NotImplementedError
+
+    def normalized(self, scores: Array) -> Array:
+        """Without what does not change the prediction."""
+        return scores
+
+    def expected(self, scores: Array) -> Array:
+        """The probabilities, or the targets in units of their deviation."""
+        raise NotImplementedError
+
+    def mix(self, scores: Array, weights: Array) -> Array:
+        """The scores of a mixture, from `scores` (sample, part, column) and (sample, part)."""
+        raise NotImplementedError
+
+    def agreement(self, lift: Array, usual: Array, usable: Array, observed: Observed) -> Agreement:
+        """Fitted to held-out scores, as `Agreement` takes them."""
+        return CorrelationAgreement.fit(lift, usable, observed.y, np.ones_like(self.scale))
+
+    def squared_errors(self, scores: Array, observed: Observed) -> Array:
+        """Of each target, which widen its intervals. Classes and tags have none."""
+        return np.zeros(0)
+
+    def mean_loss(self, scores: Array, observed: Observed) -> float:
+        """In nats for each sample, up to a constant."""
+        raise NotImplementedError
+
+    def figures(self, scores: Array, observed: Observed) -> dict[str, float]:
+        """Named figures of merit, the most telling first."""
         raise NotImplementedError
 
     def outputs(self, latent: Outputs, blind: Array, calibration: Calibration) -> Outputs:

@@ -3,12 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_ndtr, log_softmax, ndtri, softmax
+import pandas as pd
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import log_ndtr, ndtri
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, log_softmax, row_means, softmax
+from lmkl_dask.gp.kernel.parameters import Gradient
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.likelihoods.agreement import Agreement, ClassAgreement
 from lmkl_dask.gp.likelihoods.base import Calibration, Likelihood, Observed, Outputs
-from lmkl_dask.gp.parameters import Gradient
+from lmkl_dask.gp.training_set import TrainingSet
+
+_LEEWAY = 0.2
+"""The deviation of the prior on the log sharpness."""
 
 
 class Classes(Likelihood, kind="classes"):
@@ -17,7 +24,9 @@ class Classes(Likelihood, kind="classes"):
     Without centring, Y is +1 for a sample's class and -1 for the rest.
     """
 
-    starting_noise, has_classes = 0.03, True
+    starting_noise = 0.03
+    has_classes = True
+    picks_one = True
 
     def _encoding(self, centred: bool) -> tuple[Array | float, Array | float]:
         return (self.prior, np.sqrt(self.prior_variance.mean())) if centred else (0.5, 0.5)
@@ -31,6 +40,23 @@ class Classes(Likelihood, kind="classes"):
     def log_prior(self) -> Array:
         return np.log(np.maximum(self.prior, 1e-300))
 
+    def observed(self, data: TrainingSet, entries: Array | slice) -> Observed:
+        return super().observed(data, entries)._replace(lone=data.lone[entries])
+
+    def rounds(self, observed: Observed) -> Array:
+        """About one sample of each class.
+
+        Held out alone, a sample would leave its class short beside all others. With five labels a
+        class, that costs ten points of accuracy which no new sample loses.
+        """
+        units = observed.groups if observed.groups.max() >= 0 else np.arange(len(observed.y))
+        codes, _ = pd.factorize(units)
+        classes = pd.Series(observed.values.argmax(axis=1)).groupby(codes).first()
+        by_class = classes.groupby(classes)
+        places = (by_class.cumcount() + 0.5) / by_class.transform("size")
+        count = round(len(classes) / by_class.ngroups)
+        return (places * count).to_numpy().astype(int)[codes] if count > 1 else observed.groups
+
     def loss(
         self, held: HeldOut, observed: Observed, calibration: Calibration
     ) -> tuple[float, Array, Array, Gradient]:
@@ -39,34 +65,83 @@ class Classes(Likelihood, kind="classes"):
         # Uneven weights count as their effective sample size, or a few heavy samples would
         # outweigh the priors.
         given = observed.weights
-        effective = observed._replace(weights=given * given.sum() / (given @ given))
-        loss, d_logits = cross_entropy(tau * scores, effective)
+        weights = (given * ~observed.lone * given.sum() / (given @ given))[:, None]
+        log_shares = log_softmax(tau * scores)
+        d_logits = weights * (np.exp(log_shares) - observed.values)
         own = {"log_temperature": tau * np.vdot(d_logits, scores), "bias": tau * d_logits.sum(0)}
+        loss = -float((weights * observed.values * log_shares).sum())
         return loss, tau * d_logits, np.zeros(len(scores)), own
 
     def screening_loss(self, residual: Array, observed: Observed) -> float:
         return best_temperature(observed.y - residual + self.shift, observed)[1]
 
     def calibrated(self, held: HeldOut, observed: Observed, start: Calibration) -> Calibration:
-        tau, _ = best_temperature(self.decode(observed.y - held.residual, start), observed)
-        return replace(start, log_temperature=float(np.log(tau)))
+        scores = self.decode(observed.y - held.residual, start)
+        best = best_temperature(scores, observed)[0]
+        return replace(
+            start, log_temperature=float(np.log(best * self.sharpness(best * scores, observed)))
+        )
+
+    def sharpness(self, scores: Array, observed: Observed) -> float:
+        """Towards where the mean confidence is the accuracy, as far as the errors can show that.
+
+        The least cross-entropy would leave a model of many classes too sure of the likeliest.
+        """
+        weights = observed.weights * ~observed.lone
+        if not weights.any():
+            return 1.0
+        weights = weights / weights.sum()
+        right = weights @ observed.values[np.arange(len(scores)), scores.argmax(axis=1)]
+        chance = np.sqrt((right * (1 - right) + weights @ weights) * (weights @ weights))
+
+        def misfit(log_factor: float) -> float:
+            claimed = weights @ softmax(np.exp(log_factor) * scores).max(axis=1)
+            return ((claimed - right) / chance) ** 2 + (log_factor / _LEEWAY) ** 2
+
+        return float(np.exp(minimize_scalar(misfit, bounds=(-1, 1)).x))
 
     def decode(self, mean: Array, calibration: Calibration) -> Array:
         return mean + self.shift + calibration.bias
 
-    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
-        return softmax(np.exp(calibration.log_temperature) * decoded, axis=1)
+    def line(self, calibration: Calibration) -> tuple[Array, Array]:
+        tau = np.exp(calibration.log_temperature)
+        return np.full_like(self.scale, tau), tau * (self.shift + calibration.bias)
 
-    def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
-        loss = cross_entropy(np.exp(calibration.log_temperature) * decoded, observed)[0]
-        right = observed.values[np.arange(len(decoded)), decoded.argmax(axis=1)]
+    def scores(self, outputs: Outputs) -> Array:
+        return np.log(outputs.probability + 1e-300)
+
+    def with_scores(self, outputs: Outputs, scores: Array, calibration: Calibration) -> Outputs:
+        change = (scores - self.scores(outputs)) / np.exp(calibration.log_temperature)
+        mean = outputs.mean + change - row_means(change)[:, None]
+        return outputs._replace(mean=mean, probability=softmax(scores))
+
+    def normalized(self, scores: Array) -> Array:
+        return log_softmax(scores)
+
+    def expected(self, scores: Array) -> Array:
+        return softmax(scores)
+
+    def mix(self, scores: Array, weights: Array) -> Array:
+        return np.log((weights[:, None] @ softmax(scores))[:, 0] + 1e-300)
+
+    def agreement(self, lift: Array, usual: Array, usable: Array, observed: Observed) -> Agreement:
+        weights = usable * (observed.weights * ~observed.lone)[:, None]
+        return ClassAgreement.fit(lift, usual, weights, observed.values)
+
+    def mean_loss(self, scores: Array, observed: Observed) -> float:
+        losses = -(observed.values * log_softmax(scores)).sum(axis=1)
+        return float(np.average(losses, weights=observed.weights))
+
+    def figures(self, scores: Array, observed: Observed) -> dict[str, float]:
+        right = observed.values[np.arange(len(scores)), scores.argmax(axis=1)]
         accuracy = float(np.average(right, weights=observed.weights))
-        return {"accuracy": accuracy, "log_loss": float(loss / observed.weights.sum())}
+        return {"accuracy": accuracy, "log_loss": self.mean_loss(scores, observed)}
 
     def outputs(self, latent: Outputs, blind: Array, calibration: Calibration) -> Outputs:
-        tau, mean = np.exp(calibration.log_temperature), self.decode(latent.mean, calibration)
+        tau = np.exp(calibration.log_temperature)
+        mean = self.decode(latent.mean, calibration)
         mean[blind] = (self.log_prior - self.log_prior.mean()) / tau
-        return latent._replace(mean=mean, probability=softmax(tau * mean, axis=1))
+        return latent._replace(mean=mean, probability=softmax(tau * mean))
 
 
 class Probit(Classes, kind="probit"):
@@ -74,8 +149,10 @@ class Probit(Classes, kind="probit"):
 
     needs_variance = True
 
-    def probability(self, decoded: Array, calibration: Calibration) -> Array | None:
-        return None
+    def gaussian(self) -> Likelihood:
+        stand_in = object.__new__(Classes)
+        vars(stand_in).update(vars(self))
+        return stand_in
 
     def solver_targets(self, values: Array) -> Array:
         return np.where(values == values.max(axis=1, keepdims=True), 1.0, -1.0)
@@ -83,38 +160,30 @@ class Probit(Classes, kind="probit"):
     def outputs(self, latent: Outputs, blind: Array, calibration: Calibration) -> Outputs:
         logits = log_ndtr(latent.mean / np.sqrt(latent.noise + latent.variance))
         logits[blind] = self.log_prior
-        return latent._replace(probability=softmax(logits, axis=1))
+        return latent._replace(probability=softmax(logits))
 
     def decision(self, mean: Array, probability: Array) -> Array:
         return ndtri(probability.clip(1e-300, 1 - 1e-16))
 
 
-def cross_entropy(logits: Array, observed: Observed) -> tuple[float, Array]:
-    """The weighted sum of the log losses, and its gradient by the logits."""
-    log_shares = log_softmax(logits, axis=1)
-    weights = observed.weights[:, None]
-    loss = -float((weights * observed.values * log_shares).sum())
-    return loss, weights * (np.exp(log_shares) - observed.values)
-
-
 def best_temperature(scores: Array, observed: Observed) -> tuple[float, float]:
     """The τ that gives softmax(τ scores) the least cross-entropy, and that loss.
 
-    A weak prior keeps τ finite when every sample is classified correctly.
+    A weak prior around 2 keeps τ finite when every sample is classified correctly.
     """
     scores = scores - scores.max(axis=1, keepdims=True)
+    weights = observed.weights * ~observed.lone
     truth = np.einsum("ic,ic->i", scores, observed.values)
-    log_tau = np.log(2.0)
-    for _ in range(20):
-        tau = float(np.exp(log_tau))
-        shares = np.exp(tau * scores)
-        totals = shares.sum(axis=1)
-        shares *= scores
-        mean = shares.sum(axis=1) / totals
-        spread = np.einsum("ic,ic->i", shares, scores) / totals - mean**2
-        slope = tau * observed.weights @ (mean - truth) + log_tau - np.log(2.0)
-        step = np.clip(slope / (tau**2 * observed.weights @ spread + 1), -1, 1)
-        if abs(step) < 1e-3:
-            break
-        log_tau -= step
-    return tau, cross_entropy(tau * scores, observed)[0]
+
+    def slope(log_tau: float) -> float:
+        shares = np.exp(np.exp(log_tau) * scores)
+        means = np.einsum("ic,ic->i", shares, scores) / shares.sum(axis=1)
+        return weights @ (means - truth) + (log_tau - np.log(2.0)) / np.exp(log_tau)
+
+    # Only scores far beyond the targets' size can have their best τ outside these bounds.
+    low, high = -12.0, 12.0
+    log_tau = (
+        low if slope(low) > 0 else high if slope(high) < 0 else brentq(slope, low, high, xtol=1e-4)
+    )
+    tau = float(np.exp(log_tau))
+    return tau, float(weights @ (np.log(np.exp(tau * scores).sum(axis=1)) - tau * truth))

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
+from sklearn.metrics import average_precision_score
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.gp.kernel.parameters import Context, Gradient, Prior
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.likelihoods.base import Calibration, Likelihood, Observed, Outputs
-from lmkl_dask.gp.parameters import Context, Gradient, Prior
 from lmkl_dask.gp.training_set import TrainingSet
 
 _LEAST_SLOPE = 0.5
 """Keeps the order of a tag's predictions, however little they tell."""
 _OFFSET_DEVIATION, _SLOPE_DEVIATION = 2.0, 1.5
 """Of the priors on a tag's curve. The second is in units of the usual slope."""
-_SUREST = 30.0
-"""Larger logits would round to a probability of 1."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class TagCalibration(Calibration, kind="tag_calibration"):
     """Gives each tag a curve of its own: logit = temperature · (prediction of Y + bias)."""
 
     log_temperature: Annotated[Any, "log_temperature(output)"] = 0.0
+
+    def widened(self, places: Array, count: int) -> Self:
+        """Learning keeps no curves, so there is nothing to carry over."""
+        return type(self)(np.zeros(count))
 
     def priors(self, context: Context) -> dict[str, Prior]:
         """None: the loss finds the best curves itself, so many tags do not slow the optimizer."""
@@ -45,7 +49,8 @@ class _Curves(NamedTuple):
 class Tags(Likelihood, kind="tags"):
     """Regression on one 0/1 column for each tag, and a logistic curve of each result."""
 
-    starting_noise, has_classes, calibrates_in_loss = 0.1, True, True
+    starting_noise = 0.1
+    has_classes = True
 
     log_odds: Annotated[Array, "log_odds(output)"]
     """Of each tag in training, with half a sample more on each side to keep them finite."""
@@ -73,25 +78,50 @@ class Tags(Likelihood, kind="tags"):
     def calibrated(self, held: HeldOut, observed: Observed, start: Calibration) -> Calibration:
         return self._curves(observed.y - held.residual, observed).calibration
 
-    def decode(self, mean: Array, calibration: Calibration) -> Array:
-        return np.exp(calibration.log_temperature) * (mean + calibration.bias)
+    def sharpness(self, scores: Array, observed: Observed) -> float:
+        def loss(log_factor: float) -> float:
+            total = len(scores) * self.mean_loss(np.exp(log_factor) * scores, observed)
+            return total + 10 * log_factor**2
 
-    def probability(self, decoded: Array, calibration: Calibration) -> Array:
-        return chances(decoded)
+        return float(np.exp(minimize_scalar(loss, bounds=(-1, 1)).x))
 
-    def scores(self, decoded: Array, observed: Observed, calibration: Calibration) -> dict:
-        weights = observed.weights / observed.weights.sum()
-        found = {"log_loss": float((weights @ log_losses(decoded, observed.values)).mean())}
+    def line(self, calibration: Calibration) -> tuple[Array, Array]:
+        slope = np.exp(calibration.log_temperature) + np.zeros_like(self.scale)
+        return slope, slope * calibration.bias
+
+    def with_scores(self, outputs: Outputs, scores: Array, calibration: Calibration) -> Outputs:
+        return outputs._replace(mean=scores, probability=self.expected(scores))
+
+    def expected(self, scores: Array) -> Array:
+        return expit(scores.clip(-30, 30))  # larger logits would round to a probability of 1
+
+    def mix(self, scores: Array, weights: Array) -> Array:
+        yes, no = ((weights[:, None] @ expit(sign * scores))[:, 0] for sign in (1, -1))
+        return np.log(yes + 1e-300) - np.log(no + 1e-300)
+
+    def mean_loss(self, scores: Array, observed: Observed) -> float:
+        losses = log_losses(scores, observed.values).sum(axis=1)
+        return float(np.average(losses, weights=observed.weights))
+
+    def figures(self, scores: Array, observed: Observed) -> dict[str, float]:
+        # Merged copies may differ in a tag, so each row counts once with it and once without.
+        truth = np.repeat([1, 0], len(scores))
+        weights = np.tile(observed.weights, 2)
         precisions = [
-            _average_precision(scores, shares, weights)
-            for scores, shares in zip(decoded.T, observed.values.T, strict=True)
+            average_precision_score(
+                truth, np.tile(own, 2), sample_weight=np.r_[shares, 1 - shares].clip(0) * weights
+            )
+            for own, shares in zip(scores.T, observed.values.T, strict=True)
             if np.ptp(shares) > 1e-9
         ]
-        return {"mean_average_precision": float(np.mean(precisions or 0.0))} | found
+        return {
+            "mean_average_precision": float(np.mean(precisions or 0.0)),
+            "log_loss": self.mean_loss(scores, observed) / scores.shape[1],
+        }
 
     def outputs(self, latent: Outputs, blind: Array, calibration: Calibration) -> Outputs:
         logits = np.where(blind[:, None], self.log_odds, self.decode(latent.mean, calibration))
-        return latent._replace(mean=logits, probability=chances(logits))
+        return self.with_scores(latent, logits, calibration)
 
     def _curves(self, mean: Array, observed: Observed) -> _Curves:
         """Regress each tag on its predicted share. Priors carry the tags that few samples have."""
@@ -108,10 +138,6 @@ class Tags(Likelihood, kind="tags"):
         errors = weights[:, None] * (expit(offset + slope * rise) - observed.values)
         calibration = TagCalibration(bias, np.log(temperature))
         return _Curves(calibration, float(losses.sum()), errors * temperature)
-
-
-def chances(logits: Array) -> Array:
-    return expit(logits.clip(-_SUREST, _SUREST))
 
 
 def log_losses(logits: Array, shares: Array) -> Array:
@@ -146,10 +172,3 @@ def _logistic(
             step[:, worse] /= 2
         curves, losses = curves - step, tried
     return curves, losses
-
-
-def _average_precision(scores: Array, shares: Array, weights: Array) -> float:
-    order = np.argsort(-scores)
-    hits = (weights * shares)[order]
-    ends = np.searchsorted(-scores[order], -scores[order], "right") - 1  # ties are taken together
-    return float(hits @ (hits.cumsum() / weights[order].cumsum())[ends] / hits.sum())

@@ -7,9 +7,9 @@ from typing import ClassVar, Protocol
 from upath import UPath
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.gp.covariance import Covariance
-from lmkl_dask.gp.devices import Device
-from lmkl_dask.gp.plan import MOST_PASSES, TIGHTEST, Cost, Plan, Shape
+from lmkl_dask.gp.kernel.covariance import Covariance
+from lmkl_dask.gp.kernel.devices import Device
+from lmkl_dask.gp.plan import MOST_PASSES, TIGHTEST, Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.posterior import Posterior
 
@@ -64,11 +64,13 @@ class Solver:
     remedy: ClassVar[str] = "use another solver"
     """What a user can do when it does not fit."""
 
-    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+    def plans(
+        self, shape: ProblemSize, settings: Settings, plan: Plan, cores: int
+    ) -> Iterator[Plan]:
         """`plan` with the solver's own choices, from the best to the smallest. It may refuse."""
         yield plan
 
-    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+    def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         raise NotImplementedError
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:

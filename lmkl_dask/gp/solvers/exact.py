@@ -13,9 +13,9 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance
-from lmkl_dask.gp.kept import room_of
-from lmkl_dask.gp.plan import Cost, Plan, Shape, task_memory, triangle
+from lmkl_dask.gp.cache import room_of
+from lmkl_dask.gp.kernel.covariance import Covariance
+from lmkl_dask.gp.plan import Cost, Plan, ProblemSize, task_memory, triangle
 from lmkl_dask.gp.solvers import variances
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -80,7 +80,7 @@ class CholeskySolver(Solver):
     name, preference, spills, has_factor = "exact", 2, True, True
     remedy = 'use solver="iterative" or "nystrom", or run on workers, which can spill to disk'
 
-    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+    def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, factor = shape.samples, plan.itemsize * triangle(shape.samples, plan.tile_size)
         memory = task_memory(shape, plan, cores) + 2 * plan.itemsize * count * shape.features
         memory += 16 * count * shape.columns

@@ -8,7 +8,7 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.execution.graph import Graph
-from lmkl_dask.gp.covariance import Covariance, PointKernel, Points, join_points
+from lmkl_dask.gp.kernel.covariance import Covariance, PointKernel, Points
 from lmkl_dask.gp.solvers.base import Targets
 from lmkl_dask.tiles.jitter import add_to_diagonal
 
@@ -24,9 +24,8 @@ def choose_landmarks(covariance: Covariance, y: Targets, count: int, seed: int) 
         return np.sort(drawn)
     pilot, candidates = map(np.sort, np.split(drawn, [min(int(_PILOT_SHARE * count) + 1, 2048)]))
     size, graph = min(block_size(data.views), 1024), Graph()
-    embed = covariance.embedder(size, "float64", pilot)
-    parts = [embed(graph, at) for at in range(len(spans(len(pilot), size)))]
-    task = graph.add(_fit_pilot, kernel, parts, *session.share([y[pilot]]))
+    points = covariance.gathered(graph, pilot, "float64")
+    task = graph.add(_fit_pilot, kernel, points, *session.share([y[pilot]]))
     (fitted,), squares = session.keep(graph, [task]), []
     embed, numbers = covariance.embedder(size, "float64", candidates), spans(len(candidates), size)
     with session.progress.stage("pilot", len(numbers)) as advance:
@@ -46,8 +45,7 @@ def choose_landmarks(covariance: Covariance, y: Targets, count: int, seed: int) 
     return np.sort(np.concatenate([pilot, chosen]))
 
 
-def _fit_pilot(kernel: PointKernel, parts: list[Points], y: Array) -> tuple[Points, Array]:
-    points = join_points(parts)
+def _fit_pilot(kernel: PointKernel, points: Points, y: Array) -> tuple[Points, Array]:
     matrix = add_to_diagonal(kernel.tile(points, points), points.noise, 1e-6)
     return points, np.linalg.solve(matrix, y)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.gp.covariance import Covariance
+from lmkl_dask.gp.kernel.covariance import Covariance
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.posterior import Posterior
 
@@ -27,10 +27,10 @@ def solve_by_noise(
     covariance: Covariance,
     y: Targets,
     options: SolveOptions,
-    factors: Array | None,
+    factors: Array,
 ) -> Posterior:
     """`factors` multiply the noise of each target, and some of them are 1."""
-    if factors is None or (factors == 1).all():
+    if (factors == 1).all():
         return solver.solve(covariance, y, options)
 
     def solve(factor: float, options: SolveOptions) -> Posterior:
@@ -47,11 +47,8 @@ def solve_by_noise(
     for number, factor in enumerate(np.unique(factors[factors != 1])):
         folder = options.checkpoints and options.checkpoints / f"noise{number}"
         part = solve(factor, replace(others, checkpoints=folder))
-        solved = (
-            part.coefficients[:]
-            if part.order is None
-            else part.coefficients[:][np.argsort(part.order)]
-        )
+        solved = part.coefficients[:]
+        solved = solved if part.order is None else solved[np.argsort(part.order)]
         coefficients[:, factors == factor] = solved if whole.order is None else solved[whole.order]
         whole.absorb(part, float(factor))
     whole.coefficients, whole.noise_factors = coefficients, factors

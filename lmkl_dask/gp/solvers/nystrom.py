@@ -9,8 +9,16 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance, join_points
-from lmkl_dask.gp.plan import REFERENCE_SAMPLES, Cost, Plan, Shape, shrinking, task_memory, triangle
+from lmkl_dask.gp.kernel.covariance import Covariance, join_points
+from lmkl_dask.gp.plan import (
+    REFERENCE_SAMPLES,
+    Cost,
+    Plan,
+    ProblemSize,
+    shrinking,
+    task_memory,
+    triangle,
+)
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.landmark_choice import CANDIDATES_PER_LANDMARK, choose_landmarks
@@ -35,6 +43,9 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
     chosen: Array
     """The landmarks' entries in the training set, while it is solved."""
 
+    def sample_coefficients(self, entries: Array, misfit: Array) -> Array:
+        return misfit
+
     def absorb(self, other: Self, factor: float) -> None:
         self.other_factors = (self.other_factors or {}) | {factor: other.factor}
 
@@ -56,12 +67,14 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
 class NystromSolver(Solver):
     name, preference, remedy = "nystrom", 1, "lower n_landmarks"
 
-    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+    def plans(
+        self, shape: ProblemSize, settings: Settings, plan: Plan, cores: int
+    ) -> Iterator[Plan]:
         free = settings.n_landmarks == "auto"
         wanted = min(_LANDMARKS if free else settings.n_landmarks, shape.samples)
         return (replace(plan, n_landmarks=count) for count in shrinking(wanted, free))
 
-    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+    def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, cell, size = plan.n_landmarks, shape.cell_flops, min(plan.tile_size, shape.samples)
         rows, cells = min(BLOCKS_PER_CORE * cores * size, shape.samples), triangle(count, size)
         memory = task_memory(shape, plan, cores) + (16 + plan.itemsize) * cells
@@ -92,7 +105,9 @@ class NystromSolver(Solver):
         if options.checkpoints:
             # The folder belongs to one job on one state of the data, but the cores may change.
             depends = [covariance.kernel, precision, jitter, size, session.resources().cores]
-            checkpoint = Checkpoint(options.checkpoints / "sums.zip", digest([depends, chosen]))
+            checkpoint = Checkpoint(
+                options.checkpoints / "sums.zip", digest([depends, chosen, y[:1]])
+            )
         waves = list(_waves(covariance, y, precision))
         factor, sums = summarize(session, kernel, landmarks, root, waves, checkpoint)
         graph, basis = Graph(), join_points(session.fetch(landmarks))

@@ -10,7 +10,7 @@ import numpy as np
 from lmkl_dask.arrays import Array, Rows, spans, stack_rows
 from lmkl_dask.execution.graph import Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import PointKernel, Points
+from lmkl_dask.gp.kernel.covariance import PointKernel, Points
 from lmkl_dask.gp.solvers.variances import (
     LANDMARKS,
     ByColumn,
@@ -66,6 +66,23 @@ class Posterior(Stored, kind="posterior"):
         """The basis, in memory."""
         basis = self.basis.take(slice(None))
         return basis if self.order is None else basis.take(np.argsort(self.order))
+
+    def sample_coefficients(self, entries: Array, misfit: Array) -> Array:
+        """The rows of (K + noise)⁻¹ Y at these training samples.
+
+        They equal the `misfit`, (Y - mean) / noise, but that would magnify a solver's residual.
+        """
+        return self.coefficients[entries if self.order is None else np.argsort(self.order)[entries]]
+
+    def keep_columns(self, count: int) -> None:
+        """Forget the answers for all but the first `count` columns of Y."""
+        whole = self.coefficients
+        make = StoredRows.temporary if isinstance(whole, StoredRows) else np.empty
+        self.coefficients = make((len(whole), count), whole.dtype)  # type: ignore[assignment]
+        for span in spans(len(whole), 16 * self.tile_size):
+            self.coefficients[span] = whole[span][:, :count]
+        if self.noise_factors is not None:
+            self.noise_factors = self.noise_factors[:count]
 
     def absorb(self, other: Self, factor: float) -> None:
         """Keep what is needed of the answer on this basis with `factor` times the noise."""

@@ -16,8 +16,8 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance, covariance_tiles
-from lmkl_dask.gp.plan import Cost, Plan, Shape
+from lmkl_dask.gp.kernel.covariance import Covariance, covariance_tiles
+from lmkl_dask.gp.plan import Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers import exact
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
@@ -56,7 +56,9 @@ class ProbitSolver(Solver):
     name, likelihood, preference, spills = "exact", "probit", 1, True
     remedy = 'use likelihood="gaussian"'
 
-    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+    def plans(
+        self, shape: ProblemSize, settings: Settings, plan: Plan, cores: int
+    ) -> Iterator[Plan]:
         if shape.samples > MOST_SAMPLES:
             raise InputError(
                 f"The probit likelihood takes at most {MOST_SAMPLES:,} samples; there are "
@@ -64,7 +66,7 @@ class ProbitSolver(Solver):
             )
         yield plan
 
-    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+    def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         return exact.CholeskySolver().cost(shape, plan, cores)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:

@@ -13,7 +13,7 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import PointKernel, Points, covariance_tiles
+from lmkl_dask.gp.kernel.covariance import PointKernel, Points, covariance_tiles
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.cholesky import cholesky

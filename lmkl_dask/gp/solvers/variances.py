@@ -9,7 +9,7 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import PointKernel, Points, covariance_tiles, kernel_tile
+from lmkl_dask.gp.kernel.covariance import PointKernel, Points, covariance_tiles, kernel_tile
 from lmkl_dask.gp.solvers.projection import LEAST_JITTER, Wave, landmark_root, summarize
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.jitter import with_jitter

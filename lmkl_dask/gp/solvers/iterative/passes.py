@@ -8,8 +8,8 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import PointKernel, Points
-from lmkl_dask.gp.devices import Device
+from lmkl_dask.gp.kernel.covariance import PointKernel, Points
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.tiles.layout import add_up
 
 TASKS_PER_CORE = 6

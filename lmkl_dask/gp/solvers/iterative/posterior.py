@@ -7,7 +7,7 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.devices import Device
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner, make_preconditioner
 from lmkl_dask.gp.solvers.iterative.regions import gather
 from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO, Posterior

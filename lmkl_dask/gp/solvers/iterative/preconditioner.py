@@ -17,8 +17,8 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans, squared_norms
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import PointKernel, Points
-from lmkl_dask.gp.devices import Device, Tensor
+from lmkl_dask.gp.kernel.covariance import PointKernel, Points
+from lmkl_dask.gp.kernel.devices import Device, Tensor
 from lmkl_dask.gp.solvers.projection import LEAST_JITTER
 from lmkl_dask.tiles.jitter import with_jitter
 from lmkl_dask.tiles.layout import add_up

@@ -11,7 +11,13 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.covariance import Covariance, PointKernel, Points, join_points
+from lmkl_dask.gp.kernel.covariance import (
+    Covariance,
+    PointKernel,
+    Points,
+    join_points,
+    joined_in_order,
+)
 
 _ANCHORS = 256
 _COMPONENTS = 32
@@ -51,7 +57,7 @@ def gather(graph: Graph, blocks: Sequence[Ref], cuts: Sequence[slice], rows: Arr
     """The points at `rows`, in that order, of `blocks` that are cut at `cuts`."""
     wanted = zip(blocks, _by_span(rows, cuts), strict=True)
     parts = [graph.add(Points.take, block, own) for block, own in wanted if len(own)]
-    return graph.add(_joined, parts, rows.argsort().argsort())
+    return graph.add(joined_in_order, parts, rows.argsort().argsort())
 
 
 def deal(session: Session, blocks: list[Ref], size: int, order: Array, panel: int) -> list[Ref]:
@@ -70,10 +76,6 @@ def _by_span(rows: Array, cuts: Sequence[slice]) -> list[Array]:
     rows = np.sort(rows)
     parts = np.split(rows, np.searchsorted(rows, [cut.start for cut in cuts[1:]]))
     return [part - cut.start for part, cut in zip(parts, cuts, strict=True)]
-
-
-def _joined(parts: list[Points], order: Array) -> Points:
-    return join_points(parts).take(order)
 
 
 def _principal_directions(kernel: PointKernel, anchors: Points) -> tuple[Points, Array]:

@@ -10,8 +10,8 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph, Ref
-from lmkl_dask.gp.covariance import Covariance, PointKernel, Points
-from lmkl_dask.gp.plan import PASS_TILE, Cost, Plan, Shape
+from lmkl_dask.gp.kernel.covariance import Covariance, PointKernel, Points
+from lmkl_dask.gp.plan import PASS_TILE, Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.iterative.conjugate_gradients import (
@@ -42,7 +42,9 @@ class IterativeSolver(Solver):
     name, preference, on_devices = "iterative", 2, True
     remedy = 'use solver="nystrom"'
 
-    def plans(self, shape: Shape, settings: Settings, plan: Plan, cores: int) -> Iterator[Plan]:
+    def plans(
+        self, shape: ProblemSize, settings: Settings, plan: Plan, cores: int
+    ) -> Iterator[Plan]:
         """Fewer tiles are kept, and only then do the regions shrink."""
         wanted = min(8 * math.sqrt(shape.samples), _LARGEST_REGION)
         # A GPU makes a tile faster than it could be sent there.
@@ -60,7 +62,7 @@ class IterativeSolver(Solver):
                 return
             wanted, shares = 0.75 * wanted, [0.0]
 
-    def cost(self, shape: Shape, plan: Plan, cores: int) -> Cost:
+    def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, size, columns = shape.samples, plan.region_size, shape.columns
         tile = min(plan.tile_size, PASS_TILE)
         cells, kept = count * (count + tile) / 2, plan.kept_tiles
@@ -142,7 +144,12 @@ class _Attempt:
         method = ConjugateGradients(session, passes, preconditioner, panel_bytes)
         now, saved = method.start(self._dealt(self._y)), None
         if options.checkpoints:
-            depends = [self._covariance.fingerprints(self._precision)[-1], self._order, self._cuts]
+            depends = [
+                self._covariance.fingerprints(self._precision)[-1],
+                self._order,
+                self._cuts,
+                now.sizes,
+            ]
             saved = SavedIterate(session, options.checkpoints, digest(depends))
             now = saved.restore(now)
         best = now.without_direction()

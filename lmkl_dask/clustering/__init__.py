@@ -1,1 +1,0 @@
-"""Regions of the data: k-means, spectral and soft clusters."""

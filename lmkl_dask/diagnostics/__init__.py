@@ -1,0 +1,1 @@
+"""Audits, monitors and explains. These read a model, which knows nothing of them."""

@@ -1,0 +1,232 @@
+"""Conditions a learned kernel on the training samples, for a fit and for an update alike.
+
+It solves for the posterior, holds out a panel of the samples, and makes the model from both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lmkl_dask.arrays import Array, Rows, dense
+from lmkl_dask.execution.graph import Graph
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.ids import Ids
+from lmkl_dask.gp.kernel.covariance import Covariance, Points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.kernel.torch_device import device_named
+from lmkl_dask.gp.learning.probes import Probes
+from lmkl_dask.gp.learning.summary import Summary
+from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
+from lmkl_dask.gp.plan import panel_size
+from lmkl_dask.gp.planner import solvers_for
+from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.record import Panel, Record, assess
+from lmkl_dask.gp.selection.cross_fit import CrossFit
+from lmkl_dask.gp.settings import Settings
+from lmkl_dask.gp.solvers.base import SolveOptions, Targets
+from lmkl_dask.gp.solvers.noise_levels import solve_by_noise
+from lmkl_dask.gp.solvers.nystrom import LandmarkPosterior
+from lmkl_dask.gp.solvers.posterior import Posterior
+from lmkl_dask.gp.training_set import TrainingSet
+from lmkl_dask.storage.paths import resolve_path
+
+_FLOAT32_NOISE = 1e-4
+"""Below this share of the diagonal as noise, float32 is not worth trying."""
+_LARGEST_GROUP = 64
+"""That can be held out of a large model, where each member costs a column of the solve."""
+
+
+class Learned(NamedTuple):
+    """What learning leaves, which an update keeps as it is."""
+
+    kernel: LocalizedKernel
+    summary: Summary
+    cross_fit: CrossFit | None
+
+    @classmethod
+    def of(cls, model: Model) -> "Learned":
+        return cls(model.kernel, model.summary, model.cross_fit)
+
+
+class PanelChoice(NamedTuple):
+    """The entries to hold out, and whether probes can leave them out of a larger model."""
+
+    entries: Array
+    probed: bool
+
+
+def choose_panel(problem: Problem) -> PanelChoice:
+    data = problem.data
+    count = panel_size(len(data), problem.plan.expert_samples)
+    if count == len(data):
+        return PanelChoice(data.draw(count), False)
+    entries = data.draw_by_content(count, _LARGEST_GROUP)
+    if len(entries) >= count and problem.likelihood.gaussian() is problem.likelihood:
+        return PanelChoice(entries, True)
+    return PanelChoice(data.draw(len(data))[-count:], False)
+
+
+def condition(
+    problem: Problem,
+    learned: Learned,
+    panel: PanelChoice,
+    raw: RawRows,
+    given: GivenRows | None,
+    points: Points | None = None,
+    warm: Model | None = None,
+) -> Model:
+    """The model of the problem's samples, whose `points` are made from their views unless given.
+
+    `raw` has the rows of the panel that are known. The solve starts from that of a `warm` model.
+    """
+    session, settings, data = problem.session, problem.settings, problem.data
+    kernel, likelihood, entries = learned.kernel, problem.likelihood, panel.entries
+    check_device(session, settings, kernel)
+    covariance = Covariance(session, kernel, data, problem.plan.tile_size, likelihood.unit, points)
+    columns = data.targets.shape[1]
+    y: Targets = _Encoded(data.targets, likelihood.solver_targets)
+    factors = kernel.weights.calibration.factors(columns)
+    observed, probes = problem.observed(entries), None
+    if panel.probed:
+        rounds = likelihood.rounds(observed)
+        y = probes = Probes.of(y, len(data), entries, observed.groups, rounds, factors)
+        factors = probes.noise_factors
+    posterior = _solve(problem, learned, covariance, y, factors, warm)
+
+    graph = Graph()
+    (own,) = session.keep(graph, [covariance.gathered(graph, entries, posterior.precision)])
+    larger = None
+    if probes:
+        larger = probes.hold_out(covariance, posterior, own)
+        posterior.keep_columns(columns)
+    del covariance
+    session.release_memory()
+
+    is_whole = len(entries) == len(data)
+    has_rows = len(raw.hashes) == len(entries)
+    cross_fit = learned.cross_fit if is_whole and has_rows else None
+    held = Panel(
+        observed,
+        data.hashes[entries],
+        len(data),
+        settings.failure_rate,
+        settings.adapt_to_missing,
+        is_unseen=has_rows,
+        larger=larger,
+    )
+    calibration, fusion, record = assess(
+        session, kernel, likelihood, held, own, cross_fit, raw.views
+    )
+    model = Model(
+        kernel,
+        likelihood,
+        posterior,
+        learned.summary,
+        replace(problem.plan, precision=posterior.precision),
+        calibration,
+        _with_ids(record, given, entries),
+        fusion,
+        cross_fit,
+        raw,
+    )
+    if isinstance(posterior, LandmarkPosterior):
+        ids = Ids(given.ids.values[given.firsts[posterior.chosen]]) if given else None
+        return replace(model, landmark_ids=ids)
+    labels = Labels(data.targets, data.weights, data.named_groups, data.hashes, given)
+    return replace(model, labels=labels)
+
+
+def check_device(session: Session, settings: Settings, kernel: LocalizedKernel | None) -> None:
+    if settings.device != "cpu":
+        graph = Graph()
+        shared = session.share([kernel])[0] if kernel else None
+        session.compute(graph, [graph.add(device_named(settings.device).check, shared)])
+
+
+def _with_ids(record: Record, given: GivenRows | None, entries: Array) -> Record:
+    if given is None:
+        return record
+    places = pd.Index(entries).get_indexer(given.entries)
+    ids = Ids(given.ids.values[places >= 0])
+    return replace(record, answers=replace(record.answers, ids=ids, rows=places[places >= 0]))
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """Targets that are encoded a block at a time."""
+
+    values: Rows
+    encode: Callable[[Array], Array]
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.encode(dense(self.values[rows]))
+
+
+@dataclass(frozen=True)
+class _Guess:
+    """Earlier coefficients at `places`. New samples, where that is -1, and probes get 0."""
+
+    coefficients: Array
+    places: Array
+    columns: int
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        known = self.coefficients[self.places[rows]] * (self.places[rows, None] >= 0)
+        return np.pad(known, [(0, 0), (0, self.columns - known.shape[1])])
+
+
+def _guess(warm: Model | None, data: TrainingSet, columns: int) -> _Guess | None:
+    if not (warm and warm.labels and isinstance(warm.posterior.coefficients, np.ndarray)):
+        return None
+    hashes, order = warm.labels.hashes, warm.posterior.order
+    known = pd.Index(hashes if order is None else hashes[order])
+    return _Guess(warm.posterior.coefficients, known.get_indexer(data.hashes), columns)
+
+
+def _solve(
+    problem: Problem,
+    learned: Learned,
+    covariance: Covariance,
+    y: Targets,
+    factors: Array,
+    warm: Model | None,
+) -> Posterior:
+    settings, plan = problem.settings, problem.plan
+    gram = resolve_path(settings.store) if settings.store else None
+    options = SolveOptions(
+        _precisions(problem, learned, factors.min()),
+        plan.n_landmarks,
+        problem.inputs.seed,
+        problem.checkpoints,
+        settings.keep_factor,
+        factor_store=gram and gram.with_name(f"{gram.stem}.factor.zarr"),
+        warm_start=warm.posterior if warm else None,
+        guess=_guess(warm, problem.data, len(factors)),
+        device=device_named(settings.device),
+        region_size=plan.region_size,
+        panel_size=plan.panel_size,
+        kept_tiles=plan.kept_tiles,
+        planned_precision=plan.precision,
+        tolerance=plan.tolerance,
+        most_passes=plan.most_passes,
+    )
+    (solver,) = solvers_for(plan.solver, settings.likelihood)
+    problem.session.release_memory()
+    return solve_by_noise(solver, covariance, y, options, factors)
+
+
+def _precisions(problem: Problem, learned: Learned, noise_factor: float) -> tuple[str, ...]:
+    """To try in turn."""
+    plan, kernel = problem.plan, learned.kernel
+    if not (
+        plan.precision == "float32" and plan.float64_fits and problem.settings.precision == "auto"
+    ):
+        return (plan.precision,)
+    sizes = [layer.factor * layer.diagonal_mean for layer in kernel.layers]
+    sizes += [1.0] * bool(kernel.weights.structure.joint)
+    signal = (sizes @ learned.summary.cluster_trust).max()
+    quiet = np.exp(kernel.weights.levels.log_noise) * noise_factor < _FLOAT32_NOISE * signal
+    return ("float64",) if quiet else ("float32", "float64")

@@ -1,0 +1,246 @@
+"""The one record of held-out predictions, and all that is fitted to them.
+
+In order: the joint model's calibration, the experts', the looks, and the fusion. The record then
+holds what the model as served predicts for each sample of the panel, had it not seen that sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from lmkl_dask.arrays import Array
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.fusion.experts import ExpertKernels, Experts
+from lmkl_dask.gp.fusion.formula import Evidence, Fusion
+from lmkl_dask.gp.fusion.looks import Looks
+from lmkl_dask.gp.ids import Ids
+from lmkl_dask.gp.kernel.covariance import Points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.learning.held_out import PanelPredictions, hold_out, through_layers
+from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed, Outputs
+from lmkl_dask.gp.selection.cross_fit import CrossFit
+from lmkl_dask.gram.layers import Layer
+from lmkl_dask.storage.schema import Stored
+
+Figures = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Answers(Stored, kind="held_out_answers"):
+    """`values`, `probability` and `deviation` are as in predictions, with no columns if unknown."""
+
+    truth: Annotated[Array, "truth(sample, output)"]
+    values: Annotated[Array, "values(sample, output)"]
+    probability: Annotated[Array, "probability(sample, column)"]
+    deviation: Annotated[Array, "deviation(sample, target)"]
+    lone: Annotated[Array, "lone(sample)"]
+    """Samples of a class that no other group has. No figure counts them."""
+    ids: Annotated[Ids | None, "ids"] = None
+    rows: Annotated[Array | None, "rows(id)"] = None
+    """The sample that each of the `ids` is, or is a copy of."""
+
+
+@dataclass(frozen=True)
+class ViewRecord(Stored, kind="held_out_views"):
+    """What each view alone said of the panel, and its `figures` alone and when it is left out."""
+
+    present: Annotated[Array, "present(sample, view)"]
+    surprise: Annotated[Array, "surprise(sample, view)"]
+    opinions: Annotated[Array, "opinions(sample, view, output)"]
+    """As `Likelihood.expected` gives them."""
+    figures: Annotated[Array, "figures(view, case)"]
+    """The first figure of merit: of the view alone, without it, and with all views."""
+
+
+@dataclass(frozen=True)
+class Record(Stored, kind="held_out"):
+    """`figures` are those of the model, and of equal weights on the views."""
+
+    answers: Annotated[Answers, "answers"]
+    figures: Annotated[Figures, "figures"]
+    hashes: Annotated[Array, "hashes(sample)"]
+    joint: Annotated[Array, "joint(sample, output)"]
+    """The joint model's predictions of Y."""
+    views: Annotated[ViewRecord | None, "views"]
+    full_size: Annotated[bool, "full_size"]
+    """Otherwise a model of the panel alone has stood in for the larger one."""
+
+
+class Panel(NamedTuple):
+    """The samples to hold out, of `total`, and what is to be made of them."""
+
+    observed: Observed
+    hashes: Array
+    total: int
+    failure_rate: float
+    adapts_to_missing: bool
+    is_unseen: bool
+    """Whether the scalings can be kept from having seen them."""
+    larger: tuple[Array, Array] | None = None
+    """Their held-out terms and variances in the model of all samples, if that has more."""
+
+
+class Assessment(NamedTuple):
+    calibration: Calibration
+    fusion: Fusion | None
+    record: Record
+
+
+def assess(
+    session: Session,
+    kernel: LocalizedKernel,
+    likelihood: Likelihood,
+    panel: Panel,
+    points: Ref,
+    cross_fit: CrossFit | None = None,
+    raw: Sequence[object] = (),
+) -> Assessment:
+    """Hold out the panel, whose `points` are on the workers. A `cross_fit` needs its `raw` rows."""
+    graph, experts, kernels = Graph(), None, None
+    shared, gaussian, observed = session.share([kernel, likelihood.gaussian(), panel.observed])
+    if panel.failure_rate or panel.adapts_to_missing:
+        kernels = graph.add(ExpertKernels.fit, shared, points, gaussian, observed)
+        y = session.share([panel.observed.y])[0]
+        experts = graph.add(Experts.solve, kernels, shared, points, y)
+    folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
+    (rows,) = session.share([tuple(raw)]) if cross_fit else [()]
+    parts = []
+    for fold in np.unique(folds):
+        layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
+        own = session.share([tuple(layers), np.flatnonzero(folds == fold)])
+        parts.append(
+            graph.add(_hold_out_fold, shared, gaussian, kernels, points, observed, rows, *own)
+        )
+    task = graph.add(_conclude, shared, *session.share([likelihood, panel]), points, experts, parts)
+    return session.compute(graph, [task], "fuse")[0]
+
+
+def _hold_out_fold(
+    kernel: LocalizedKernel,
+    likelihood: Likelihood,
+    experts: ExpertKernels | None,
+    points: Points,
+    observed: Observed,
+    raw: Sequence[object],
+    layers: Sequence[Layer | None],
+    rows: Array,
+) -> PanelPredictions:
+    kernel, points = through_layers(kernel, layers, points, raw)
+    return hold_out(kernel, likelihood, experts, points, observed, rows)
+
+
+def _conclude(
+    kernel: LocalizedKernel,
+    served: Likelihood,
+    panel: Panel,
+    points: Points,
+    experts: Experts | None,
+    parts: list[PanelPredictions],
+) -> Assessment:
+    likelihood, observed, found = served.gaussian(), panel.observed, PanelPredictions.join(parts)
+    terms, variance = panel.larger or (found.terms, found.variance)
+    mean = terms.sum(axis=1)
+    calibration, outputs = _calibrate(kernel, likelihood, observed, points, mean, variance)
+
+    fusion, evidence = None, None
+    if experts:
+        # The terms of another likelihood are on a scale that was not held out.
+        own_share = len(mean) / panel.total if served is likelihood else 1.0
+        terms = terms * (served is likelihood)
+        experts, scores = experts.calibrated(
+            likelihood, observed, found.experts, terms, points.gates, own_share
+        )
+        looks, surprise = Looks([]).fitted(found.looks, _blur(panel))
+        evidence = Evidence(kernel.present(points), surprise, scores)
+        fusion = Fusion.fit(
+            likelihood,
+            experts,
+            looks,
+            evidence,
+            likelihood.scores(outputs),
+            observed,
+            panel.failure_rate,
+            panel.adapts_to_missing,
+        )
+        belief = fusion.believe(likelihood, evidence)
+        outputs = fusion.predict(likelihood, calibration, outputs, evidence, belief)
+
+    scores, figures = likelihood.scores(outputs), {}
+    figures["learned"] = _figures(likelihood, scores, observed)
+    if panel.larger:
+        figures["learned on as few"] = _rival(likelihood, found.terms.sum(axis=1), observed)
+    figures["plain average"] = _rival(likelihood, found.plain, observed)
+    views = fusion and evidence and _view_record(likelihood, fusion, evidence, scores, observed)
+    nothing = mean[:, :0]
+    answers = Answers(
+        observed.values,
+        outputs.mean,
+        outputs.probability if served is likelihood else nothing,
+        nothing if outputs.probability.size else np.sqrt(outputs.variance + outputs.noise),
+        observed.lone,
+    )
+    full_size = bool(panel.larger) or len(mean) == panel.total
+    record = Record(answers, figures, panel.hashes, mean, views or None, full_size)
+    return Assessment(calibration, fusion, record)
+
+
+def _calibrate(
+    kernel: LocalizedKernel,
+    likelihood: Likelihood,
+    observed: Observed,
+    points: Points,
+    mean: Array,
+    variance: Array,
+) -> tuple[Calibration, Outputs]:
+    """The joint model's calibration, and its outputs under that."""
+    start = kernel.weights.calibration
+    factors = start.factors(mean.shape[1])
+    latent = (variance - np.outer(points.noise, factors)).clip(0)
+    # A new sample has no weight, while merged copies have the mean of several observations.
+    noise = (points.noise * observed.weights / observed.replicates)[:, None]
+    held = HeldOut(observed.y - mean, latent + noise * factors + 1e-300, [])
+    calibration = likelihood.calibrated(held, observed, start)
+    blind = np.zeros(len(mean), bool)
+    outputs = likelihood.outputs(Outputs(mean, latent, noise, mean[:, :0]), blind, calibration)
+    return calibration, outputs
+
+
+def _blur(panel: Panel) -> float:
+    """How far held-out looks may be from those of new samples, which meet other layers."""
+    count = len(panel.hashes)
+    return 0.01 + (2 / count if panel.is_unseen else count**-0.5)
+
+
+def _figures(likelihood: Likelihood, scores: Array, observed: Observed) -> dict[str, float]:
+    """NaN if no sample could have been predicted."""
+    if observed.lone.all():
+        return dict.fromkeys(likelihood.figures(scores, observed), np.nan)
+    return likelihood.figures(scores[~observed.lone], observed.take(~observed.lone))
+
+
+def _rival(likelihood: Likelihood, mean: Array, observed: Observed) -> dict[str, float]:
+    """The figures of another model's held-out predictions of Y, at their best calibration."""
+    held = HeldOut(observed.y - mean, np.ones(len(mean)), [])
+    slope, offset = likelihood.line(
+        likelihood.calibrated(held, observed, likelihood.starting_calibration())
+    )
+    return _figures(likelihood, slope * mean + offset, observed)
+
+
+def _view_record(
+    likelihood: Likelihood, fusion: Fusion, evidence: Evidence, served: Array, observed: Observed
+) -> ViewRecord:
+    kernels = fusion.experts.kernels
+    alone, without = evidence.scores[:, kernels.alone], evidence.scores[:, kernels.without]
+    figures = np.full((len(kernels.alone), 3), np.nan)
+    for view, rows in enumerate(evidence.present.T):
+        for case, scores in enumerate([alone[:, view], without[:, view], served] * int(rows.any())):
+            figures[view, case], *_ = _figures(
+                likelihood, scores[rows], observed.take(rows)
+            ).values()
+    opinions = likelihood.expected(alone).astype(np.float32)
+    return ViewRecord(evidence.present, evidence.surprise, opinions, figures)

@@ -1,0 +1,1 @@
+"""Chooses, before learning, each view's scaling, columns and kernel shape."""

@@ -1,0 +1,70 @@
+"""Fits the chosen scalings again without each fold, so that its samples look as new ones do.
+
+Whatever is fitted makes its own samples seem more typical, and column weights have seen the labels.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+
+from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.data.checks import MISSING, row_states
+from lmkl_dask.execution.graph import Graph
+from lmkl_dask.gp.plan import FOLDS
+from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.selection.relevance import label_basis, relevance
+from lmkl_dask.gp.selection.sampling import SampledRows
+from lmkl_dask.gram.layers import Layer, as_trained
+from lmkl_dask.storage.schema import Stored
+
+
+@dataclass(frozen=True)
+class CrossFit(Stored, kind="cross_fit"):
+    """The fold of each sample that the scalings have seen, and the layers made without each fold.
+
+    A layer that has nothing fitted is None.
+    """
+
+    hashes: Annotated[Array, "hashes(sample)"]
+    folds: Annotated[Array, "folds(sample)"]
+    layers: Annotated[list[list[Layer | None]], "layers"]
+
+    def folds_of(self, hashes: Array) -> Array:
+        """-1 for a sample that came later, which the model's own layers have not seen."""
+        places = pd.Index(self.hashes).get_indexer(hashes)
+        return np.where(places < 0, -1, self.folds[places])
+
+
+def cross_fit(problem: Problem, layers: list[Layer], sampled: SampledRows) -> CrossFit | None:
+    if not any(layer.scaling.steps for layer in layers):
+        return None
+    session, graph = problem.session, Graph()
+    folds = problem.data.folds(FOLDS)[sampled.entries]
+    y = problem.observed(sampled.entries).y
+    shared = session.share([tuple(layers), tuple(sampled.rows), y])
+    tasks = [graph.add(_without, *shared, folds != fold, sampled.size) for fold in range(FOLDS)]
+    return CrossFit(problem.data.hashes[sampled.entries], folds, session.compute(graph, tasks))
+
+
+def _without(
+    layers: Sequence[Layer], views: Sequence[Rows], y: Array, kept: Array, size: int
+) -> list[Layer | None]:
+    """Columns are weighed on all `kept` rows, and the rest is fitted on those among `size`."""
+
+    def refit(layer: Layer) -> Layer | None:
+        raw = views[layer.position]
+        known = np.flatnonzero(kept & (row_states(raw) < MISSING))
+        count = np.count_nonzero(known < size)
+        if not layer.scaling.steps or count < 2:
+            return None
+        rows, weights = as_trained(raw[known]), None
+        if layer.scaling.weighs:
+            weights = relevance(rows, y[known])
+            weights = weights if weights.any() else np.ones(len(weights))
+        scaling = layer.scaling.refit(rows[:count], weights, lambda: label_basis(y[known[:count]]))
+        return layer.rescaled(scaling, rows[:count])
+
+    return [refit(layer) for layer in layers]
