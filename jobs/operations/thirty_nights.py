@@ -1,9 +1,11 @@
 """Retrains for thirty nights on a collection of CIFAR-100 photos that changes as real ones do.
 
-python jobs/operations/thirty_nights.py CIFAR_FOLDER WORK [--no-ids] [--seed 0] [--set KEY=VALUE]
+python jobs/operations/thirty_nights.py CIFAR_FOLDER WORK [--no-ids] [--worse hog] [--seed 0]
 
-CIFAR_FOLDER has dinov2.npz, resnet18.npz, colour.npz and labels.npz. With ids the collection is a
-store that is changed in place. Without, it is a file that is written anew each night.
+CIFAR_FOLDER has dinov2.npz, resnet18.npz, hog.npz, colour.npz and labels.npz. With ids the
+collection is a store that is changed in place. Without, it is a file that is written anew each
+night. The view `embedding` is ResNet-18 at first, then DINOv2, and for one night `--worse`.
+`--set KEY=VALUE` takes settings of the job, as TOML.
 """
 
 import argparse
@@ -23,6 +25,7 @@ from lmkl_dask import convert, load, make_dataset, remove_samples, retrain
 from lmkl_dask.estimators.localized_method import LocalizedMethod
 
 FIRST_LABELS, FIRST_CLASSES, NIGHTLY, TRAINING_IMAGES = 40, 4, 30, 50_000
+WIDTH = 384
 SLIPS = 0.04
 """The share of labels that are wrong until a night of corrections."""
 EVENTS = {
@@ -43,10 +46,15 @@ def features(path: Path) -> np.ndarray:
         return file["codes"] * file["step"] + file["low"]
 
 
+def embedding(path: Path) -> np.ndarray:
+    """Cut, or with columns repeated, so that all have one width."""
+    return features(path).take(np.arange(WIDTH), axis=1, mode="wrap")
+
+
 class Collection:
     """`labels` has the given label of each photo, by its row in CIFAR-100."""
 
-    def __init__(self, cifar: Path, path: Path, seed: int) -> None:
+    def __init__(self, cifar: Path, path: Path, worse: str, seed: int) -> None:
         self.path = path
         self.rng = np.random.default_rng(seed)
         with np.load(cifar / "labels.npz") as file:
@@ -54,9 +62,9 @@ class Collection:
         self.order = self.rng.permutation(np.unique(self.truth))
         self.classes = self.order[:FIRST_CLASSES]
         self.colour = features(cifar / "colour.npz")
-        self.strong = features(cifar / "dinov2.npz")
-        self.weak = features(cifar / "resnet18.npz")[:, : self.strong.shape[1]]
-        self.embedding = self.weak
+        self.strong = embedding(cifar / "dinov2.npz")
+        self.weak = embedding(cifar / f"{worse}.npz")
+        self.embedding = embedding(cifar / "resnet18.npz")
         self.labels = pd.Series(dtype=object)
         self.unused = np.arange(len(self.truth)) < TRAINING_IMAGES
         self.in_store = path.suffix == ".zarr"
@@ -140,10 +148,10 @@ def watching_for_leaks() -> Iterator[list[int]]:
         yield leaks
 
 
-def main(cifar: Path, work: Path, no_ids: bool, seed: int, settings: list[str]) -> None:
+def main(cifar: Path, work: Path, no_ids: bool, worse: str, seed: int, settings: list[str]) -> None:
     warnings.simplefilter("ignore")
     work.mkdir(parents=True)
-    collection = Collection(cifar, work / ("data.npz" if no_ids else "data.zarr"), seed)
+    collection = Collection(cifar, work / ("data.npz" if no_ids else "data.zarr"), worse, seed)
     job, nights = tomllib.loads("\n".join(settings)), []
     with watching_for_leaks() as leaks:
         for number in range(1, 31):
@@ -176,6 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("cifar", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--no-ids", action="store_true")
+    parser.add_argument("--worse", choices=("resnet18", "hog"), default="resnet18")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--set", dest="settings", action="append", default=[])
     main(**vars(parser.parse_args()))

@@ -231,7 +231,10 @@ def _label_faults(pair: _Pair, current: Current, data: Labelled) -> list[str]:
     faults = []
     if len(fresh) >= FEWEST_TO_JUDGE:
         expected = {}
-        if pair.theirs is not None:
+        settled = np.setdiff1d(old, fresh)
+        if current.has_same_views(data.as_before) is False and len(settled) >= FEWEST_TO_JUDGE:
+            expected = pair.marked(pair.ours, data, settled).scores()  # the views are to blame
+        elif pair.theirs is not None:
             known = np.isin(pair.theirs.sample, data.roster.sample[fresh])
             expected = pair.theirs.take(known).expected_scores() if known.any() else {}
         answers = pair.marked(pair.ours, data, fresh)

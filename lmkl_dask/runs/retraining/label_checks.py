@@ -16,8 +16,8 @@ def new_label_fault(
 ) -> str | None:
     """From the candidate's answers for new and relabelled samples, and all `labels`.
 
-    The usual loss is the current model's `recorded` one, or what it `expected` of these samples if
-    that is more: cases that were labelled because they are hard are no fault.
+    The usual loss is the current model's `recorded` one, or what is `expected` of these samples if
+    that is more: hard cases and worse views are no fault of the labels.
     """
     if not recorded["samples"]:
         return None
