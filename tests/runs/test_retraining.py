@@ -15,7 +15,7 @@ from lmkl_dask.report import write_report
 from lmkl_dask.runs.retraining.holdout import drawn
 from lmkl_dask.runs.retraining.roster import enrolled, read_roster
 from lmkl_dask.storage.formats import FORMATS
-from tests.problems import blob_dataset, waves
+from tests.problems import blob_dataset, blobs, waves
 
 QUICK = {"scaling": "standard", "learn_samples": 200, "verbose": False, "holdout": 0.3}
 CLEAR = {"widths": (12, 12), "spread": 1.2}
@@ -208,7 +208,7 @@ def test_the_holdout_is_stable_and_keeps_groups_whole():
 @pytest.mark.slow
 def test_no_model_is_scored_on_what_it_trained_on(tmp_path):
     """Not when rows without ids move, and not when the holdout grows."""
-    data, folder = blob_dataset(**CLEAR).assign_coords(sample=np.arange(300)), tmp_path / "f"
+    data, folder = make_dataset(*blobs(300, **CLEAR)), tmp_path / "f"
     first = retrain(data, folder, **SVM | {"holdout": 0.1})
     turned = data.isel(sample=slice(None, None, -1)).assign_coords(sample=np.arange(300))
     second = retrain(turned, folder, **SVM)
