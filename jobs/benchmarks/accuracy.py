@@ -4,7 +4,6 @@ python jobs/benchmarks/accuracy.py DATA_FOLDER [PART ...]
 """
 
 import argparse
-import itertools
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -35,21 +34,6 @@ from lmkl_dask import LocalizedGPClassifier
 from lmkl_dask.data.examples import four_gaussians
 
 GLOBAL = {"n_clusters": 1, "reliability": False, "failure_rate": 0}
-ABLATIONS = {
-    "default": {},
-    "scaling: always standard": {"scaling": "standard"},
-    "always a Gaussian kernel": {"kernels": "rbf"},
-    "no joint view": {"joint_view": False},
-    "no reliability clusters": {"reliability": False},
-    "no fusion": {"failure_rate": 0},
-    "no joint clusters": {"n_clusters": 1},
-    "no priors on the weights": {"shrinkage": False},
-    "fixed widths": {"widths": "fixed"},
-    "fixed noise": {"noise": 0.03},
-    "marginal likelihood": {"objective": "likelihood"},
-    "weights from 200 samples": {"learn_samples": 200},
-    "recipe=paper": {"recipe": "paper"},
-}
 Row = dict[str, Any]
 
 
@@ -156,16 +140,6 @@ def copies(folder: Path, seeds: Any) -> None:
     show(table(with_copies, folder, [(name, "clean") for name in MULTI_VIEW], seeds))
 
 
-def without_steps(train: xr.Dataset, test: xr.Dataset, *_: Any) -> Row:
-    models = {name: fitted(train, **settings) for name, settings in ABLATIONS.items()}
-    return {name: percent(model.predict(test), test) for name, model in models.items()}
-
-
-def ablation(folder: Path, seeds: Any) -> None:
-    frame = table(without_steps, folder, itertools.product(MULTI_VIEW, CONDITIONS), seeds)
-    print(frame.groupby("condition", sort=False).mean().T.round(2).to_string())
-
-
 def special(folder: Path, seeds: Any) -> None:
     """The official protein split, and the four Gaussians."""
     options = {"label": "t", "precomputed": False}
@@ -181,7 +155,7 @@ def special(folder: Path, seeds: Any) -> None:
     print(f"four Gaussians, 20 labels a class: mean {np.mean(scores):.1%}, worst {min(scores):.1%}")
 
 
-PARTS = {part.__name__: part for part in (margins, missing, copies, special, ablation)}
+PARTS = {part.__name__: part for part in (margins, missing, copies, special)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -25,14 +25,18 @@ from sklearn.preprocessing import StandardScaler
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, make_dataset
 
 
-def with_shuffled_copies(train: xr.Dataset, test: xr.Dataset, _: np.ndarray, seed: int) -> Row:
+def shuffled_copies(train: xr.Dataset, test: xr.Dataset, seed: int) -> list[xr.Dataset]:
     """Each view gets four more copies of its columns, each shuffled over the samples alone."""
     random, count, views = np.random.default_rng(seed), train.sizes["sample"], {}
     for name in train:
         rows = np.vstack([train[name], test[name]])
         views[name] = np.hstack([rows, *(random.permuted(rows, axis=0) for _ in range(4))])
     both = make_dataset(views, np.concatenate([train["label"], test["label"]]))
-    seen, unseen = both.isel(sample=slice(count)), both.isel(sample=slice(count, None))
+    return [both.isel(sample=slice(count)), both.isel(sample=slice(count, None))]
+
+
+def with_shuffled_copies(train: xr.Dataset, test: xr.Dataset, _: np.ndarray, seed: int) -> Row:
+    seen, unseen = shuffled_copies(train, test, seed)
     return {
         "clean": percent(fitted(train).predict(test), test),
         "trees": percent(trees(seen, unseen), test),

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.dataset import as_tables, make_dataset, per_sample
+from lmkl_dask.data.dataset import as_tables, has_own_ids, make_dataset, per_sample
 from lmkl_dask.data.reading import PENDING, some
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.errors import InputError
@@ -21,7 +21,8 @@ _Result = TypeVar("_Result", xr.Dataset, xr.DataArray)
 class Samples:
     """Views are 2-D NumPy, CSR or Dask arrays. `attributes` holds each variable's attributes.
 
-    `coordinates` are all of the Dataset's that have one value for each sample.
+    `coordinates` are all of the Dataset's that have one value for each sample. Unless it `has_ids`,
+    the `ids` only count the samples.
     """
 
     views: dict[str, Any]
@@ -31,6 +32,7 @@ class Samples:
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     self_similarity: dict[str, Array] = field(default_factory=dict)
     coordinates: dict[str, Any] = field(default_factory=dict)
+    has_ids: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -83,6 +85,7 @@ class Samples:
         return cls(
             views={name: _unwrapped(checked[name].data) for name in views},
             ids=checked["sample"].to_numpy(),
+            has_ids=has_own_ids(dataset),
             labels=column("label"),
             groups=column("group"),
             attributes={str(name): dict(view.attrs) for name, view in dataset.data_vars.items()},

@@ -4,6 +4,8 @@ A sound batch may be any part of the training distribution, such as one class or
 no such part could show is always a fault: a frozen row, other units, dead columns, or looks that
 nearly no training sample had. Finer differences count only in a batch with the usual mix of
 labels. Every difference must also be beyond chance, given the sizes of the batch and the record.
+
+The *tie* of two views is the covariance of what they predict.
 """
 
 from collections.abc import Sequence
@@ -63,9 +65,9 @@ def judge(
     record, present = model.record.views, ~np.isnan(found.health)
     assert record is not None
     marks = np.where(present, np.column_stack([row_marks(rows) for rows in raw]), 0)
-    # Copies of a whole sample tell nothing new, unless there is nothing else.
-    rows = np.sort(np.unique(marks, axis=0, return_index=True)[1])
-    rows = rows if len(rows) > 1 else np.arange(len(marks))
+    # Copies of a whole sample tell nothing new, unless all views have frozen on one.
+    _, firsts, copies = np.unique(marks, axis=0, return_index=True, return_counts=True)
+    rows = np.arange(len(marks)) if copies.max() > len(marks) / 2 else np.sort(firsts)
     sizes = np.unique(groups[rows], return_counts=True)[1]
     batch = _Batch(
         record,
@@ -91,6 +93,7 @@ def judge(
     if not mix_changed:
         faults |= {view: fault for view in sound if (fault := batch.unusual(view, _SOME))}
         sound = [view for view in sound if view not in faults]
+        # A view that looks wrong may still tell something. Its ties to the sound ones show that.
         for view, fault in faults.items():
             faults[view] = fault._replace(useless=fault.useless or batch.is_untied(view, sound))
         faults |= batch.disagreements(sound, names)
@@ -158,19 +161,21 @@ def _dead_columns(rows: Rows, trained: Rows) -> Fault | None:
 
 @dataclass(frozen=True)
 class _Batch:
-    """As the `record`, for new samples. Those of a group are alike, so each is `worth` less."""
+    """As the `record`, for new samples. Those of a group are alike, so each counts for less."""
 
     record: ViewRecord
     present: Array
     surprise: Array
     opinions: Array
     marks: Array
-    worth: float
+    effective_share: float
 
     def missing(self, view: int, mix_changed: bool) -> Fault | None:
         now, usual = ~self.present[:, view], ~self.record.present[:, view]
         # Some classes may always lack a view.
-        if (mix_changed and usual.any()) or not _exceeds(now, usual, 0.1, self.worth * len(now)):
+        if (mix_changed and usual.any()) or not _exceeds(
+            now, usual, 0.1, self.effective_share * len(now)
+        ):
             return None
         text = (
             f"It is missing in {now.mean():.0%} of the samples, where {usual.mean():.0%} is usual."
@@ -181,7 +186,7 @@ class _Batch:
         rows = self.present[:, view]
         now = self.surprise[rows, view] > _SURPRISING
         usual = self.record.surprise[self.record.present[:, view], view] > _SURPRISING
-        count = min(self.worth * len(now), len(np.unique(self.marks[rows, view])))
+        count = min(self.effective_share * len(now), len(np.unique(self.marks[rows, view])))
         if not (len(usual) and _exceeds(now, usual, least, count)):
             return None
         reason = (
@@ -233,7 +238,7 @@ class _Batch:
         now, usual = self._deviations(view)
         now, usual = now[self.present[:, view]], usual[self.record.present[:, view]]
         variance = usual.var(axis=0).sum()
-        chance = 2 * (1 / (self.worth * len(now)) + 1 / len(usual))
+        chance = 2 * (1 / (self.effective_share * len(now)) + 1 / len(usual))
         shift = (now.mean(axis=0) ** 2).sum()
         return bool(
             shift > (_OTHER_MIX + chance) * variance or now.var(axis=0).sum() < variance / 2
@@ -261,7 +266,7 @@ class _Batch:
         now, usual = products
         if min(len(now), len(usual)) < FEWEST:
             return np.nan, False
-        error = np.sqrt(now.var() / (self.worth * len(now)) + usual.var() / len(usual))
+        error = np.sqrt(now.var() / (self.effective_share * len(now)) + usual.var() / len(usual))
         if usual.mean() <= _DEVIATIONS * error + 1e-9:
             return np.nan, False
         fall = usual.mean() - now.mean()

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import JOINT
+from lmkl_dask.data.names import places
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
@@ -255,7 +256,7 @@ class FittedProcess(MultiViewEstimator):
         if given is None or self.cluster_names_ is None:
             return np.full(count, -1)
         known = self._cluster_names()
-        codes = pd.Index(known).get_indexer(given)
+        codes = places(given, known)
         if (new := (codes < 0) & ~pd.isna(given)).any():
             text = (
                 f"{new.sum()} samples are in clusters that the weights were not learned on, first "

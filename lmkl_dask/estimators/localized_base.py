@@ -10,7 +10,7 @@ import xarray as xr
 from sklearn.utils import check_random_state
 
 from lmkl_dask.arrays import Array, Rows
-from lmkl_dask.data.dataset import column_names, has_own_ids, per_sample
+from lmkl_dask.data.dataset import column_names, per_sample
 from lmkl_dask.data.labels import sample_weights
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DataWarning, InputError
@@ -154,7 +154,6 @@ class LocalizedGP(Auditing):
             clusters,
             None,
             self._seed(),
-            has_ids=has_own_ids(dataset),
         )
         return inputs, model
 
@@ -215,7 +214,6 @@ class LocalizedGP(Auditing):
             others,
             self._seed(),
             unnamed=unnamed_views(self.kernels, asked),
-            has_ids=not np.array_equal(samples.ids, np.arange(len(samples))),
         )
 
     def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:

@@ -58,15 +58,22 @@ class PanelChoice(NamedTuple):
     probed: bool
 
 
-def choose_panel(problem: Problem) -> PanelChoice:
-    data = problem.data
-    count = panel_size(len(data), problem.plan.expert_samples)
-    if count == len(data):
-        return PanelChoice(data.draw(count), False)
+def choose_panel(problem: Problem, cross_fit: CrossFit | None = None) -> PanelChoice:
+    """All of a few samples. Of many, a part that probes hold out of the whole model.
+
+    Where probes cannot serve, a model of the panel alone stands in: with the probit, with large
+    groups, and after an update while the scalings have seen most samples, as `cross_fit` tells.
+    """
+    data, most = problem.data, problem.plan.expert_samples
+    if len(data) <= most:
+        return PanelChoice(data.draw(len(data)), False)
+    mostly_seen = cross_fit is not None and np.mean(cross_fit.folds_of(data.hashes) >= 0) > 0.5
+    count = most if mostly_seen else panel_size(len(data), most)
     entries = data.draw_by_content(count, _LARGEST_GROUP)
-    if len(entries) >= count and problem.likelihood.gaussian() is problem.likelihood:
-        return PanelChoice(entries, True)
-    return PanelChoice(data.draw(len(data))[-count:], False)
+    if len(entries) < count:
+        return PanelChoice(np.argsort(data.shuffle_keys)[-count:], False)
+    is_gaussian = problem.likelihood.gaussian() is problem.likelihood
+    return PanelChoice(entries, is_gaussian and not mostly_seen)
 
 
 def condition(
@@ -98,27 +105,26 @@ def condition(
 
     graph = Graph()
     (own,) = session.keep(graph, [covariance.gathered(graph, entries, posterior.precision)])
-    larger = None
+    in_full_model = None
     if probes:
-        larger = probes.hold_out(covariance, posterior, own)
+        in_full_model = probes.hold_out(covariance, posterior, own)
         posterior.keep_columns(columns)
     del covariance
     session.release_memory()
 
-    is_whole = len(entries) == len(data)
     has_rows = len(raw.hashes) == len(entries)
-    cross_fit = learned.cross_fit if is_whole and has_rows else None
-    held = Panel(
+    cross_fit = learned.cross_fit if has_rows and not probes else None
+    to_hold_out = Panel(
         observed,
         data.hashes[entries],
         len(data),
         settings.failure_rate,
         settings.adapt_to_missing,
         is_unseen=has_rows,
-        larger=larger,
+        in_full_model=in_full_model,
     )
     calibration, fusion, record = assess(
-        session, kernel, likelihood, held, own, cross_fit, raw.views
+        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views
     )
     model = Model(
         kernel,

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 
+import numpy as np
 from upath import UPath
 
 from lmkl_dask.arrays import Array
@@ -44,7 +45,8 @@ def fit_model(
 
     def attempt() -> Model:
         problem = pose(session, settings, inputs, plan, checkpoints)
-        data, panel = problem.data, choose_panel(problem)
+        data = problem.data
+        panel = choose_panel(problem, earlier.cross_fit if earlier and hold else None)
         if earlier and hold:
             learned = Learned.of(earlier)
             problem = replace(problem, likelihood=problem.likelihood.held_from(earlier.likelihood))
@@ -114,8 +116,10 @@ def store_gram(problem: Problem, everything: bool) -> None:
     """Write only the Gram tensor that this fit would write, or that of all its samples."""
     plan = replace(problem.plan, keep_gram=False)
     plan = replace(plan, learn_samples=len(problem.data)) if everything else plan
-    seen, learning = _apart(replace(problem, plan=plan), choose_panel(problem).entries)
-    layers = choose_layers(seen, draw_rows(seen)).layers
+    problem = replace(problem, plan=plan)
+    outside = _outside(problem, choose_panel(problem).entries)
+    learning = _for_learning(problem, outside)
+    layers = choose_layers(outside, draw_rows(outside)).layers
     entries = learning.data.draw_to_learn(plan.learn_samples)
     with learning_gram(learning, layers, entries, stored=True):
         pass
@@ -123,7 +127,8 @@ def store_gram(problem: Problem, everything: bool) -> None:
 
 def given_rows(inputs: FitInputs, data: TrainingSet) -> GivenRows:
     ids = Ids(inputs.samples.ids)
-    return GivenRows(ids, data.entries, inputs.values.copy(), inputs.weights, inputs.has_ids)
+    named = np.full(len(inputs.samples), inputs.samples.has_ids)
+    return GivenRows(ids, data.entries, inputs.values.copy(), inputs.weights, named)
 
 
 def raw_rows(session: Session, inputs: FitInputs, rows: Array, hashes: Array) -> RawRows:
@@ -139,24 +144,28 @@ def _precomputed(inputs: FitInputs) -> set[str]:
     return {view for view, kernel in inputs.kernels.values() if isinstance(kernel, Precomputed)}
 
 
-def _apart(problem: Problem, panel: Array) -> tuple[Problem, Problem]:
-    """The problem as the scalings may see it, and as learning may: without a panel that is only
-    a part of the samples, unless learning is told to use more than the rest."""
+def _outside(problem: Problem, panel: Array) -> Problem:
+    """Without the panel's samples, unless there are no others."""
     if len(panel) == len(problem.data):
-        return problem, problem
-    seen = replace(problem, data=problem.data.without(panel))
-    is_told = problem.settings.learn_samples != "auto" or problem.plan.learn_samples == len(
-        problem.data
-    )
-    return seen, problem if is_told and problem.plan.learn_samples > len(seen.data) else seen
+        return problem
+    return replace(problem, data=problem.data.without(panel))
+
+
+def _for_learning(problem: Problem, outside: Problem) -> Problem:
+    """The samples `outside` the panel, unless the settings ask to learn on more than these."""
+    wanted = problem.plan.learn_samples
+    is_asked = problem.settings.learn_samples != "auto" or wanted == len(problem.data)
+    return problem if is_asked and wanted > len(outside.data) else outside
 
 
 def _learn(problem: Problem, panel: Array, earlier: Model | None) -> Learned:
-    seen, learning = _apart(problem, panel)
-    sampled = draw_rows(seen)
-    selection = choose_layers(seen, sampled)
-    unseen = cross_fit(seen, selection.layers, sampled) if seen is problem else None
-    reference, inputs = fit_reference(seen, selection.layers, *sampled.reference())
+    outside = _outside(problem, panel)
+    sampled = draw_rows(outside)
+    selection = choose_layers(outside, sampled)
+    sees_panel = len(panel) == len(problem.data)
+    by_fold = cross_fit(problem, selection.layers, sampled) if sees_panel else None
+    reference, inputs = fit_reference(outside, selection.layers, *sampled.reference())
     del sampled
     start = earlier.kernel if earlier else None
-    return Learned(*learn(learning, selection, reference, inputs, start), unseen)
+    learning = _for_learning(problem, outside)
+    return Learned(*learn(learning, selection, reference, inputs, start), by_fold)

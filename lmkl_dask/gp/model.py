@@ -34,14 +34,14 @@ class GivenRows(Stored, kind="given_rows"):
     entries: Annotated[Array, "entries(row)"]
     targets: Annotated[Rows, "targets(row, output)"]
     weights: Annotated[Array, "weights(row)"]
-    has_ids: Annotated[bool, "has_ids"]
-    """Otherwise the `ids` only count the samples."""
+    named: Annotated[Array, "named(row)"]
+    """Whether the id is the user's. Otherwise it only counts the samples."""
 
     @classmethod
     def of_entries(cls, labels: "Labels") -> "GivenRows":
         """For a model that did not keep its rows."""
         entries = np.arange(len(labels.hashes))
-        return cls(Ids(entries), entries, labels.targets, labels.weights, False)
+        return cls(Ids(entries), entries, labels.targets, labels.weights, entries < 0)
 
     @property
     def firsts(self) -> Array:

@@ -26,7 +26,7 @@ class FitInputs:
 
     `kernels` maps each layer's name to its view and kernel. `clusters` is -1 where none is given.
     `cells` spares a pass over the data to a caller who has already made it. The fit picks the shape
-    of the kernel on the `unnamed` views. Unless it `has_ids`, the samples' ids only count them.
+    of the kernel on the `unnamed` views.
     """
 
     samples: Samples
@@ -39,7 +39,6 @@ class FitInputs:
     seed: int
     cells: Scan | None = None
     unnamed: frozenset[str] = frozenset()
-    has_ids: bool = False
 
     @cached_property
     def groups(self) -> Array:

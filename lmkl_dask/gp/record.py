@@ -21,6 +21,7 @@ from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.held_out import PanelPredictions, hold_out, through_layers
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.learning.probes import HeldOutTerms
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed, Outputs
 from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.gram.layers import Layer
@@ -30,7 +31,7 @@ Figures = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Answers(Stored, kind="held_out_answers"):
+class HeldOutAnswers(Stored, kind="held_out_answers"):
     """`values`, `probability` and `deviation` are as in predictions, with no columns if unknown."""
 
     truth: Annotated[Array, "truth(sample, output)"]
@@ -60,7 +61,7 @@ class ViewRecord(Stored, kind="held_out_views"):
 class Record(Stored, kind="held_out"):
     """`figures` are those of the model, and of equal weights on the views."""
 
-    answers: Annotated[Answers, "answers"]
+    answers: Annotated[HeldOutAnswers, "answers"]
     figures: Annotated[Figures, "figures"]
     hashes: Annotated[Array, "hashes(sample)"]
     joint: Annotated[Array, "joint(sample, output)"]
@@ -80,8 +81,8 @@ class Panel(NamedTuple):
     adapts_to_missing: bool
     is_unseen: bool
     """Whether the scalings can be kept from having seen them."""
-    larger: tuple[Array, Array] | None = None
-    """Their held-out terms and variances in the model of all samples, if that has more."""
+    in_full_model: HeldOutTerms | None = None
+    """If there are more samples than these."""
 
 
 class Assessment(NamedTuple):
@@ -142,19 +143,21 @@ def _conclude(
     parts: list[PanelPredictions],
 ) -> Assessment:
     likelihood, observed, found = served.gaussian(), panel.observed, PanelPredictions.join(parts)
-    terms, variance = panel.larger or (found.terms, found.variance)
+    terms, variance = panel.in_full_model or (found.terms, found.variance)
     mean = terms.sum(axis=1)
     calibration, outputs = _calibrate(kernel, likelihood, observed, points, mean, variance)
 
     fusion, evidence = None, None
     if experts:
-        # The terms of another likelihood are on a scale that was not held out.
-        own_share = len(mean) / panel.total if served is likelihood else 1.0
-        terms = terms * (served is likelihood)
+        own_share = len(mean) / panel.total
+        if served is not likelihood:
+            # The probit's own terms were not held out, so its experts cannot lean on them.
+            own_share = 1.0
+            terms = np.zeros_like(terms)
         experts, scores = experts.calibrated(
             likelihood, observed, found.experts, terms, points.gates, own_share
         )
-        looks, surprise = Looks([]).fitted(found.looks, _blur(panel))
+        looks, surprise = Looks().fitted(found.looks, _blur(panel))
         evidence = Evidence(kernel.present(points), surprise, scores)
         fusion = Fusion.fit(
             likelihood,
@@ -171,20 +174,22 @@ def _conclude(
 
     scores, figures = likelihood.scores(outputs), {}
     figures["learned"] = _figures(likelihood, scores, observed)
-    if panel.larger:
+    if panel.in_full_model:
         figures["learned on as few"] = _rival(likelihood, found.terms.sum(axis=1), observed)
     figures["plain average"] = _rival(likelihood, found.plain, observed)
-    views = fusion and evidence and _view_record(likelihood, fusion, evidence, scores, observed)
+    views = None
+    if fusion and evidence:
+        views = _view_record(likelihood, fusion, evidence, scores, observed)
     nothing = mean[:, :0]
-    answers = Answers(
+    answers = HeldOutAnswers(
         observed.values,
         outputs.mean,
         outputs.probability if served is likelihood else nothing,
         nothing if outputs.probability.size else np.sqrt(outputs.variance + outputs.noise),
         observed.lone,
     )
-    full_size = bool(panel.larger) or len(mean) == panel.total
-    record = Record(answers, figures, panel.hashes, mean, views or None, full_size)
+    full_size = bool(panel.in_full_model) or len(mean) == panel.total
+    record = Record(answers, figures, panel.hashes, mean, views, full_size)
     return Assessment(calibration, fusion, record)
 
 
@@ -210,7 +215,10 @@ def _calibrate(
 
 
 def _blur(panel: Panel) -> float:
-    """How far held-out looks may be from those of new samples, which meet other layers."""
+    """How far held-out looks may be from those of new samples, which meet other layers.
+
+    That falls quickly with the number of samples, and slowly if the layers have seen them.
+    """
     count = len(panel.hashes)
     return 0.01 + (2 / count if panel.is_unseen else count**-0.5)
 
@@ -238,9 +246,10 @@ def _view_record(
     alone, without = evidence.scores[:, kernels.alone], evidence.scores[:, kernels.without]
     figures = np.full((len(kernels.alone), 3), np.nan)
     for view, rows in enumerate(evidence.present.T):
-        for case, scores in enumerate([alone[:, view], without[:, view], served] * int(rows.any())):
-            figures[view, case], *_ = _figures(
-                likelihood, scores[rows], observed.take(rows)
-            ).values()
+        if not rows.any():
+            continue
+        for case, scores in enumerate([alone[:, view], without[:, view], served]):
+            found = _figures(likelihood, scores[rows], observed.take(rows))
+            figures[view, case] = next(iter(found.values()))
     opinions = likelihood.expected(alone).astype(np.float32)
     return ViewRecord(evidence.present, evidence.surprise, opinions, figures)

@@ -70,19 +70,19 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
         likelihood = likelihood.held_from(model.likelihood)
         problem = Problem(session, settings, plan, inputs, data, likelihood, None)
 
-        panel = choose_panel(problem)
+        panel = choose_panel(problem, model.cross_fit)
         wanted = data.hashes[panel.entries]
         rows = np.flatnonzero(np.isin(new.hashes, wanted))
         raw = model.raw.merged(raw_rows(session, inputs, rows, new.hashes[rows]), wanted)
         given = None
         if old := labels.given:
-            ids = Ids(old.ids.values[kept]).followed_by(inputs.samples.ids, inputs.has_ids)
+            ids = Ids(old.ids.values[kept]).followed_by(inputs.samples.ids, inputs.samples.has_ids)
             given = replace(
                 given_rows(inputs, data),
                 ids=Ids(ids),
                 targets=both.targets,
                 weights=both.weights,
-                has_ids=old.has_ids and inputs.has_ids,
+                named=np.append(old.named[kept], np.full(len(new.hashes), inputs.samples.has_ids)),
             )
         points = points.take(both.places[data.rows])
         return condition(problem, Learned.of(model), panel, raw, given, points, warm=model)
@@ -106,10 +106,9 @@ def _not_replaced(labels: Labels, inputs: FitInputs, hashes: Array) -> Array:
     Numbers that only count the old samples name one only if its views are the same too.
     """
     given = labels.given or GivenRows.of_entries(labels)
-    replaced = pd.Index(names(given.ids.values)).isin(names(inputs.samples.ids)) & inputs.has_ids
-    if not given.has_ids:
-        replaced &= np.isin(labels.hashes[given.entries], hashes)
-    return np.flatnonzero(~replaced)
+    returns = pd.Index(names(given.ids.values)).isin(names(inputs.samples.ids))
+    is_same = given.named | np.isin(labels.hashes[given.entries], hashes)
+    return np.flatnonzero(~(returns & is_same & inputs.samples.has_ids))
 
 
 def _new_samples(session: Session, model: Model, inputs: FitInputs) -> tuple[_Samples, Points]:

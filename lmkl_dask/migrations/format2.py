@@ -18,7 +18,7 @@ from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.likelihoods import Observed
 from lmkl_dask.gp.model import Model, RawRows
 from lmkl_dask.gp.plan import EXPERT_SAMPLES
-from lmkl_dask.gp.record import Answers, Panel, assess
+from lmkl_dask.gp.record import HeldOutAnswers, Panel, assess
 from lmkl_dask.storage.schema import KINDS, build, decode, fields_of, read_record
 
 _ADDED: dict[str, dict[str, Any]] = {
@@ -54,9 +54,8 @@ def _read_record(node: dict[str, Any], read: Callable[[Any], Any]) -> Any:
     if given := fields.get("given"):
         counts = np.bincount(given.entries[given.entries >= 0])
         is_counted = np.array_equal(given.ids.values, np.arange(len(given.entries)))
-        vars(given).update(
-            weights=(fields["weights"] / counts)[given.entries], has_ids=not is_counted
-        )
+        named = np.full(len(given.entries), not is_counted)
+        vars(given).update(weights=(fields["weights"] / counts)[given.entries], named=named)
     return make(kind, **fields)
 
 
@@ -119,7 +118,7 @@ def _observed(session: ThreadSession, model: Model, rows: Array, groups: Array |
     return Observed(likelihood.encode(values), values, weights, ones, 0 * ones, groups, lone)
 
 
-def _answers(model: Model, summary: Any) -> Answers:
+def _answers(model: Model, summary: Any) -> HeldOutAnswers:
     """The leave-one-out predictions of the samples that the weights were learned on."""
     likelihood, calibration = model.likelihood, model.calibration
     values = summary.held_out.astype(np.float64)
@@ -132,4 +131,4 @@ def _answers(model: Model, summary: Any) -> Answers:
         spread = np.exp(calibration.log_spread)
         deviation = likelihood.scale * np.sqrt(summary.held_out_variance * spread)
     lone = np.zeros(len(values), bool)
-    return Answers(summary.held_out_truth, values, probability, deviation, lone)
+    return HeldOutAnswers(summary.held_out_truth, values, probability, deviation, lone)

@@ -97,6 +97,12 @@ def test_another_mix_of_classes_is_told_and_is_no_fault(model):
     assert found["outcome"] == "ok" and "mix of classes" in found["notes"][0]
 
 
+def test_views_that_freeze_together_are_all_named(model):
+    views, _ = batch()
+    still = {name: view * (np.arange(200) >= 160)[:, None] for name, view in views.items()}
+    assert faulty(monitor(model, still)) == dict.fromkeys(views, "repeated")
+
+
 def test_two_faults_are_both_named(model):
     assert faulty(monitor(model, batch(a=frozen, c=lambda x: x / 100)[0])).keys() == {"a", "c"}
 

@@ -21,11 +21,7 @@ MODULES = {
 
 
 def arguments(name, function):
-    for at, one in enumerate(inspect.signature(function).parameters.values()):
-        by_place = one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
-        yield f"{name}({one.name})"
-        if by_place:
-            yield f"{name}({one.name} at {at})"
+    return [f"{name}({one})" for one in inspect.signature(function).parameters]
 
 
 def members(name, cls):

@@ -73,6 +73,14 @@ def test_a_known_id_is_replaced_as_if_it_had_always_been_so():
     assert len(mended.partial_fit(moved).model_.labels.hashes) == 60
 
 
+@pytest.mark.parametrize("ids", [np.arange(40), np.char.add("s", np.arange(40).astype(str))])
+def test_ids_replace_samples_whatever_they_look_like_and_whatever_came_between(ids):
+    data = make_dataset(*waves(40)).assign_coords(sample=ids).assign_attrs(own_ids=True)
+    model = regressor(**QUICK).fit(data).partial_fit(*waves(10, 1))
+    model.partial_fit(make_dataset(*waves(2, 2), ids=ids[5:7]))
+    assert len(model.model_.labels.hashes) == 50
+
+
 def test_rows_that_are_only_counted_replace_nothing():
     model = regressor(**QUICK).fit(*waves(30)).partial_fit(*waves(10, 1))
     other = make_dataset(*waves(10, 2)).isel(sample=[3, 4])

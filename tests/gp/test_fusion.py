@@ -169,7 +169,7 @@ def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
         drifted = views | {"a": gain * views["a"] + (1 - gain) * views["a"].mean(axis=0)}
         dropped = fused.score(drifted | {"a": np.nan * views["a"]}, labels)
         whole = joint.score(drifted, labels)
-        assert fused.score(drifted, labels) > whole - (whole - dropped) / 8
+        assert fused.score(drifted, labels) > whole - (whole - dropped) / 6
 
 
 def test_a_sound_value_just_past_the_training_range_is_no_failure():

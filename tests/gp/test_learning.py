@@ -93,12 +93,15 @@ def test_missing_views_are_carried_by_the_others():
 
 
 def test_a_view_that_fails_only_at_prediction_leaves_probabilities_calibrated():
-    (views, labels), (new, truth) = (blobs(n, 3, n, 2.5, (12, 12)) for n in (300, 900))
-    model = classifier(allow_absent_views=True).fit(views, labels)
-    found = model.predict_proba({"b": new["b"]})
-    best = classifier().fit(views["b"], labels).predict_proba(new["b"])
-    assert log_loss(truth, found) < log_loss(truth, best) + 0.05
-    assert abs(found.max(axis=1).mean() - np.mean(found.argmax(axis=1) == truth)) < 0.06
+    gaps = []
+    for seed in range(3):
+        (views, labels), (new, truth) = (blobs(n, 3, n + seed, 2.5, (12, 12)) for n in (300, 900))
+        model = classifier(allow_absent_views=True).fit(views, labels)
+        found = model.predict_proba({"b": new["b"]})
+        best = classifier().fit(views["b"], labels).predict_proba(new["b"])
+        assert log_loss(truth, found) < log_loss(truth, best) + 0.05
+        gaps.append(found.max(axis=1).mean() - np.mean(found.argmax(axis=1) == truth))
+    assert np.abs(gaps).max() < 0.06
 
 
 def test_a_sample_without_views_gets_the_prior():
@@ -117,10 +120,13 @@ def test_intervals_cover_several_targets():
 
 
 def test_intervals_widen_to_cover_what_a_lost_view_explained():
-    (views, y), (new, truth) = waves(300), waves(1000, seed=1)
-    new["b"][:] = np.nan
-    mean, deviation = regressor().fit(views, y).predict(new, return_std=True)
-    assert 0.82 < np.mean(np.abs(mean - truth) < 1.645 * deviation) < 0.97
+    covered = []
+    for seed in (0, 2, 4):
+        (views, y), (new, truth) = waves(300, seed), waves(1000, seed + 1)
+        new["b"][:] = np.nan
+        mean, deviation = regressor().fit(views, y).predict(new, return_std=True)
+        covered.append(np.mean(np.abs(mean - truth) < 1.645 * deviation))
+    assert min(covered) > 0.85 and np.mean(covered) < 0.95
 
 
 def test_widths_by_cross_validation_find_a_fine_structure():

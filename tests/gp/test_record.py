@@ -90,6 +90,25 @@ def test_groups_too_large_to_hold_out_are_said_to_have_a_stand_in(monkeypatch):
     assert list(model.loo_scores_["model"]) == ["learned", "plain average"]
 
 
+def test_a_stand_in_has_each_large_group_in_its_proportion(monkeypatch):
+    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 100)
+    groups = np.repeat([0, 1, 2], [300, 70, 70])
+    held = regressor(**QUICK).fit(*waves(440), groups=groups).held_out()
+    assert np.bincount(groups[held["sample"]], minlength=3).min() >= 8
+
+
+def test_an_update_past_the_panel_is_not_flattered_by_the_weights_of_columns(monkeypatch):
+    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 160)
+    gaps = []
+    for seed in range(3):
+        X = np.random.default_rng(seed).normal(size=(1170, 400))
+        y = X[:, :12].sum(axis=1) > 0
+        model = classifier(max_iter=3).fit(X[:150], y[:150]).partial_fit(X[150:170], y[150:170])
+        assert model.held_out().sizes["sample"] == 160
+        gaps.append(model.loo_scores_[0, 0] - model.score(X[170:], y[170:]))
+    assert np.mean(gaps) < 0.05
+
+
 def self_knowledge(model, views, labels):
     chances = model.predict_proba(views)
     right = np.mean(chances.argmax(axis=1) == labels)

@@ -10,8 +10,12 @@ from lmkl_dask.report.tables import tables
 from lmkl_dask.runs.evaluation import evaluate
 
 
+def by_class(subject):
+    return next(table for table in tables(subject) if "AUC" in table.cells)
+
+
 def test_without_data_the_classes_are_scored_by_leave_one_out(odd_model):
-    table = next(tables(gather(odd_model, None, {}, None)))
+    table = by_class(gather(odd_model, None, {}, None))
     held = method_of(odd_model).leave_one_out()
     areas = roc_auc_score(held.truth, held.probability, average=None)
     assert table.cells["AUC"].to_dict() == {
@@ -25,7 +29,7 @@ def test_of_many_classes_the_weakest_are_listed(crowded):
     labels = data["label"].values.copy()
     labels[[98, 99, 198, 199]] = labels[[99, 98, 199, 198]]
     scores = evaluate(model, data.assign_coords(label=("sample", labels)))
-    table = next(tables(Subject("", model, scores, scores["by_class"])))
+    table = by_class(Subject("", model, scores, scores["by_class"]))
     assert set(table.cells.index[:2]) == set(labels[98:100])
     assert len(table.cells) == 30 and "30 of 100" in table.caption
 

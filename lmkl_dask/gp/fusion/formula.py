@@ -3,13 +3,18 @@
 Let p be the prediction from all views, p_v that from view v alone, and p_-v that from the others.
 A view that has failed says nothing, so by Bayes' rule
 
-    w_v        = odds · surprise_v / agreement_v
+    w_v        = odds · surprise_v / agreement_v,   odds = rate / (1 - rate) / views
     prediction ∝ p + Σ_v w_v p_-v
     health_v   = 1 - w_v / (1 + Σ_u w_u)
 
 `experts.py` gives p_v and p_-v, `looks.py` the surprise, and `likelihoods/agreement.py` the
 agreement. The same rule gives p as the product p_v p_-v / p(y). So p is the joint model's
 prediction, mixed with these products as far as held-out samples favour them.
+
+The code holds the surprise and the agreement as logarithms, and predictions as *scores*: log
+probabilities of classes, logits of tags, or targets. A mixture of targets is their mean, which a
+little doubt would already move, so there the prediction takes w_v to the power `decisiveness`.
+Last, the scores are multiplied by `sharpness`, which calibrates the mixture.
 
 A missing view is a failure that is known: p_-v then takes the place of p.
 """
@@ -51,6 +56,8 @@ class Belief(NamedTuple):
     """(sample, part): the share of p in the prediction, and then that of each expert."""
     products: Array
     """(sample,): the share of the products in p."""
+    sharpness: Array
+    """(sample, 1). With a single view there is no doubt to make up for."""
 
 
 @dataclass(frozen=True)
@@ -134,13 +141,13 @@ class Fusion(Stored, kind="view_mixture"):
 
     def believe(self, likelihood: Likelihood, evidence: Evidence) -> Belief:
         """The formula."""
-        present, surprise, scores = evidence
+        present, log_surprise, scores = evidence
         kernels, samples = self.experts.kernels, np.arange(len(present))[:, None]
         count = present.sum(axis=1, keepdims=True)
         rest = self._rest(present)
         lift = (likelihood.normalized(scores[:, kernels.alone]) - self.usual) * present[..., None]
-        agreement = self.agreement(lift) * (count > 1)
-        log_odds = np.where(present, np.log(self.odds) + surprise - agreement, -np.inf)
+        log_agreement = self.agreement(lift) * (count > 1)
+        log_odds = np.where(present, np.log(self.odds) + log_surprise - log_agreement, -np.inf)
         health = np.where(present, 1 - _chances(log_odds)[:, 1:], np.nan)
 
         # A sample's last view has none to stand in for it.
@@ -153,7 +160,8 @@ class Fusion(Stored, kind="view_mixture"):
         weights[:, 0] = chances[:, 0] * ~lacking
         if lacking.any():
             weights[lacking, 1:] += chances[lacking, :1] * self._stand_ins(present[lacking])
-        return Belief(health, weights, np.where(complete, self.product_share, 0.0))
+        products = np.where(complete, self.product_share, 0.0)
+        return Belief(health, weights, products, np.where(count > 1, self.sharpness, 1.0))
 
     def predict(
         self,
@@ -179,7 +187,7 @@ class Fusion(Stored, kind="view_mixture"):
         factors = np.bincount([*kernels.alone, *kernels.without]) / len(kernels.alone)
         shares[:, 1:] += (shares[:, 0] * belief.products)[:, None] * factors
         shares[:, 0] *= 1 - belief.products
-        return self.sharpness * shares
+        return belief.sharpness * shares
 
     def _mixture(
         self, likelihood: Likelihood, joint: Array, evidence: Evidence, belief: Belief
@@ -188,9 +196,7 @@ class Fusion(Stored, kind="view_mixture"):
         both = np.stack([joint, self._product(likelihood, evidence.scores)], axis=1)
         sound = likelihood.mix(both, np.column_stack([1 - belief.products, belief.products]))
         parts = np.concatenate([sound[:, None], evidence.scores], axis=1)
-        # A sample without any view keeps the prior as it is.
-        factors = np.where(evidence.present.any(axis=1, keepdims=True), self.sharpness, 1.0)
-        return factors * likelihood.mix(parts, belief.weights), parts
+        return belief.sharpness * likelihood.mix(parts, belief.weights), parts
 
     def _best_share(
         self, likelihood: Likelihood, held: Evidence, joint: Array, observed: Observed

@@ -5,7 +5,7 @@ and to a typical one. No kind of failure is assumed: a view is suspect where sou
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Self
 
 import numpy as np
@@ -27,7 +27,7 @@ _TAIL_BLUR = 0.12
 class Looks(Stored, kind="looks"):
     """For each view, a density of the looks of held-out samples; None where there is none."""
 
-    densities: Annotated[list["LookDensity | None"], "densities"]
+    densities: Annotated[list["LookDensity | None"], "densities"] = field(default_factory=list)
     neighbours: Annotated[int, "neighbours"] = 3
     copy: Annotated[float, "copy"] = 1e-5
     """The share of the typical distance within which two rows are the same."""
@@ -146,7 +146,8 @@ class LookDensity(Stored, kind="look_density"):
 def _measures(looks: Array, nearest: float) -> Array:
     """How far a sample lies from the centre, and how near its neighbours are for that.
 
-    Half of a typical distance is the other sample's own distance from the centre.
+    Half of a typical distance is the other sample's own distance from the centre. A little less is
+    taken off, so that a sample at the centre has a logarithm.
     """
     _, near, typical = looks.T
     centre = np.log(np.maximum(typical - 0.45, 0.02))

@@ -1,8 +1,9 @@
 """Predicts each sample of the *panel* from the other samples, as if it were new.
 
-The panel is all samples of a small set, and otherwise some that no fitted step has seen. It is also
-the experts' basis. Each sample is seen through layers that were fitted without it
-(`selection.cross_fit`), and is left out with its group and its round (`Likelihood.rounds`).
+Of a large set, the panel is a part that the scalings and the weights have not seen. Of a small set
+it is all samples. Each is then seen through scalings that were fitted without it
+(`selection.cross_fit`), but the few weights have seen it. A sample is left out with its group and
+its round (`Likelihood.rounds`). The panel is also the experts' basis.
 """
 
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ def hold_out(
     means = np.stack([rounds.mean(inverse)[rows] for inverse in inverses], axis=1)
     related = _same(observed.groups, rows)
     own = [tile[rows] for tile in gram]
-    looks = Looks([]).measure(kernel, own, points.take(rows), points, related)
+    looks = Looks().measure(kernel, own, points.take(rows), points, related)
     return PanelPredictions(rows, terms, variance, plain, means, looks)
 
 

@@ -9,7 +9,7 @@ one such *probe*, with random signs.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -24,6 +24,13 @@ from lmkl_dask.gp.solvers.posterior import Posterior
 
 _SIZE = 1e-3
 """So small that no tolerance or choice of landmarks heeds the probes."""
+
+
+class HeldOutTerms(NamedTuple):
+    """The `terms` (sample, term, column) of the layers and the intercept add up to the mean."""
+
+    terms: Array
+    variance: Array
 
 
 @dataclass(frozen=True)
@@ -72,10 +79,8 @@ class Probes:
         probes = sparse.csr_array((self.signs, places), (self.total, self.count))[rows].toarray()
         return np.hstack([self.y[rows], np.tile(probes, len(np.unique(self.factors)))])
 
-    def hold_out(
-        self, covariance: Covariance, posterior: Posterior, points: Ref
-    ) -> tuple[Array, Array]:
-        """The entries' held-out terms (sample, term, column) of the mean, and their variances."""
+    def hold_out(self, covariance: Covariance, posterior: Posterior, points: Ref) -> HeldOutTerms:
+        """What the model would predict for the entries, had it not seen them."""
         session, graph = covariance.session, Graph()
         means = posterior.means(session, covariance.shared_kernel)
         cuts = spans(len(self.entries), math.ceil(len(self.entries) / session.resources().cores))
@@ -96,7 +101,7 @@ class Probes:
             for term in range(terms.shape[1]):
                 pulls = terms[folds.rows, term, probe] / signs[folds.cols]
                 held[:, term, own] -= folds.matrix(pulls) @ left_out.residual
-        return held, variance
+        return HeldOutTerms(held, variance)
 
 
 def _noise(points: Points) -> Array:

@@ -35,8 +35,9 @@ class Observed(NamedTuple):
 class Outputs(NamedTuple):
     """Predictions for some samples. What a likelihood lacks, or was not asked for, has no columns.
 
-    For classes, `mean` holds the scores whose largest wins; for regression all is in the targets'
-    units. `variance` is the latent function's, and `noise` that of one observation.
+    For classes, `mean` is the latent mean, whose largest wins; `Likelihood.scores` are calibrated.
+    For regression all is in the targets' units. `variance` is the latent function's, and `noise`
+    that of one observation.
     """
 
     mean: Array

@@ -92,11 +92,11 @@ class Classes(Likelihood, kind="classes"):
             return 1.0
         weights = weights / weights.sum()
         right = weights @ observed.values[np.arange(len(scores)), scores.argmax(axis=1)]
-        chance = np.sqrt((right * (1 - right) + weights @ weights) * (weights @ weights))
+        standard_error = np.sqrt((right * (1 - right) + weights @ weights) * (weights @ weights))
 
         def misfit(log_factor: float) -> float:
             claimed = weights @ softmax(np.exp(log_factor) * scores).max(axis=1)
-            return ((claimed - right) / chance) ** 2 + (log_factor / _LEEWAY) ** 2
+            return ((claimed - right) / standard_error) ** 2 + (log_factor / _LEEWAY) ** 2
 
         return float(np.exp(minimize_scalar(misfit, bounds=(-1, 1)).x))
 

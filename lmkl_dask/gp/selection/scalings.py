@@ -11,7 +11,7 @@ from lmkl_dask.data.scaling import Scaling
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.plan import FOLDS
 from lmkl_dask.gp.selection.relevance import label_basis, relevance
-from lmkl_dask.gp.selection.screening import NOISE, Screen
+from lmkl_dask.gp.selection.screening import NOISE, Screen, is_better
 
 FOR_CLASSES = [
     "sqrt+pareto",
@@ -25,7 +25,6 @@ FOR_REGRESSION = ["standard", "none", "standard+damp", "sqrt+pareto"]
 """The first is kept unless another is clearly better: a view that is useless alone scores at
 chance under all of them, and may still matter in the joint view."""
 
-_CLEAR_GAIN, _NARROW_GAIN = 3.0, 10.0
 _NARROW = 16
 """So few features are usually measurements in different units, which need standardising."""
 _ROWS = 600
@@ -33,7 +32,6 @@ _FEWEST_FOR_UNIT = 10
 """Unit length would erase a view with a feature or two."""
 _EVEN = 0.6
 """Weights are tried only if they leave less than this share of the columns, in effect."""
-_WEIGHING_GAIN = 5.0
 _DAMPING_CREDIT = 1 / 60
 """In nats for each sample."""
 
@@ -67,15 +65,14 @@ def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihoo
         usable = [name for name in names if "unit" not in name or width >= _FEWEST_FOR_UNIT]
         scalings = [Scaling(name, reference.rows, weights) for name in usable]
         losses = np.array([loss(scaling) for scaling in scalings])
-        gain = _NARROW_GAIN if width < _NARROW else _CLEAR_GAIN
-        at = int(np.argmin(losses - gain * (np.arange(len(losses)) == 0)))
+        at = int(losses.argmin()) if is_better(losses.min(), losses[0]) else 0
         return scalings[at], losses[at]
 
     scaling, least = best_with(None)
     weights = relevance(many.rows, many.observed.y)
     if weights.any() and (weights**2).sum() ** 2 < _EVEN * len(weights) * (weights**4).sum():
         weighed, flattered = best_with(weights)
-        if flattered < least - _WEIGHING_GAIN:
+        if is_better(flattered, least):
             # The weights have seen the labels, so each fold is judged with those of the others.
             others = [many.take(many.folds != fold) for fold in range(FOLDS)]
             each = [relevance(one.rows, one.observed.y) for one in others]
@@ -83,13 +80,13 @@ def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihoo
             unseen = [Scaling(weighed.name, reference.rows, one) for one in each]
             honest = _across_folds([gram(one.apply(few.rows)) for one in unseen], few, likelihood)
             plain = _across_folds([gram(scaling.apply(few.rows))] * FOLDS, few, likelihood)
-            if honest < plain - _WEIGHING_GAIN:
+            if is_better(honest, plain):
                 scaling, least = weighed, flattered
     width = np.count_nonzero(scaling.relevance(len(weights)))
     if width >= _NARROW and scaling.can_damp(len(weights)):
         damped = scaling.damping_nuisance(reference.rows, label_basis(reference.observed.y))
         # It helps all views together more than one alone, but few samples cannot show the way.
-        if loss(damped) < least + _DAMPING_CREDIT * len(few.folds) - _WEIGHING_GAIN:
+        if is_better(loss(damped), least, -_DAMPING_CREDIT * len(few.folds)):
             return damped
     return scaling
 

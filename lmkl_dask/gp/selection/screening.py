@@ -12,7 +12,14 @@ from lmkl_dask.gp.likelihoods import Likelihood, Observed
 
 NOISE = 0.4
 """For comparisons that do not tune it."""
+_CLEAR_GAIN = 5.0
+"""In nats."""
 _PAIRS = 512
+
+
+def is_better(candidate: float, current: float, handicap: float = 0.0) -> bool:
+    """The one rule of selection: a candidate must lower the held-out loss by a clear margin."""
+    return candidate + handicap < current - _CLEAR_GAIN
 
 
 class Tuned(NamedTuple):

@@ -10,7 +10,7 @@ from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.data.scaling import Scaling
 from lmkl_dask.gp.kernel.weights import Levels
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
-from lmkl_dask.gp.selection.screening import Screen, Tuned
+from lmkl_dask.gp.selection.screening import Screen, Tuned, is_better
 from lmkl_dask.gram.layers import LINEAR, Layer, as_trained
 from lmkl_dask.kernels import HeavyTailed, Kernel, Linear
 
@@ -18,7 +18,7 @@ _ROWS, _FEWEST_ROWS = 400, 20
 _POWERS = (0.5, 2.0)
 _NOISES = np.geomspace(1e-3, 3, 7)
 _LINEAR_NOISES = np.geomspace(1e-7, 10, 13)
-_GAIN_FOR_CLASSES, _GAIN_PER_DOUBLING = 6.0, 4.0
+_HANDICAP_PER_DOUBLING = 4.0
 """In nats. The more samples there are beside those judged here, the less a Gaussian needs help."""
 _STEEP = 10.0
 
@@ -48,10 +48,9 @@ def choose_shapes(
     if len(observed.y) < _FEWEST_ROWS:
         return Selection(list(layers))
     trial = _Trial(list(layers), free, views, Screen(likelihood, observed.take(slice(_ROWS))))
-    gain = _GAIN_FOR_CLASSES * likelihood.has_classes
-    gain += _GAIN_PER_DOUBLING * max(np.log2(total / _ROWS / 2), 0)
-    trial.try_heavy_tails(gain)
-    return trial.with_linear_terms(gain) if linear_fits else Selection(trial.layers)
+    handicap = _HANDICAP_PER_DOUBLING * max(np.log2(total / _ROWS / 2), 0)
+    trial.try_heavy_tails(handicap)
+    return trial.with_linear_terms(handicap) if linear_fits else Selection(trial.layers)
 
 
 def _linear_scaling(own: Scaling, raw: Rows, likelihood: Likelihood, weighed: bool) -> Scaling:
@@ -76,14 +75,14 @@ class _Trial:
             tried[self._power] = screen.tuned(self._mean(self._grams), _NOISES).loss
         self._power, self._loss = min(tried.items(), key=lambda pair: pair[1])
 
-    def try_heavy_tails(self, gain: float) -> None:
+    def try_heavy_tails(self, handicap: float) -> None:
         """On all views at once; if that gains, each view may then go back."""
         layers, grams = list(self.layers), list(self._grams)
         for at in self._free:
             layers[at] = self._like(layers[at], "", HeavyTailed(), layers[at].scaling)
             grams[at] = self._gram(layers[at])
         found = self._screen.tuned(self._mean(grams), _NOISES)
-        if found.loss >= self._loss - gain:
+        if not is_better(found.loss, self._loss, handicap):
             return
         least = self._screen.loss(self._mean(grams), found.noise)
         for at in self._free if len(self._free) > 1 else []:
@@ -92,7 +91,7 @@ class _Trial:
                 layers[at], grams, least = self.layers[at], tried, loss
         self.layers, self._grams, self._loss = layers, grams, found.loss
 
-    def with_linear_terms(self, gain: float) -> Selection:
+    def with_linear_terms(self, handicap: float) -> Selection:
         weighs = any(self.layers[at].scaling.weighs for at in self._free)
         # A column too weak to stand out alone may still belong in a line.
         forms = [True, False] if weighs and not self._screen.likelihood.has_classes else [True]
@@ -105,7 +104,7 @@ class _Trial:
             # A line that is exact leaves no errors to tell its size by.
             size, left = max(size, spread), _LINEAR_NOISES[0] * spread
         both = self._screen.tuned(size / left * gram + self._mean(self._grams), _NOISES)
-        if min(both.loss, alone.loss) >= self._loss - gain:
+        if not is_better(min(both.loss, alone.loss), self._loss, handicap):
             return Selection(self.layers)
         for term in terms:
             term.factor *= size / left
