@@ -17,7 +17,7 @@ from catalogue import FLAGS, catalogue
 
 from lmkl_dask.cli.main import main as lmkl
 from lmkl_dask.report.subject import gather
-from lmkl_dask.report.what_to_fix import fixes
+from lmkl_dask.report.what_to_fix import what_to_fix
 
 WRONG, FOREIGN = 40, 13
 
@@ -46,7 +46,8 @@ def shown(work: Path, training: pd.DataFrame, new: pd.DataFrame | None = None) -
     if new is not None:
         new.drop(columns="fault").to_csv(work / "new.csv", index=False)
     counts = {}
-    for fix in fixes(gather(work / "run", None if new is None else work / "new.csv", {}, None)):
+    subject = gather(work / "run", None if new is None else work / "new.csv", {}, None)
+    for fix in what_to_fix(subject):
         rows = training if new is None or not re.search("Failing|given", fix.heading) else new
         places = [int(card.name.removeprefix("row ")) for card in fix.cards]
         title = fix.heading + " (fault)" * fix.alarming

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -45,6 +46,15 @@ def test_the_formats_page_names_every_stored_field():
                 ), (kind, name)
             else:
                 assert any(f"`{name}" in line for line in lines), (kind, name)
+
+
+def test_the_jobs_import_only_what_exists():
+    for path in ROOT.glob("jobs/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("lmkl_dask"):
+                assert all(
+                    resolve_name(f"{node.module}.{one.name}") is not None for one in node.names
+                )
 
 
 def test_no_files_import_each_other_in_a_circle():
