@@ -1,6 +1,6 @@
 """What a fit is given, and the one bundle in which its stages see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import dask.array as da
@@ -13,6 +13,7 @@ from lmkl_dask.data.checks import Scan
 from lmkl_dask.data.labels import group_codes
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.plan import Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
@@ -72,6 +73,7 @@ class Problem:
     data: TrainingSet
     likelihood: Likelihood
     checkpoints: UPath | None
+    deadline: Deadline = field(default_factory=Deadline)
 
     def observed(self, entries: Array | slice) -> Observed:
         return self.likelihood.observed(self.data, entries)
