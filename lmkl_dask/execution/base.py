@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +56,10 @@ class Session(ABC):
     @abstractmethod
     def check_workers(self) -> None:
         """Wait for a worker, and fail unless all have the driver's version of this package."""
+
+    def ask_workers(self, question: Callable[[Any], Any]) -> dict[str, Any]:
+        """What each worker answers, by its address. The `question` is given the worker's name."""
+        return {self.place: question(None)}
 
     def working(self) -> AbstractContextManager[None]:
         """Around a fit or a prediction. What it changes on the workers, it puts back."""

@@ -109,6 +109,15 @@ class ClusterSession(Session):
                     "share, or a URL for which each has credentials."
                 )
 
+    def ask_workers(self, question: Callable[[Any], Any]) -> dict[str, Any]:
+        self._living_workers()
+        answers = self._ask(partial(_answer, question))
+        for at, answer in answers.items():
+            if isinstance(answer, Exception):
+                answer.add_note(f"On worker {at}.")
+                raise answer
+        return answers
+
     @contextmanager
     def working(self) -> Iterator[None]:
         self._ask(partial(reuse_freed_memory, True))
@@ -281,6 +290,11 @@ def _access_fault(path: Path | UPath, write: bool) -> str:
     except Exception as error:  # each storage library has errors of its own
         return str(error)
     return ""
+
+
+async def _answer(question: Callable[[Any], Any], dask_worker: Any) -> Any:
+    """On a thread, so that the worker's heart goes on beating."""
+    return await asyncio.to_thread(question, dask_worker.name)
 
 
 def _free_disk(dask_worker: Any) -> int:

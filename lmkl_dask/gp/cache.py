@@ -24,6 +24,7 @@ def room_of(session: Session) -> int:
 class _Entry:
     lock: threading.Lock = field(default_factory=threading.Lock)
     value: Any = None
+    kind: Hashable = None
     size: int = 0
     used: float = 0.0
 
@@ -41,17 +42,20 @@ class ModelCache:
         place: Hashable = None,
         size: int = 0,
         room: int = 0,
+        kind: Hashable = None,
     ) -> T:
         """The value, which one thread makes while the others wait.
 
         The values at a place take at most `room` bytes; the longest unused give way.
+        A value of another `kind` is replaced.
         """
         if size > room:
             return make()
         entry = self._entry(owner, place)
         entry.used = time.monotonic()
         with entry.lock:
-            if (value := entry.value) is None:
+            if (value := entry.value) is None or entry.kind != kind:
+                entry.value, entry.size, entry.kind = None, 0, kind
                 self.shrink(place, room - size)
                 value = make()
                 entry.value, entry.size = value, size

@@ -146,10 +146,7 @@ def condition(
 
 
 def check_device(session: Session, settings: Settings, kernel: LocalizedKernel | None) -> None:
-    if settings.device != "cpu":
-        graph = Graph()
-        shared = session.share([kernel])[0] if kernel else None
-        session.compute(graph, [graph.add(device_named(settings.device).check, shared)])
+    device_named(settings.device).check(session, kernel)
 
 
 def _with_ids(record: Record, given: GivenRows | None, entries: Array) -> Record:

@@ -62,6 +62,8 @@ class Cost(NamedTuple):
     driver: float = 0.0
     pass_flops: float = 0.0
     passes: int = 0
+    on_gpu: float = 0.0
+    """The bytes that each worker needs of its GPU."""
 
 
 @dataclass(frozen=True)

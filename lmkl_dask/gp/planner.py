@@ -8,7 +8,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from dask.utils import format_bytes
@@ -18,6 +18,7 @@ from lmkl_dask.execution.session import Resources, Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp import solvers
 from lmkl_dask.gp.discovery import implementations
+from lmkl_dask.gp.gpu_plan import TORCH_BYTES, Gpus
 from lmkl_dask.gp.plan import (
     CELL_FLOPS,
     EXPERT_SAMPLES,
@@ -178,6 +179,8 @@ class _Planner:
         fitting = [one for one in options if self._fits(one[2])]
         if not fitting:
             solver, plan, cost = options[-1]
+            if cost.on_gpu:
+                self._gpus.require(cost.on_gpu, solver.remedy)
             disk = self.session.spill_space() * (solver.spills and settings.memory_budget is None)
             if cost.memory <= 0.8 * disk:
                 return replace(plan, spills=True), cost
@@ -242,10 +245,10 @@ class _Planner:
             size = self._tile_size(plan.n_landmarks or shape.samples, plan.itemsize)
             plan = replace(plan, solver=solver.name, tile_size=size)
             # A second try in float64 keeps no tiles.
-            wide = solver.cost(shape, replace(plan, precision="float64", kept_tiles=0), cores)
+            wide = self._cost(solver, shape, replace(plan, precision="float64", kept_tiles=0))
             plan, cost = (
                 replace(plan, float64_fits=self._fits(wide)),
-                solver.cost(shape, plan, cores),
+                self._cost(solver, shape, plan),
             )
             if not self._fits(cost):
                 continue
@@ -278,7 +281,19 @@ class _Planner:
 
     @property
     def _worker_processes(self) -> float:
-        return self.resources.workers * self.resources.remote * _PROCESS_BYTES
+        torch = TORCH_BYTES * (self.settings.device != "cpu")
+        return self.resources.workers * (self.resources.remote * _PROCESS_BYTES + torch)
+
+    @cached_property
+    def _gpus(self) -> Gpus:
+        return Gpus.of(self.session)
+
+    def _uses_gpus(self, solver: Solver) -> bool:
+        return solver.on_devices and self.settings.device == "cuda"
+
+    def _cost(self, solver: Solver, shape: ProblemSize, plan: Plan) -> Cost:
+        cost = solver.cost(shape, plan, self.resources.cores)
+        return self._gpus.costed(shape, plan, cost) if self._uses_gpus(solver) else cost
 
     def _driver(self, stage: float) -> float:
         """The driver's arrays, of which the running stage has some."""
@@ -290,6 +305,7 @@ class _Planner:
         """What the workers' arrays may take. Workers start to spill at 60% of their limit."""
         resources, budget, driver = self.resources, self.settings.memory_budget, self._driver(stage)
         room = 0.6 * resources.memory if resources.remote else 0.85 * resources.memory - driver
+        room -= TORCH_BYTES * resources.workers * (self.settings.device != "cpu")
         if budget is None:
             return room
         budget, processes = (
@@ -300,6 +316,8 @@ class _Planner:
         return min(room, budget - processes - driver if budget > processes else budget)
 
     def _fits(self, cost: Cost) -> bool:
+        if cost.on_gpu and cost.on_gpu > self._gpus.room:
+            return False
         return cost.memory <= self._room(cost.driver)
 
     def _learning_memory(self, plan: Plan) -> float:
@@ -338,8 +356,8 @@ class _Planner:
         )
 
     def _speed(self, solver: Solver, rate: float) -> float:
-        on_gpu = solver.on_devices and self.settings.device == "cuda"
-        return _GPU_RATE * self.resources.workers if on_gpu else rate * self.resources.cores
+        on_gpu = self._uses_gpus(solver)
+        return _GPU_RATE * self._gpus.number if on_gpu else rate * self.resources.cores
 
     def _solving_seconds(self, solver: Solver, plan: Plan, cost: Cost, rate: float) -> float:
         flops = cost.flops + min(cost.passes, plan.most_passes) * cost.pass_flops

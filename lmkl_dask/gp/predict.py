@@ -215,15 +215,18 @@ def points_of(block: Block) -> Points:
     return block.points
 
 
-def variance_source(session: Session, model: Model, request: Request) -> VarianceSource | None:
+def variance_source(
+    session: Session, model: Model, request: Request, device: str = "cpu"
+) -> VarianceSource | None:
     """Its factors are made at the first call, and kept if there is room."""
     if not (size := _factor_bytes(model, request)):
         return None
 
     def make() -> VarianceSource:
-        return model.posterior.column_variances(session, *session.share([model.kernel]))
+        (kernel,) = session.share([model.kernel])
+        return model.posterior.column_variances(session, kernel, device_named(device))
 
-    return _FACTORS.get(model, make, session.place, size, room_of(session))
+    return _FACTORS.get(model, make, session.place, size, room_of(session), device)
 
 
 def make_room(session: Session, plan: Plan) -> None:
@@ -254,14 +257,16 @@ def _task(
 
 def _send(session: Session, model: Model, request: Request, device: str) -> Task:
     kernel, head = session.share([model.kernel, Head.of(model)])
+    size = None
     if device != "cpu":
-        graph, chosen = Graph(), device_named(device)
-        session.compute(graph, [graph.add(chosen.check, kernel)])
+        chosen = device_named(device)
+        chosen.check(session, model.kernel)
+        size = chosen.tile_size
         (kernel,) = session.share([KernelOnDevice(model.kernel, chosen)])
     # A device hands back terms, which are far smaller than its tiles.
     apart = bool(model.fusion) or device != "cpu"
-    means = model.posterior.means(session, kernel)
-    return _task(head, means, variance_source(session, model, request), request, apart)
+    means = model.posterior.means(session, kernel, size)
+    return _task(head, means, variance_source(session, model, request, device), request, apart)
 
 
 def _is_small(

@@ -79,42 +79,6 @@ def test_variances_from_the_regions_are_close(monkeypatch):
     assert errors.median() < 0.02 and errors.max() < 0.25
 
 
-@pytest.mark.parametrize(
-    "kernels",
-    [
-        None,
-        {
-            "a": ["laplacian", "linear", "polynomial", "heavy_tailed"],
-            "b": ["chi2", "intersection", "additive_chi2"],
-        },
-    ],
-    ids=["rbf", "others"],
-)
-@pytest.mark.slow
-def test_pytorch_equals_numpy(kernels):
-    pytest.importorskip("torch")
-    views, labels = blobs(200, **WIDE)
-    views["b"], settings = np.abs(views["b"]), ITERATIVE | {"kernels": kernels, "rank": 2}
-    views["a"][::9] = np.nan
-    models = [classifier(**settings, device=at).fit(views, labels) for at in ("cpu", "torch:cpu")]
-    assert_allclose(*map(coefficients, models), atol=1e-6)
-    assert_allclose(*(model.predict_proba(views) for model in models), atol=1e-7)
-
-
-def test_a_device_refuses_what_it_cannot_run():
-    torch = pytest.importorskip("torch")
-    views, labels = blobs()
-    with pytest.raises(InputError, match='runs only with device="cpu"'):
-        classifier(
-            **HELD,
-            device="torch:cpu",
-            kernels={"a": {"kind": "sum", "kernels": ["rbf", "linear"]}},
-        ).fit(views, labels)
-    if not torch.cuda.is_available():
-        with pytest.raises(InputError, match="finds no GPU"):
-            classifier(device="cuda").fit(views, labels)
-
-
 @pytest.mark.slow
 def test_an_interrupted_solve_goes_on_from_its_last_pass(tmp_path, monkeypatch, capsys):
     data, step = make_dataset(*blobs(300, **WIDE)), ConjugateGradients.step

@@ -10,6 +10,7 @@ from lmkl_dask.data.checks import scan
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.kernel.covariance import Covariance, Points
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.planner import SOLVERS, solvers_for
 from lmkl_dask.gp.solvers.base import SolveOptions
 from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver
@@ -45,7 +46,7 @@ def moments(posterior, covariance, x):
     points = PlainKernel().embed([x], None, float)
     mean = posterior.means(session, kernel)(graph, points)
     return session.compute(
-        graph, [mean, posterior.variances(session, kernel).of_function(graph, points)]
+        graph, [mean, posterior.variances(session, kernel, Device()).of_function(graph, points)]
     )
 
 

@@ -40,6 +40,11 @@ def join_points(parts: Sequence[Points]) -> Points:
     return Points(stacked, np.concatenate(gates), np.concatenate(noise))
 
 
+def fetch_points(session: Session, blocks: Sequence[Ref]) -> Points:
+    """One block at a time: a worker that spills has no room to send all of its blocks at once."""
+    return join_points([session.fetch([block])[0] for block in blocks])
+
+
 def joined_in_order(parts: Sequence[Points], order: Array) -> Points:
     return join_points(parts).take(order)
 
@@ -138,8 +143,7 @@ class Covariance:
 
     def basis(self, precision: str = "float64") -> Points:
         """The points of all samples, on the driver."""
-        # One block at a time: a worker that spills has no room to send all of its blocks at once.
-        return join_points([self.session.fetch([block])[0] for block in self.points(precision)])
+        return fetch_points(self.session, self.points(precision))
 
     def tiles(self, graph: Graph, precision: str = "float64", jitter: float = 0.0) -> Tiles:
         """The lower tiles, as tasks of `graph`. A task that nothing needs is never run."""

@@ -1,33 +1,76 @@
-"""Where the heavy arithmetic of a task runs: in NumPy, or through PyTorch."""
+"""Where the heavy arithmetic of a task runs: in NumPy, or through PyTorch.
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+A task is marked with `on_device`, and takes each array through `put`. It returns an array through
+`hold` if later tasks on the device use it, and else through `get`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
 from lmkl_dask.tiles import blas
 
+T = TypeVar("T")
+
 Tensor: TypeAlias = Any
 """An array on a device. Code that takes one uses only what NumPy and PyTorch spell alike."""
+Held: TypeAlias = Any
+"""An array between tasks, here or on a device. It can be added, and `np.asarray` brings it here."""
+
+
+def on_device(task: Callable[..., T]) -> Callable[..., T]:
+    """Marks a function that computes on the `Device` among its arguments."""
+
+    @wraps(task)
+    def run(*arguments: Any) -> T:
+        with next(one for one in arguments if isinstance(one, Device)).turn():
+            return task(*arguments)
+
+    return run
 
 
 class Device:
-    """NumPy. Tasks take and return NumPy arrays on every device, and move them in between."""
+    """NumPy."""
 
-    def check(self, kernel: Any) -> None:
-        """Fail unless this process can run the kernel here."""
+    tile_size = 1024
+    """Such a tile stays in the cache."""
 
-    def put(self, array: Array) -> Tensor:
+    def check(self, session: Session, kernel: Any) -> None:
+        """Fail unless every worker can run the kernel here."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def put(self, array: Held) -> Tensor:
+        """Neither the array nor the result may change while the array lives."""
         return blas.aligned(array)
 
     def get(self, tensor: Tensor) -> Array:
         return tensor
 
+    def hold(self, tensor: Tensor) -> Held:
+        return tensor
+
     def put_points(self, points: Points) -> Points:
+        """Their noise stays in NumPy."""
         return points
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Tensor:
+        return np.zeros(shape, dtype)
+
+    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+        return tensor.astype(dtype, copy=False)
+
+    def column_products(self, left: Tensor, right: Tensor) -> Array:
+        """The inner product of each pair of columns, in float64."""
+        return np.einsum("ic,ic->c", left, right, dtype=np.float64)
 
     def tile(self, kernel: PointKernel, rows: Points, cols: Points) -> Tensor:
         """Between points that were put here."""
@@ -61,10 +104,12 @@ class KernelOnDevice:
 
     def tile(self, rows: Points, cols: Points) -> Array:
         device = self._device
-        return device.get(device.tile(self._kernel, *map(device.put_points, (rows, cols))))
+        with device.turn():
+            return device.get(device.tile(self._kernel, *map(device.put_points, (rows, cols))))
 
     def terms(self, rows: Points, cols: Points, block: Array) -> Array:
-        return self._device.terms(self._kernel, rows, cols, block)
+        with self._device.turn():
+            return self._device.terms(self._kernel, rows, cols, block)
 
     def diagonal(self, points: Points) -> Array:
         return self._kernel.diagonal(points)

@@ -1,6 +1,8 @@
 """The built-in dense kernels and the preconditioner's factors, in PyTorch."""
 
+import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -8,39 +10,37 @@ import numpy as np
 from lmkl_dask import kernels
 from lmkl_dask.arrays import Array, dense, spans
 from lmkl_dask.errors import InputError
+from lmkl_dask.execution.gpus import gpu_of, import_torch, taking_turn
+from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import Points
-from lmkl_dask.gp.kernel.devices import Device, Tensor
+from lmkl_dask.gp.kernel.devices import Device, Held, Tensor
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 
 _PLACES = {"cpu": None, "cuda": "cuda", "torch:cpu": "cpu"}
 """The values of the parameter `device`, and PyTorch's names for them."""
 _CELLS = 2**24
 """Of a (row, column, feature) array, for the kernels that no matrix product gives."""
+_UPLOADED: dict[tuple[str, int], Tensor] = {}
+"""By place and id, the copy of each living array that was put on a device."""
 
 
 def device_named(name: str) -> Device:
     return TorchDevice(place) if (place := _PLACES[name]) else Device()
 
 
-def _torch() -> Any:
-    """Imported where it is used, since a driver needs no PyTorch."""
-    try:
-        import torch
-    except ImportError:
-        raise InputError("This device needs PyTorch: pip install 'lmkl-dask[gpu]'.") from None
-    return torch
-
-
 class TorchDevice(Device):
-    """On "cuda" it takes the first GPU that the process sees."""
+    """An array is uploaded when a task first needs it, and its copy lasts as long as it does."""
+
+    tile_size = 4096
+    """Such a tile takes a GPU longer than its calls take Python."""
 
     def __init__(self, place: str) -> None:
         self.place = place
 
-    def check(self, kernel: Any) -> None:
-        if self.place == "cuda" and not _torch().cuda.is_available():
-            raise InputError('device="cuda", but PyTorch finds no GPU here. Use device="cpu".')
-        self.put(np.zeros(1))
+    def check(self, session: Session, kernel: Any) -> None:
+        for at, gpu in session.ask_workers(gpu_of).items():
+            if self.place == "cuda" and not gpu:
+                raise InputError(f'PyTorch finds no GPU in {at}. Use device="cpu".')
         for layer in kernel.layers if kernel else []:
             if layer.sparse or type(layer.kernel) not in _TILES:
                 raise InputError(
@@ -48,15 +48,39 @@ class TorchDevice(Device):
                     f"views, and the kernels {', '.join(cls.__name__ for cls in _TILES)}."
                 )
 
-    def put(self, array: Array) -> Tensor:
-        return _torch().from_numpy(np.require(dense(array), None, ["C", "A", "W"])).to(self.place)
+    def turn(self) -> AbstractContextManager[None]:
+        return taking_turn(self.place)
+
+    def put(self, array: Held) -> Tensor:
+        if isinstance(array, _Resident):
+            return array.tensor
+        if (key := (self.place, id(array))) not in _UPLOADED:
+            _UPLOADED[key] = self.upload(dense(array))
+            weakref.finalize(array, _UPLOADED.pop, key, None)
+        return _UPLOADED[key]
+
+    def upload(self, array: Array) -> Tensor:
+        here = import_torch().from_numpy(np.require(array, None, ["C", "A", "W"]))
+        return here.to(self.place, copy=True)
 
     def get(self, tensor: Tensor) -> Array:
         return tensor.cpu().numpy()
 
+    def hold(self, tensor: Tensor) -> Held:
+        return _Resident(self, tensor)
+
     def put_points(self, points: Points) -> Points:
-        gates = points.gates.astype(points.features[0].dtype)
-        return Points([self.put(part) for part in points.features], self.put(gates), points.noise)
+        features = [self.put(part) for part in points.features]
+        return Points(features, self.put(points.gates).to(features[0].dtype), points.noise)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Tensor:
+        return import_torch().zeros(shape, dtype=_torch_type(dtype), device=self.place)
+
+    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+        return tensor.to(_torch_type(dtype))
+
+    def column_products(self, left: Tensor, right: Tensor) -> Array:
+        return self.get((left.double() * right).sum(0))
 
     def tile(self, kernel: Any, rows: Points, cols: Points) -> Tensor:
         layers = _gated(kernel, rows, cols)
@@ -66,14 +90,15 @@ class TorchDevice(Device):
         return total
 
     def terms(self, kernel: Any, rows: Points, cols: Points, block: Array) -> Array:
-        there = self.put(block.astype(cols.features[0].dtype))
-        layers = _gated(kernel, self.put_points(rows), self.put_points(cols))
-        terms = [self.get(values @ there) for values in layers]
-        constant = kernel.weights.mixture.intercept * block.sum(axis=0, dtype=np.float64)
-        return np.stack([*terms, np.broadcast_to(constant, terms[0].shape)], axis=1)
+        rows, cols = self.put_points(rows), self.put_points(cols)
+        there = self.put(block).to(cols.gates.dtype)
+        terms = [values @ there for values in _gated(kernel, rows, cols)]
+        constant = kernel.weights.mixture.intercept * there.double().sum(0)
+        terms = [*(term.double() for term in terms), constant.expand_as(terms[0])]
+        return self.get(import_torch().stack(terms, 1))
 
     def inverse_root(self, matrix: Tensor, shift: Array) -> Tensor:
-        torch = _torch()
+        torch = import_torch()
         root, failed = torch.linalg.cholesky_ex(matrix + torch.diag(self.put(shift).to(matrix)))
         if failed:
             raise NotPositiveDefiniteError("The matrix is not positive definite.")
@@ -82,6 +107,36 @@ class TorchDevice(Device):
 
     def times_lower(self, lower: Tensor, matrix: Tensor, left: bool) -> Tensor:
         return lower @ matrix if left else matrix @ lower.T
+
+
+class _Resident:
+    """A task's result that stays on its device. Dask moves and spills it as a NumPy array."""
+
+    __array_ufunc__ = None  # so that an array leaves a sum to `__radd__`
+
+    def __init__(self, device: TorchDevice, tensor: Tensor) -> None:
+        self.device, self.tensor = device, tensor
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.device.get(self.tensor), dtype, copy=copy)
+
+    def __reduce__(self) -> tuple:
+        return np.asarray, (np.asarray(self),)
+
+    def __sizeof__(self) -> int:
+        """Dask runs a task where most of its inputs' bytes are."""
+        return self.tensor.nbytes
+
+    def __add__(self, other: Held) -> Held:
+        with self.device.turn():
+            return self.device.hold(self.tensor + self.device.put(other))
+
+    __radd__ = __add__
+
+
+def _torch_type(dtype: Any) -> Any:
+    """From a name, or a type of either library."""
+    return getattr(import_torch(), str(dtype).removeprefix("torch."))
 
 
 def _gated(kernel: Any, rows: Points, cols: Points) -> Iterator[Tensor]:
@@ -101,7 +156,7 @@ def _gated(kernel: Any, rows: Points, cols: Points) -> Iterator[Tensor]:
             yield gated(at, values.mul_(layer.factor))
     if mixture.joint:
         power = float(mixture.powers[-1]) / len(mixture.joint)
-        yield gated(len(kernel.layers), _torch().exp(joint * power))
+        yield gated(len(kernel.layers), import_torch().exp(joint * power))
 
 
 def _gaussian(_: Any, x: Tensor, z: Tensor) -> Tensor:
@@ -114,7 +169,7 @@ def _heavy_tailed(kernel: Any, x: Tensor, z: Tensor) -> Tensor:
 
 def _summed(term: Callable[[Tensor, Tensor], Tensor], x: Tensor, z: Tensor) -> Tensor:
     strips = spans(len(x), max(_CELLS // z.numel(), 1))
-    return _torch().cat([term(x[strip, None], z).sum(2) for strip in strips])
+    return import_torch().cat([term(x[strip, None], z).sum(2) for strip in strips])
 
 
 def _harmonic(x: Tensor, z: Tensor) -> Tensor:
@@ -128,12 +183,12 @@ def _chi_squared(x: Tensor, z: Tensor) -> Tensor:
 _TILES: dict[type, Callable[[Any, Tensor, Tensor], Tensor]] = {
     kernels.Gaussian: _gaussian,
     kernels.HeavyTailed: _heavy_tailed,
-    kernels.Laplacian: lambda _, x, z: -_torch().cdist(x, z, p=1),
+    kernels.Laplacian: lambda _, x, z: -import_torch().cdist(x, z, p=1),
     kernels.ChiSquared: lambda kernel, x, z: _summed(_chi_squared, x, z) / -kernel.width_,
     kernels.Linear: lambda _, x, z: x @ z.T,
     kernels.Bilinear: lambda _, x, z: x @ z.T,
     kernels.Polynomial: lambda k, x, z: (x @ z.T * k.scale + k.offset) ** k.degree,
-    kernels.Intersection: lambda _, x, z: _summed(_torch().minimum, x, z),
+    kernels.Intersection: lambda _, x, z: _summed(import_torch().minimum, x, z),
     kernels.AdditiveChiSquared: lambda _, x, z: _summed(_harmonic, x, z),
 }
 """Each kernel's tile between prepared rows; of an exponential one, the logarithm."""

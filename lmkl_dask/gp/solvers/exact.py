@@ -15,6 +15,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.cache import room_of
 from lmkl_dask.gp.kernel.covariance import Covariance
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.plan import Cost, Plan, ProblemSize, task_memory, triangle
 from lmkl_dask.gp.solvers import variances
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
@@ -51,7 +52,7 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
     fingerprints: Annotated[list[str], "fingerprints"]
     remake_factor: Annotated[bool, "remake_factor"] = True
 
-    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
+    def variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
         places = set(lower_pairs(len(self.fingerprints)))
         path = resolve_path(self.factor_path) if self.factor_path else None
         if path and usable_tiles(path, self.fingerprints) == places:
@@ -65,7 +66,7 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
             root = keep_tiles(session, graph, read_tiles(graph, path, places))
             return Variances(kernel, basis, self.precision, lambda _: [root])
         if self.remake_factor or len(self.gates) <= variances.LANDMARKS:
-            return super().variances(session, kernel)
+            return super().variances(session, kernel, device)
         return landmark_variances(session, kernel, self.basis, self.tile_size)
 
     def variance_bytes(self) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.kernel.covariance import Covariance, join_points
+from lmkl_dask.gp.kernel.covariance import Covariance, fetch_points
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.plan import (
     REFERENCE_SAMPLES,
     Cost,
@@ -54,7 +55,7 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
         part.factor = (self.other_factors or {}).get(factor, self.factor)
         return part
 
-    def variances(self, session: Session, kernel: Ref) -> Variances:
+    def variances(self, session: Session, kernel: Ref, device: Device) -> Variances:
         landmarks = share_points(session, self.basis, self.tile_size)
         root, _ = landmark_root(session, kernel, landmarks, self.jitter, self.precision)
         inner = dict(zip(self.factor, session.share(list(self.factor.values())), strict=True))
@@ -110,7 +111,7 @@ class NystromSolver(Solver):
             )
         waves = list(_waves(covariance, y, precision))
         factor, sums = summarize(session, kernel, landmarks, root, waves, checkpoint)
-        graph, basis = Graph(), join_points(session.fetch(landmarks))
+        graph, basis = Graph(), fetch_points(session, landmarks)
         solved = session.compute(graph, solve_upper(graph, root, solve(graph, factor, sums)))
         posterior = LandmarkPosterior(basis, np.concatenate(solved, dtype=float), size, jitter)
         posterior.factor = {at: session.fetch([factor[at]])[0].astype(precision) for at in factor}

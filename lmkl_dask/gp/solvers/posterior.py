@@ -11,6 +11,7 @@ from lmkl_dask.arrays import Array, Rows, spans, stack_rows
 from lmkl_dask.execution.graph import Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.solvers.variances import (
     LANDMARKS,
     ByColumn,
@@ -97,12 +98,12 @@ class Posterior(Stored, kind="posterior"):
         part.factor_path = self.factor_path if factor == 1 else None
         return part
 
-    def column_variances(self, session: Session, kernel: Ref) -> VarianceSource:
+    def column_variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
         """As `variances`, with a column for each target where their noise differs."""
         if self.noise_factors is None:
-            return self.variances(session, kernel)
+            return self.variances(session, kernel, device)
         levels, of_columns = np.unique(self.noise_factors, return_inverse=True)
-        sources = [self.at_noise(level).variances(session, kernel) for level in levels]
+        sources = [self.at_noise(level).variances(session, kernel, device) for level in levels]
         return ByColumn(sources, of_columns)
 
     def means(self, session: Session, kernel: Ref, size: int | None = None) -> Callable[..., Ref]:
@@ -126,7 +127,7 @@ class Posterior(Stored, kind="posterior"):
             [graph.add(_mean, kernel, rows, pairs[at], apart) for at in spans(len(pairs), PANEL)],
         )
 
-    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
+    def variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
         """Get the factors ready once, for the latent variances of any number of blocks."""
         if len(self.gates) > EXACT_UP_TO:
             return landmark_variances(session, kernel, self.basis, self.tile_size)
@@ -147,6 +148,7 @@ def collect(
     remote, columns, start = session.resources().remote, list[Any](), 0
     for pair in zip(points, coefficients, strict=True):
         block, solved = session.fetch(pair)
+        solved = np.asarray(solved)
         parts = [*block.features, block.gates, block.noise, solved]
         columns = columns or [_room_for(part, count, remote) for part in parts]
         for column, part in zip(columns, parts, strict=True):

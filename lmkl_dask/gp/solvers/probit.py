@@ -17,6 +17,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import Covariance, covariance_tiles
+from lmkl_dask.gp.kernel.devices import Device
 from lmkl_dask.gp.plan import Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers import exact
@@ -42,7 +43,7 @@ class ProbitPosterior(Posterior, kind="probit_posterior"):
 
     site_noise: Annotated[Array, "site_noise(basis, site)"]
 
-    def variances(self, session: Session, kernel: Ref) -> Variances:
+    def variances(self, session: Session, kernel: Ref, device: Device) -> Variances:
         parts = self.basis, list(self.site_noise.T), self.tile_size, self.jitter
         return exact_variances(session, kernel, *parts)
 

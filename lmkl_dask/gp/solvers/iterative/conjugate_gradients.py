@@ -14,14 +14,15 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.kernel.devices import Device, Held, on_device
 from lmkl_dask.gp.solvers.iterative.passes import Passes
 from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.tiles.layout import add_up
 
 SHARED_COLUMNS = 64
-_DEPENDENT = {"f": 1e-5, "d": 1e-12}
-"""By dtype, the eigenvalue below which a direction only repeats the others."""
+_DEPENDENT = {4: 1e-5, 8: 1e-12}
+"""By the bytes of a number, the eigenvalue below which a direction only repeats the others."""
 
 
 class _Blocks(NamedTuple):
@@ -58,6 +59,10 @@ class ConjugateGradients:
     preconditioner: Preconditioner
     panel_bytes: int
 
+    @property
+    def _device(self) -> Device:
+        return self.preconditioner.device
+
     def start(self, y: Sequence[Ref]) -> Iterate:
         graph = Graph()
         zeros = self.session.keep(graph, [graph.add(np.zeros_like, part) for part in y])
@@ -69,9 +74,9 @@ class ConjugateGradients:
         direction = guess or self._direction(now.blocks)
         product, graph = self.passes.multiply(direction, self.panel_bytes), Graph()
         solution, residual = now.blocks[:2]
-        length = _ratio(graph, direction, residual, direction, product)
-        moved = _moved(graph, solution, direction, length, 1)
-        moved = self.session.keep(graph, moved + _moved(graph, residual, product, length, -1))
+        length = self._ratio(graph, direction, residual, direction, product)
+        moved = self._moved(graph, solution, direction, length, 1)
+        moved = self.session.keep(graph, moved + self._moved(graph, residual, product, length, -1))
         solution, residual = moved[: len(product)], moved[len(product) :]
         blocks = _Blocks(solution, residual, *(() if guess else (direction, product)))
         return Iterate(blocks, now.sizes, self._squares(residual), now.passes + 1)
@@ -80,14 +85,31 @@ class ConjugateGradients:
         graph = Graph()
         direction = self.preconditioner.apply(graph, blocks.residual)
         if blocks.direction:
-            overlap = _ratio(graph, blocks.product, direction, blocks.direction, blocks.product)
-            direction = _moved(graph, direction, blocks.direction, overlap, -1)
+            overlap = self._ratio(
+                graph, blocks.product, direction, blocks.direction, blocks.product
+            )
+            direction = self._moved(graph, direction, blocks.direction, overlap, -1)
         return self.session.keep(graph, direction)
 
     def _squares(self, block: Sequence[Ref]) -> Array:
         graph = Graph()
-        total = add_up(graph, [graph.add(_column_products, part, part) for part in block])
-        return self.session.compute(graph, [total])[0]
+        parts = [graph.add(_column_squares, self._device, part) for part in block]
+        return self.session.compute(graph, [add_up(graph, parts)])[0]
+
+    def _ratio(self, graph: Graph, *blocks: Sequence[Ref]) -> Ref:
+        """(cᵀ d)⁻¹ aᵀ b, for the blocks a, b, c and d."""
+        device = self._device
+        above, below = (
+            add_up(graph, [graph.add(_inner, device, *pair) for pair in zip(*two, strict=True)])
+            for two in (blocks[:2], blocks[2:])
+        )
+        return graph.add(_divide, above, below, graph.add(_itemsize, device, blocks[0][0]))
+
+    def _moved(
+        self, graph: Graph, block: Sequence[Ref], along: Sequence[Ref], by: Ref, sign: int
+    ) -> list[Ref]:
+        pairs = zip(block, along, strict=True)
+        return [graph.add(_move, self._device, *pair, by, sign) for pair in pairs]
 
 
 @dataclass(frozen=True)
@@ -101,7 +123,7 @@ class SavedIterate:
     def save(self, now: Iterate) -> None:
         graph, panels = Graph(), zip(*filter(None, now.blocks), strict=True)
         files = self._files(now.passes, len(now.blocks.solution))
-        tasks = [graph.add(Checkpoint.save, f, list(p)) for f, p in zip(files, panels, strict=True)]
+        tasks = [graph.add(_save, f, list(p)) for f, p in zip(files, panels, strict=True)]
         self.session.compute(graph, tasks)
         self._head.save([now.passes, now.errors, len(list(filter(None, now.blocks)))])
 
@@ -133,49 +155,45 @@ class SavedIterate:
         return [Checkpoint(path, f"{self.fingerprint} {passes}") for path in paths]
 
 
-def _ratio(graph: Graph, *blocks: Sequence[Ref]) -> Ref:
-    """(cᵀ d)⁻¹ aᵀ b, for the blocks a, b, c and d."""
-    above, below = (
-        add_up(graph, [graph.add(_inner, *pair) for pair in zip(left, right, strict=True)])
-        for left, right in (blocks[:2], blocks[2:])
-    )
-    return graph.add(_divide, above, below, graph.add(_kind, blocks[0][0]))
+def _save(file: Checkpoint, parts: list[Held]) -> None:
+    file.save([np.asarray(part) for part in parts])
 
 
-def _moved(
-    graph: Graph, block: Sequence[Ref], along: Sequence[Ref], by: Ref, sign: int
-) -> list[Ref]:
-    return [graph.add(_move, *pair, by, sign) for pair in zip(block, along, strict=True)]
+@on_device
+def _column_squares(device: Device, block: Held) -> Array:
+    there = device.put(block)
+    return device.column_products(there, there)
 
 
-def _column_products(left: Array, right: Array) -> Array:
-    return np.einsum("ic,ic->c", left, right, dtype=np.float64)
-
-
-def _inner(left: Array, right: Array) -> Array:
+@on_device
+def _inner(device: Device, left: Held, right: Held) -> Array:
+    left, right = device.put(left), device.put(right)
     if left.shape[1] > SHARED_COLUMNS:
-        return _column_products(left, right)
-    return left.T.astype(np.float64) @ right
+        return device.column_products(left, right)
+    return device.get(device.cast(left, "float64").T @ device.cast(right, "float64"))
 
 
-def _divide(above: Array, below: Array, kind: str) -> Array:
+def _divide(above: Array, below: Array, itemsize: int) -> Array:
     squares = below if below.ndim == 1 else np.diagonal(below)
     inverse = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
     if below.ndim == 1:
         return above * inverse
     scale = np.sqrt(inverse)[:, None]
     scaled = scale * (below + below.T) / 2 * scale.T
-    return scale * (np.linalg.pinv(scaled, _DEPENDENT[kind], hermitian=True) @ (scale * above))
+    return scale * (np.linalg.pinv(scaled, _DEPENDENT[itemsize], hermitian=True) @ (scale * above))
 
 
-def _move(block: Array, along: Array, by: Array, sign: int) -> Array:
+@on_device
+def _move(device: Device, block: Held, along: Held, by: Array, sign: int) -> Held:
+    block, along, by = device.put(block), device.put(along), sign * device.put(by)
     if by.ndim == 1:
-        return block + along * (sign * by).astype(block.dtype)
-    return (block + along @ (sign * by)).astype(block.dtype, copy=False)
+        return device.hold(block + along * device.cast(by, block.dtype))
+    return device.hold(device.cast(block + device.cast(along, by.dtype) @ by, block.dtype))
 
 
-def _kind(block: Array) -> str:
-    return block.dtype.char
+@on_device
+def _itemsize(device: Device, block: Held) -> int:
+    return device.put(block).itemsize
 
 
 def _item(values: list[Array], at: int) -> Array:

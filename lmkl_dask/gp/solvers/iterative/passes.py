@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from itertools import product
 
-import numpy as np
-
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
-from lmkl_dask.gp.kernel.devices import Device
+from lmkl_dask.gp.kernel.devices import Device, Held, on_device
 from lmkl_dask.tiles.layout import add_up
 
 TASKS_PER_CORE = 6
@@ -63,6 +61,7 @@ def _places(rows: Points, cols: Points | None, size: int) -> list[tuple[slice, s
     return [(down, across) for down, across in places if cols or across.start <= down.start]
 
 
+@on_device
 def _some_tiles(
     kernel: PointKernel, device: Device, rows: Points, cols: Points | None, size: int, share: float
 ) -> list[Array]:
@@ -74,6 +73,7 @@ def _some_tiles(
     ]
 
 
+@on_device
 def _multiply(
     kernel: PointKernel,
     device: Device,
@@ -81,14 +81,16 @@ def _multiply(
     cols: Points | None,
     size: int,
     kept: list[Array] | None,
-    of_rows: Array,
-    of_cols: Array,
-) -> tuple[Array, Array]:
+    of_rows: Held,
+    of_cols: Held,
+) -> tuple[Held, Held]:
     """What a block of K and its mirror image add to the product. No `cols` means the diagonal."""
     left, u = device.put_points(rows), device.put(of_rows)
     right, v = (device.put_points(cols), device.put(of_cols)) if cols else (left, u)
-    to_rows = device.put(of_rows * (rows.noise[:, None] * (not cols)).astype(of_rows.dtype))
-    to_cols = device.put(np.zeros_like(of_cols)) if cols else to_rows
+    if cols:
+        to_rows, to_cols = device.zeros(u.shape, u.dtype), device.zeros(v.shape, v.dtype)
+    else:
+        to_rows = to_cols = u * device.cast(device.put(rows.noise), u.dtype)[:, None]
     for number, (down, across) in enumerate(_places(rows, cols, size)):
         if kept and number < len(kept):
             tile = device.put(kept[number])
@@ -97,8 +99,8 @@ def _multiply(
         to_rows[down] += tile @ v[across]
         if cols or down != across:
             to_cols[across] += tile.T @ u[down]
-    return device.get(to_rows), device.get(to_cols)
+    return device.hold(to_rows), device.hold(to_cols)
 
 
-def _half(halves: tuple[Array, Array], side: int) -> Array:
+def _half(halves: tuple[Held, Held], side: int) -> Held:
     return halves[side]

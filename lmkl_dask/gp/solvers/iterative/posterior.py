@@ -24,10 +24,10 @@ class IterativePosterior(Posterior, kind="iterative_posterior"):
     landmarks: Annotated[Array, "landmarks(landmark)"]
     passes: Annotated[int, "passes"]
 
-    def variances(self, session: Session, kernel: Ref) -> VarianceSource:
+    def variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
         if len(self.gates) <= EXACT_UP_TO:
-            return super().variances(session, kernel)
-        return self.preconditioner(session, kernel)
+            return super().variances(session, kernel, device)
+        return self.preconditioner(session, kernel, device)
 
     def variance_bytes(self) -> int:
         count, rank = len(self.gates), len(self.landmarks)
@@ -35,9 +35,9 @@ class IterativePosterior(Posterior, kind="iterative_posterior"):
             return super().variance_bytes()
         return np.dtype(self.precision).itemsize * (count * (self.region_size + rank) + 2 * rank**2)
 
-    def preconditioner(self, session: Session, kernel: Ref) -> Preconditioner:
+    def preconditioner(self, session: Session, kernel: Ref, device: Device) -> Preconditioner:
         """It is made again, since it is several times as large as the model."""
         cuts, graph = spans(len(self.gates), self.region_size), Graph()
         panels = [session.share([self.basis.take(cut)])[0] for cut in cuts]
         (landmarks,) = session.keep(graph, [gather(graph, panels, cuts, self.landmarks)])
-        return make_preconditioner(session, kernel, Device(), panels, landmarks, self.region_size)
+        return make_preconditioner(session, kernel, device, panels, landmarks, self.region_size)

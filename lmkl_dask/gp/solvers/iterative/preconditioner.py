@@ -18,25 +18,23 @@ from lmkl_dask.arrays import Array, spans, squared_norms
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
-from lmkl_dask.gp.kernel.devices import Device, Tensor
+from lmkl_dask.gp.kernel.devices import Device, Held, Tensor, on_device
 from lmkl_dask.gp.solvers.projection import LEAST_JITTER
 from lmkl_dask.tiles.jitter import with_jitter
 from lmkl_dask.tiles.layout import add_up
 
-_STRIP = 1024
-
 
 class _Landmarks(NamedTuple):
     points: Points
-    inverse: Array
+    inverse: Held
     """L⁻¹"""
 
 
 class _Region(NamedTuple):
     rows: slice
-    inverse: Array
+    inverse: Held
     """C⁻¹"""
-    whitened: Array
+    whitened: Held
     """G"""
     centre: Array
     """The mean row of F."""
@@ -64,11 +62,12 @@ class Preconditioner:
 
     def of_function(self, graph: Graph, points: Ref) -> Ref:
         """The latent variances, as (sample, 1), with each sample put into its nearest region."""
-        features = graph.add(_features_of, self.kernel, points, self.landmarks)
-        nearest = [graph.add(_nearest, features, factor) for factor in self.factors]
+        how = self.kernel, self.device
+        features = graph.add(_features_of, *how, points, self.landmarks)
+        nearest = [graph.add(_nearest, self.device, features, factor) for factor in self.factors]
         choice = graph.add(_choose, nearest)
         parts = [
-            graph.add(_variances, self.kernel, points, features, choice, at, *pair, self.inner)
+            graph.add(_variances, *how, points, features, choice, at, *pair, self.inner)
             for at, pair in enumerate(zip(self.panels, self.factors, strict=True))
         ]
         return add_up(graph, parts)
@@ -98,11 +97,10 @@ def make_preconditioner(
 
 
 def _tile(kernel: PointKernel, device: Device, rows: Points, cols: Points, lower: bool) -> Tensor:
-    """A large tile in small ones, which bounds the layers' memory. `lower` skips half of it."""
-    out = device.put(np.zeros((len(rows.noise), len(cols.noise)), dtype_of(cols)))
-    rows, cols = device.put_points(rows), device.put_points(cols)
-    for strip in spans(len(out), _STRIP):
-        for span in spans(strip.stop if lower else out.shape[1], _STRIP):
+    """Between points that were put, in parts that bound the layers' memory. `lower` skips half."""
+    out = device.zeros((len(rows.noise), len(cols.noise)), dtype_of(cols))
+    for strip in spans(len(out), device.tile_size):
+        for span in spans(strip.stop if lower else out.shape[1], device.tile_size):
             out[strip, span] = device.tile(kernel, rows.take(strip), cols.take(span))
     return out
 
@@ -111,80 +109,98 @@ def dtype_of(points: Points) -> np.dtype:
     return points.features[0].dtype
 
 
+@on_device
 def _root_landmarks(kernel: PointKernel, device: Device, points: Points) -> _Landmarks:
     wide, dtype = points.astype(np.float64), dtype_of(points)
-    matrix, diagonal = _tile(kernel, device, wide, wide, True), kernel.diagonal(wide)
+    there, diagonal = device.put_points(wide), kernel.diagonal(wide)
+    matrix = _tile(kernel, device, there, there, True)
     inverse, _ = with_jitter(
         lambda jitter: device.inverse_root(matrix, jitter * diagonal), LEAST_JITTER[str(dtype)]
     )
-    return _Landmarks(points, device.get(inverse).astype(dtype))
+    return _Landmarks(points, device.hold(device.cast(inverse, dtype)))
 
 
 def _features(kernel: PointKernel, device: Device, points: Points, landmarks: _Landmarks) -> Tensor:
-    across = _tile(kernel, device, points, landmarks.points, False)
+    across = _tile(kernel, device, points, device.put_points(landmarks.points), False)
     return device.times_lower(device.put(landmarks.inverse), across, left=False)
 
 
+@on_device
 def _factorize(
     kernel: PointKernel, device: Device, panel: Points, landmarks: _Landmarks, size: int
 ) -> list[_Region]:
+    there = device.put_points(panel)
+
     def region(rows: slice) -> _Region:
-        points = panel.take(rows)
-        features, diagonal = _features(kernel, device, points, landmarks), kernel.diagonal(points)
+        points, diagonal = there.take(rows), kernel.diagonal(panel.take(rows))
+        features = _features(kernel, device, points, landmarks)
         rest, centre = _tile(kernel, device, points, points, True), device.get(features.mean(0))
         rest -= features @ features.T
         inverse, _ = with_jitter(
             lambda jitter: device.inverse_root(rest, points.noise + 10 * jitter * diagonal)
         )
         whitened = device.times_lower(inverse, features, left=True)
-        return _Region(rows, device.get(inverse), device.get(whitened), centre)
+        return _Region(rows, device.hold(inverse), device.hold(whitened), centre)
 
     return [region(rows) for rows in spans(len(panel.noise), size)]
 
 
-def _squares(device: Device, regions: list[_Region]) -> Array:
+@on_device
+def _squares(device: Device, regions: list[_Region]) -> Held:
     total = 0
     for region in regions:
         whitened = device.put(region.whitened)
         total += whitened.T @ whitened
-    return device.get(total)
+    return device.hold(total)
 
 
-def _invert_inner(device: Device, squares: Array) -> Array:
-    matrix, diagonal = device.put(squares.astype(np.float64)), np.diagonal(squares)
+@on_device
+def _invert_inner(device: Device, squares: Held) -> Held:
+    squares = device.put(squares)
+    matrix, diagonal = device.cast(squares, "float64"), device.get(squares.diagonal())
     inverse, _ = with_jitter(lambda jitter: device.inverse_root(matrix, 1 + jitter * diagonal))
-    return device.get(inverse).astype(squares.dtype)
+    return device.hold(device.cast(inverse, squares.dtype))
 
 
-def _project(device: Device, regions: list[_Region], vector: Array) -> Array:
+@on_device
+def _project(device: Device, regions: list[_Region], vector: Held) -> Held:
     there, total = device.put(vector), 0
     for one in regions:
         total += device.put(one.whitened).T @ (device.put(one.inverse) @ there[one.rows])
-    return device.get(total)
+    return device.hold(total)
 
 
-def _solve_inner(device: Device, inner: Array, projected: Array) -> Array:
+@on_device
+def _solve_inner(device: Device, inner: Held, projected: Held) -> Held:
     inverse = device.put(inner)
-    return device.get(inverse.T @ (inverse @ device.put(projected)))
+    return device.hold(inverse.T @ (inverse @ device.put(projected)))
 
 
-def _correct(device: Device, regions: list[_Region], vector: Array, solved: Array) -> Array:
-    there, solved, out = device.put(vector), device.put(solved), np.empty_like(vector)
+@on_device
+def _correct(device: Device, regions: list[_Region], vector: Held, solved: Held) -> Held:
+    there, solved = device.put(vector), device.put(solved)
+    out = device.zeros(there.shape, there.dtype)
     for one in regions:
         inverse = device.put(one.inverse)
         rest = inverse @ there[one.rows] - device.put(one.whitened) @ solved
-        out[one.rows] = device.get(inverse.T @ rest)
-    return out
+        out[one.rows] = inverse.T @ rest
+    return device.hold(out)
 
 
-def _features_of(kernel: PointKernel, points: Points, landmarks: _Landmarks) -> Array:
-    return _features(kernel, Device(), points.astype(landmarks.inverse.dtype), landmarks)
+@on_device
+def _features_of(
+    kernel: PointKernel, device: Device, points: Points, landmarks: _Landmarks
+) -> Held:
+    there = device.put_points(points.astype(dtype_of(landmarks.points)))
+    return device.hold(_features(kernel, device, there, landmarks))
 
 
-def _nearest(features: Array, regions: list[_Region]) -> Array:
+@on_device
+def _nearest(device: Device, features: Held, regions: list[_Region]) -> Array:
     """(sample, 2): how close the panel's nearest region is, and its number."""
     centres = np.array([region.centre for region in regions])
-    closeness = features @ centres.T - squared_norms(centres) / 2
+    products = device.get(device.put(features) @ device.put(centres).T)
+    closeness = products - squared_norms(centres) / 2
     return np.column_stack([closeness.max(axis=1), closeness.argmax(axis=1)])
 
 
@@ -195,15 +211,17 @@ def _choose(nearest: list[Array]) -> Array:
     return np.column_stack([panel, each[np.arange(len(each)), panel, 1].astype(int)])
 
 
+@on_device
 def _variances(
     kernel: PointKernel,
+    device: Device,
     points: Points,
-    features: Array,
+    features: Held,
     choice: Array,
     number: int,
     panel: Points,
     regions: list[_Region],
-    inner: Array,
+    inner: Held,
 ) -> Array:
     """Of the samples that chose this panel: k** - |f|² - |w|² + |S⁻¹ (f - Gᵀ w)|².
 
@@ -212,9 +230,13 @@ def _variances(
     out = np.zeros((len(choice), 1))
     for at, region in enumerate(regions):
         if len(rows := np.flatnonzero((choice == (number, at)).all(axis=1))):
-            own, f = points.take(rows).astype(inner.dtype), features[rows]
-            w = kernel.tile(own, panel.take(region.rows)) @ region.inverse.T - f @ region.whitened.T
-            explained = squared_norms(f) + squared_norms(w)
-            uncertain = squared_norms((f - w @ region.whitened) @ inner.T)
+            own, f = points.take(rows).astype(dtype_of(panel)), device.put(features)[rows]
+            members = device.put_points(panel).take(region.rows)
+            whitened = device.put(region.whitened)
+            across = device.tile(kernel, device.put_points(own), members)
+            w = across @ device.put(region.inverse).T - f @ whitened.T
+            rest = (f - w @ whitened) @ device.put(inner).T
+            explained = device.get((f * f).sum(1) + (w * w).sum(1))
+            uncertain = device.get((rest * rest).sum(1))
             out[rows, 0] = np.maximum(kernel.diagonal(own) - explained, 0) + uncertain
     return out

@@ -11,6 +11,8 @@ from lmkl_dask.arrays import Array, spans
 from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.gp.kernel.covariance import Covariance, PointKernel, Points
+from lmkl_dask.gp.kernel.devices import Held
+from lmkl_dask.gp.kernel.torch_device import TorchDevice
 from lmkl_dask.gp.plan import PASS_TILE, Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
@@ -47,15 +49,15 @@ class IterativeSolver(Solver):
     ) -> Iterator[Plan]:
         """Fewer tiles are kept, and only then do the regions shrink."""
         wanted = min(8 * math.sqrt(shape.samples), _LARGEST_REGION)
-        # A GPU makes a tile faster than it could be sent there.
-        shares = [0.0] if settings.device == "cuda" else np.linspace(1, 0, 21).round(2).tolist()
+        shares, least = np.linspace(1, 0, 21).round(2).tolist(), 1
+        if settings.device != "cpu":  # a GPU wants large tiles, and makes them anew at little cost
+            shares, least = [0.0], TorchDevice.tile_size
         while True:
             regions = math.ceil(shape.samples / wanted)
             size = math.ceil(shape.samples / regions)
             fitting = _PANEL_BYTES / plan.itemsize / (shape.features + shape.columns) / size
-            panel = size * max(
-                int(min(regions / math.sqrt(2 * TASKS_PER_CORE * cores), fitting)), 1
-            )
+            together = int(min(regions / math.sqrt(2 * TASKS_PER_CORE * cores), fitting))
+            panel = size * max(together, math.ceil(least / size))
             for share in shares:
                 yield replace(plan, region_size=size, panel_size=panel, kept_tiles=share)
             if wanted <= _SMALLEST_REGION:
@@ -136,7 +138,9 @@ class _Attempt:
         session.release_memory()
         preconditioner = make_preconditioner(*how, landmarks, self._region)
         session.release_memory()
-        passes = Passes(*how, min(self._covariance.tile_size, PASS_TILE))
+        in_cache = min(self._covariance.tile_size, PASS_TILE)
+        on_torch = isinstance(options.device, TorchDevice)
+        passes = Passes(*how, options.device.tile_size if on_torch else in_cache)
         # In float64 where float32 was planned, the tiles have no room.
         if options.kept_tiles and self._precision == options.planned_precision:
             passes.keep(options.kept_tiles)
@@ -196,9 +200,10 @@ class _Attempt:
 
 
 def _share_of_y(
-    kernel: PointKernel, chosen: Points, rows: Array, panel: Points, solution: Array, rest: Array
+    kernel: PointKernel, chosen: Points, rows: Array, panel: Points, solution: Held, rest: Held
 ) -> Array:
     """One panel's part of K a + residual, at these `rows`, which count from the panel's first."""
+    solution, rest = np.asarray(solution), np.asarray(rest)
     wide, own = chosen.astype(np.float64), (rows >= 0) & (rows < len(solution))
     out = np.zeros((len(rows), solution.shape[1]))
     for span in spans(len(solution), PASS_TILE):
