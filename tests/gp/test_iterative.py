@@ -98,6 +98,23 @@ def test_an_interrupted_solve_goes_on_from_its_last_pass(tmp_path, monkeypatch, 
     )
 
 
+def test_a_run_that_is_interrupted_after_its_passes_makes_no_tile_again(tmp_path, capsys):
+    data, job = make_dataset(*blobs(200, **WIDE)), ITERATIVE | {"precision": "float32"}
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("lmkl_dask.gp.condition.assess", interrupted)
+        train(data, tmp_path / "run", verbose=True, **job)
+    first = capsys.readouterr().err
+    continued = train(data, tmp_path / "run", verbose=True, **job)
+    second = capsys.readouterr().err
+    for stage in ("] precondition", "] tiles"):
+        assert stage in first and stage not in second
+    assert_allclose(coefficients(continued), coefficients(train(data, tmp_path / "b", **job)))
+
+
 def test_a_time_budget_that_is_too_short_ends_early_and_says_so():
     with pytest.warns(NumericalWarning, match="residual of .* after 4 passes.*time_budget"):
         model = classifier(**ITERATIVE, time_budget=0.01).fit(*blobs(300, **WIDE))

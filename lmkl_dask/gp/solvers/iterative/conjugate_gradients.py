@@ -52,6 +52,13 @@ class Iterate:
         return replace(self, blocks=_Blocks(*self.blocks[:2]))
 
 
+def first_iterate(session: Session, device: Device, y: Sequence[Ref]) -> Iterate:
+    graph = Graph()
+    zeros = session.keep(graph, [graph.add(np.zeros_like, part) for part in y])
+    sizes = _squares(session, device, y)
+    return Iterate(_Blocks(zeros, y), sizes, sizes)
+
+
 @dataclass(frozen=True)
 class ConjugateGradients:
     session: Session
@@ -63,12 +70,6 @@ class ConjugateGradients:
     def _device(self) -> Device:
         return self.preconditioner.device
 
-    def start(self, y: Sequence[Ref]) -> Iterate:
-        graph = Graph()
-        zeros = self.session.keep(graph, [graph.add(np.zeros_like, part) for part in y])
-        sizes = self._squares(y)
-        return Iterate(_Blocks(zeros, y), sizes, sizes)
-
     def step(self, now: Iterate, guess: Sequence[Ref] = ()) -> Iterate:
         """One pass. A `guess` of the solution is taken as the direction, so it can only help."""
         direction = guess or self._direction(now.blocks)
@@ -79,7 +80,8 @@ class ConjugateGradients:
         moved = self.session.keep(graph, moved + self._moved(graph, residual, product, length, -1))
         solution, residual = moved[: len(product)], moved[len(product) :]
         blocks = _Blocks(solution, residual, *(() if guess else (direction, product)))
-        return Iterate(blocks, now.sizes, self._squares(residual), now.passes + 1)
+        errors = _squares(self.session, self._device, residual)
+        return Iterate(blocks, now.sizes, errors, now.passes + 1)
 
     def _direction(self, blocks: _Blocks) -> list[Ref]:
         graph = Graph()
@@ -90,11 +92,6 @@ class ConjugateGradients:
             )
             direction = self._moved(graph, direction, blocks.direction, overlap, -1)
         return self.session.keep(graph, direction)
-
-    def _squares(self, block: Sequence[Ref]) -> Array:
-        graph = Graph()
-        parts = [graph.add(_column_squares, self._device, part) for part in block]
-        return self.session.compute(graph, [add_up(graph, parts)])[0]
 
     def _ratio(self, graph: Graph, *blocks: Sequence[Ref]) -> Ref:
         """(cᵀ d)⁻¹ aᵀ b, for the blocks a, b, c and d."""
@@ -153,6 +150,12 @@ class SavedIterate:
     def _files(self, passes: int, count: int) -> list[Checkpoint]:
         paths = [self.folder / f"pass{passes % 2}-{at}.zip" for at in range(count)]
         return [Checkpoint(path, f"{self.fingerprint} {passes}") for path in paths]
+
+
+def _squares(session: Session, device: Device, block: Sequence[Ref]) -> Array:
+    graph = Graph()
+    parts = [graph.add(_column_squares, device, part) for part in block]
+    return session.compute(graph, [add_up(graph, parts)])[0]
 
 
 def _save(file: Checkpoint, parts: list[Held]) -> None:

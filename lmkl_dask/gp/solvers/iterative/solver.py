@@ -20,6 +20,7 @@ from lmkl_dask.gp.solvers.iterative.conjugate_gradients import (
     ConjugateGradients,
     Iterate,
     SavedIterate,
+    first_iterate,
 )
 from lmkl_dask.gp.solvers.iterative.passes import TASKS_PER_CORE, WAVE_BYTES, Passes
 from lmkl_dask.gp.solvers.iterative.posterior import IterativePosterior
@@ -130,6 +131,36 @@ class _Attempt:
 
     def _iterate(self) -> tuple[Iterate, bool]:
         """The last state; or if the passes diverge the best one, and True."""
+        session, options = self._session, self._options
+        now, saved = first_iterate(session, options.device, self._dealt(self._y)), None
+        if options.checkpoints:
+            depends = [
+                self._covariance.fingerprints(self._precision)[-1],
+                self._order,
+                self._cuts,
+                now.sizes,
+            ]
+            saved = SavedIterate(session, options.checkpoints, digest(depends))
+            now = saved.restore(now)
+            if now.passes and now.residual <= options.tolerance:
+                return now, False
+        method, best = self._method(), now.without_direction()
+        with session.progress.stage("passes") as advance:
+            while now.residual > options.tolerance and now.passes < options.most_passes:
+                warm, before = options.guess is not None and not now.passes, now.residual
+                now = method.step(now, self._dealt(options.guess) if warm else ())  # type: ignore[arg-type]
+                stuck = now.residual == before and not warm
+                if self._precision == "float32" and (stuck or not now.residual < _DIVERGED):
+                    return best, True
+                if self._precision != "float32" or now.residual < best.residual:
+                    best = now.without_direction()
+                if saved:
+                    saved.save(now)
+                advance(note=f"residual {now.residual:.2g}")
+        return now, False
+
+    def _method(self) -> ConjugateGradients:
+        """Its preconditioner and kept tiles are too large for a checkpoint."""
         session, options, graph = self._session, self._options, Graph()
         how = (session, self._covariance.shared_kernel, options.device, self._panels)
         (landmarks,) = session.keep(
@@ -145,31 +176,7 @@ class _Attempt:
         if options.kept_tiles and self._precision == options.planned_precision:
             passes.keep(options.kept_tiles)
         panel_bytes = self._cuts[0].stop * self._y[:1].astype(self._precision).nbytes
-        method = ConjugateGradients(session, passes, preconditioner, panel_bytes)
-        now, saved = method.start(self._dealt(self._y)), None
-        if options.checkpoints:
-            depends = [
-                self._covariance.fingerprints(self._precision)[-1],
-                self._order,
-                self._cuts,
-                now.sizes,
-            ]
-            saved = SavedIterate(session, options.checkpoints, digest(depends))
-            now = saved.restore(now)
-        best = now.without_direction()
-        with session.progress.stage("passes") as advance:
-            while now.residual > options.tolerance and now.passes < options.most_passes:
-                warm, before = options.guess is not None and not now.passes, now.residual
-                now = method.step(now, self._dealt(options.guess) if warm else ())  # type: ignore[arg-type]
-                stuck = now.residual == before and not warm
-                if self._precision == "float32" and (stuck or not now.residual < _DIVERGED):
-                    return best, True
-                if self._precision != "float32" or now.residual < best.residual:
-                    best = now.without_direction()
-                if saved:
-                    saved.save(now)
-                advance(note=f"residual {now.residual:.2g}")
-        return now, False
+        return ConjugateGradients(session, passes, preconditioner, panel_bytes)
 
     def _dealt(self, values: Targets) -> list[Ref]:
         """In panels on the workers. The driver makes one region's rows at a time."""
