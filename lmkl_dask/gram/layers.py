@@ -7,11 +7,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lmkl_dask.arrays import Array, Rows, dense, stack_rows
+from lmkl_dask.arrays import Array, Rows, dense, stack_rows, unrounded
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.data.scaling import WIDE, Scaling
 from lmkl_dask.errors import InputError, unknown_name
-from lmkl_dask.kernels import ExponentialKernel, HeavyTailed, Kernel, Precomputed
+from lmkl_dask.kernels import ExponentialKernel, Gaussian, HeavyTailed, Kernel, Linear, Precomputed
 from lmkl_dask.storage.schema import Stored
 
 LINEAR = ":linear"
@@ -74,6 +74,11 @@ class Layer(Stored, kind="layer"):
     def exponential(self) -> bool:
         return isinstance(self.kernel, ExponentialKernel)
 
+    @property
+    def is_inner_product(self) -> bool:
+        """Whether inner products and norms give its tile. A user's subclass may have another."""
+        return type(self.kernel) in (Gaussian, HeavyTailed, Linear)
+
     def rescaled(self, scaling: Scaling, reference: Rows) -> "Layer":
         """The same kernel at the same size, on features of another scaling."""
         other = Layer(self.name, self.position, self.kernel, reference, scaling)
@@ -95,6 +100,7 @@ class Layer(Stored, kind="layer"):
 
     def tile(self, rows: Rows, cols: Rows, log: bool = False) -> Array:
         """With `log`, an exponential kernel gives its logarithm."""
+        rows, cols = unrounded(rows), unrounded(cols)
         if log and isinstance(self.kernel, ExponentialKernel):
             return self.kernel.log_tile(rows, cols)
         tile = self.kernel.tile(rows, cols)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Annotated, Any
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, squared_norms
+from lmkl_dask.arrays import Array, RoundedRows, Rows, squared_norms
 from lmkl_dask.errors import InputError
 from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.gp.kernel.covariance import Points
@@ -25,6 +26,8 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
     layers: Annotated[list[Layer], "layers"]
     reference: Annotated[Reference | None, "reference"]
     weights: Annotated[Weights, "weights"]
+    rounded: Annotated[tuple[int, ...], "rounded"] = ()
+    """The layers whose features are rounded to 8 bits. The gates come from the features as given."""
 
     def embed(self, views: Sequence[Rows], codes: RowCodes, dtype: Any) -> Points:
         """Scale the raw rows of each view, and give each sample its gates and noise."""
@@ -39,7 +42,9 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
             _require_in_range(self.layers, prepared, codes.rows)
         inputs = gate_inputs(self.layers, self.reference, prepared, codes)
         features = self.weights.features(inputs)
-        return Points(prepared.features, *self.weights.gates_and_noise(features)), features
+        each = enumerate(prepared.features)
+        parts = [RoundedRows.of(rows) if at in self.rounded else rows for at, rows in each]
+        return Points(parts, *self.weights.gates_and_noise(features)), features
 
     @property
     def views(self) -> Array:
@@ -57,15 +62,21 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
 
     def gram(self, rows: Points, cols: Points) -> list[Array]:
         """Each layer's own tile; of an exponential layer, the logarithm."""
+        if fused := _fused(rows, cols):
+            return fused.gram(self.layers, self.weights.mixture, rows, cols)
         pairs = zip(self.layers, rows.features, cols.features, strict=True)
         return [layer.tile(left, right, log=True) for layer, left, right in pairs]
 
     def tile(self, rows: Points, cols: Points) -> Array:
         """The kernel between two blocks, without noise."""
+        if fused := _fused(rows, cols):
+            return fused.tile(self.layers, self.weights.mixture, rows, cols)
         return self.weights.mixture.tile(self.gram(rows, cols), rows.gates, cols.gates)
 
     def terms(self, rows: Points, cols: Points, block: Array) -> Array:
         """tile @ block as (row, term, column): one term for each layer, and then the intercept."""
+        if fused := _fused(rows, cols):
+            return fused.terms(self.layers, self.weights.mixture, rows, cols, block)
         return self.weights.mixture.terms(self.gram(rows, cols), rows.gates, cols.gates, block)
 
     def diagonal(self, points: Points) -> Array:
@@ -79,6 +90,15 @@ def gate_inputs(
 ) -> GateInputs:
     comparison = reference.compare(layers, prepared, codes.groups) if reference else None
     return GateInputs(prepared, comparison, codes.clusters)
+
+
+def _fused(rows: Points, cols: Points) -> ModuleType | None:
+    """The compiled loops, if they serve these points. A small model never loads the compiler."""
+    if not rows.features[0].dtype == cols.features[0].dtype == np.float32:
+        return None
+    from lmkl_dask.gp.kernel import fused
+
+    return fused
 
 
 def _require_in_range(layers: Sequence[Layer], prepared: Prepared, rows: Array) -> None:
