@@ -67,6 +67,10 @@ class RoundedRows:
     def __getitem__(self, rows: Array | slice) -> Self:
         return type(self)(self.codes[rows], self.scales[rows], self.squares[rows])
 
+    def __setitem__(self, rows: slice, other: Self) -> None:
+        self.codes[rows], self.scales[rows] = other.codes, other.scales
+        self.squares[rows] = other.squares
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.asarray(self.codes[:] * self.scales[:, None], dtype)
 

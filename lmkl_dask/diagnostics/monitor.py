@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, dense, squared_norms
+from lmkl_dask.arrays import Array, Rows, dense, squared_norms, unrounded
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.gp.fusion.looks import FEWEST_SAMPLES
 from lmkl_dask.gp.model import Model
@@ -112,7 +112,7 @@ def _repeated_share(model: Model, view: int) -> float:
     """Of the training rows, those that equal an earlier one."""
     assert model.fusion is not None
     basis = model.fusion.experts.basis
-    marks = row_marks(basis.features[model.kernel.first_layers[view]])
+    marks = row_marks(unrounded(basis.features[model.kernel.first_layers[view]]))
     marks = marks[model.kernel.present(basis)[:, view]]
     return 1 - len(np.unique(marks)) / max(len(marks), 1)
 

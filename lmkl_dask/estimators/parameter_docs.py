@@ -59,8 +59,9 @@ GAUSSIAN_PROCESS = COMMON | {
     "n_landmarks": 'How many landmarks "nystrom" takes. "auto" fits them to the memory.',
     "learn_samples": 'On how many samples the weights are learned: "auto", "all" or a number. '
     "The final solve uses all samples.",
-    "precision": 'Of the final solve: "float32", "float64", or "auto", which takes float32 for '
-    "large problems where it proves accurate enough.",
+    "precision": 'Of the final solve: "float64", "float32", or "int8", which is float32 with the '
+    'views rounded to 8 bits where that does no harm. "auto" takes "int8" for large problems, '
+    "and float64 where float32 proves too coarse.",
     "keep_factor": "True saves the Cholesky factor, for exact variances at any size. False takes "
     "variances from landmarks. With None, a small model makes its factor again when needed.",
     "allow_absent_views": "In prediction, treat a view that the data lacks altogether as missing.",

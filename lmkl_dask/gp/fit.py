@@ -20,6 +20,7 @@ from lmkl_dask.gp.learning.learn import learn, learning_gram
 from lmkl_dask.gp.model import GivenRows, Model, RawRows
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.problem import FitInputs, Problem
+from lmkl_dask.gp.rounding import with_rounding
 from lmkl_dask.gp.selection.cross_fit import cross_fit
 from lmkl_dask.gp.selection.layers import choose_layers
 from lmkl_dask.gp.selection.sampling import draw_rows
@@ -56,7 +57,8 @@ def fit_model(
             saved = Checkpoint(path, f"{problem.plan.learn_samples} {len(panel.entries)}")
             learned = Learned(*saved.load_or_make(lambda: _learn(problem, panel.entries, earlier)))
         raw = raw_rows(session, inputs, data.rows[panel.entries], data.hashes[panel.entries])
-        given = given_rows(inputs, data)
+        kernel = with_rounding(problem, learned.kernel, learned.summary, raw.views)
+        learned, given = learned._replace(kernel=kernel), given_rows(inputs, data)
         return condition(problem, learned, panel, raw, given, warm=earlier if hold else None)
 
     # BLAS threads that the driver woke would spin on the tasks' cores.

@@ -172,6 +172,7 @@ class _Planner:
         shape, settings, precision = self.shape, self.settings, self.settings.precision
         if precision == "auto":
             precision = "float32" if shape.samples > FLOAT64_UP_TO else "float64"
+        precision = "float32" if precision == "int8" else precision
         tolerance = _TOLERANCES[shape.classes] if precision == "float32" else TIGHTEST
         plan = replace(plan, precision=precision, tolerance=tolerance)
         solvers = solvers_for(settings.solver, settings.likelihood)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, dense
+from lmkl_dask.arrays import Array, RoundedRows, Rows, dense
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.data.checks import require_finite, row_states
 from lmkl_dask.errors import DataWarning
@@ -274,7 +274,8 @@ def _is_small(
 ) -> bool:
     """Whether a scheduler would only add to the time, with all that is needed in memory here."""
     posterior, count = model.posterior, next(iter(views.values())).shape[0]
-    arrays = [*views.values(), *posterior.features, posterior.coefficients]
+    features = [one.codes if isinstance(one, RoundedRows) else one for one in posterior.features]
+    arrays = [*views.values(), *features, posterior.coefficients]
     factor = _factor_bytes(model, request)
     return (
         isinstance(session, ThreadSession)

@@ -49,7 +49,7 @@ _CHOICES = {
     "widths": ("learned", "fixed", "cv"),
     "objective": ("loo", "likelihood"),
     "likelihood": ("gaussian", "probit"),
-    "precision": ("auto", "float32", "float64"),
+    "precision": ("auto", "int8", "float32", "float64"),
     "device": ("cpu", "cuda", "torch:cpu"),
 }
 _NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {

@@ -20,7 +20,7 @@ import numpy as np
 from dask.tokenize import tokenize
 from scipy import sparse
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, RoundedRows
 from lmkl_dask.errors import InputError
 from lmkl_dask.storage.stored_rows import StoredRows
 
@@ -118,6 +118,9 @@ class Encoder:
             return self._array(value, path, dims) if value.ndim else self.encode(value[()])
         if isinstance(value, StoredRows):
             return self._array(value, path, dims)
+        if isinstance(value, RoundedRows):
+            each = vars(value).items()
+            return {"int8": [self.encode(a, f"{path}/{n}", dims[: a.ndim]) for n, a in each]}
         if sparse.issparse(value):
             rows, parts = value.tocsr(), {"data": "entry", "indices": "entry", "indptr": "row"}
             names = [self.put(getattr(rows, n), f"{path}/{n}", (parts[n],)) for n in parts]
@@ -178,6 +181,8 @@ def decode(node: Any, get: Callable[[str], Array], record: Callable[..., Any] | 
                 return get(name)
             case {"csr": names, "shape": shape}:
                 return sparse.csr_array(tuple(map(get, names)), shape=tuple(shape))
+            case {"int8": parts}:
+                return RoundedRows(*read(parts))
             case {"tuple": items}:
                 return tuple(read(items))
             case {"slice": bounds}:

@@ -101,7 +101,8 @@ class _Source:
     def __init__(self, layer: Layer, rows: Rows, cols: Rows) -> None:
         self._rows, self._cols = rows, cols
         self.shape: type | None = None
-        self.factor, self.row_norms, self.col_norms = 1.0, 0.0, 0.0
+        self.factor = 1.0
+        self.row_norms = self.col_norms = np.zeros(1)
         self._multiply = None
         if not (layer.is_inner_product and all(map(_is_dense, (rows, cols)))):
             self._tile = layer.tile(rows, cols, log=True)
@@ -130,7 +131,7 @@ def _is_dense(rows: Rows) -> bool:
     return isinstance(rows, np.ndarray | RoundedRows)
 
 
-def _described(points: Points, norms: Sequence[Array | float]) -> Array:
+def _described(points: Points, norms: Sequence[Array]) -> Array:
     """(layer, 1 + rank, sample): the squared norm, and then the gate."""
     count, layers, rank = points.gates.shape
     out = np.zeros((layers, 1 + rank, count), np.float32)
@@ -167,14 +168,16 @@ class _Mix:
                 squares = value.times_plus(-2, norms).at_least(0)
                 if self.shapes[layer] is Gaussian:
                     return squares * -1
-                tip = np.float32(HeavyTailed.TIP)
-                return ((squares + tip).sqrt() - np.sqrt(tip)) * -HeavyTailed.SLOPE
+                root = (squares + HeavyTailed.TIP).sqrt() - np.sqrt(np.float32(HeavyTailed.TIP))
+                return root * -HeavyTailed.SLOPE
 
             def gated(layer: int, value: Value) -> Value:
                 if layer == len(self.shapes) or self.exponential[layer]:
                     value = _exp2(value * numbers.load(1, layer))
                 parts = range(1, 1 + self.rank)
-                gates = [cols.load(layer, m, col, lanes=lanes) * rows.load(layer, m, row) for m in parts]
+                gates = [
+                    cols.load(layer, m, col, lanes=lanes) * rows.load(layer, m, row) for m in parts
+                ]
                 return value * _total(gates)
 
             values = [own_tile(layer) for layer in range(len(self.shapes))]

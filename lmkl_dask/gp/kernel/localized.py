@@ -27,7 +27,7 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
     reference: Annotated[Reference | None, "reference"]
     weights: Annotated[Weights, "weights"]
     rounded: Annotated[tuple[int, ...], "rounded"] = ()
-    """The layers whose features are rounded to 8 bits. The gates come from the features as given."""
+    """The layers whose features are rounded to 8 bits. Gates come from them before that."""
 
     def embed(self, views: Sequence[Rows], codes: RowCodes, dtype: Any) -> Points:
         """Scale the raw rows of each view, and give each sample its gates and noise."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows, spans, stack_rows
+from lmkl_dask.arrays import Array, RoundedRows, Rows, spans, stack_rows
 from lmkl_dask.execution.graph import Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
@@ -162,6 +162,8 @@ def collect(
 
 
 def _room_for(part: Rows, count: int, remote: bool) -> Any:
+    if isinstance(part, RoundedRows):
+        return RoundedRows(*(_room_for(one, count, remote) for one in vars(part).values()))
     if not isinstance(part, np.ndarray):
         return []
     large = remote and part.ndim == 2 and part[0].nbytes * count >= stored_rows.LARGE

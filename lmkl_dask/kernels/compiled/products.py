@@ -98,7 +98,9 @@ class Panels:
             offsets = [zero] * self.vectors
             if self.unsigned_rows:
                 # Such rows hold each code plus 128, so the sums start lower by what that adds.
-                offsets = [zero - added for added in sums_of(lambda _: [zero + _SIGN_BITS], offsets)]
+                offsets = [
+                    zero - added for added in sums_of(lambda _: [zero + _SIGN_BITS], offsets)
+                ]
             loop(0, rows.shape[0], _HEIGHT, some_rows)
 
         loop(0, panels.shape[0], 1, one_panel)
