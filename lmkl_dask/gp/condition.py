@@ -224,9 +224,8 @@ def _solve(
 def _precisions(problem: Problem, learned: Learned, noise_factor: float) -> tuple[str, ...]:
     """To try in turn."""
     plan, kernel = problem.plan, learned.kernel
-    if not (
-        plan.precision == "float32" and plan.float64_fits and problem.settings.precision == "auto"
-    ):
+    may_widen = problem.settings.precision in ("auto", "int8")
+    if not (plan.precision == "float32" and plan.float64_fits and may_widen):
         return (plan.precision,)
     sizes = [layer.factor * layer.diagonal_mean for layer in kernel.layers]
     sizes += [1.0] * bool(kernel.weights.structure.joint)
