@@ -50,6 +50,8 @@ class Verdict(NamedTuple):
     mix_changed: bool
     unjudged: list[int]
     """The views of which training had too few samples to tell more than gaps and frozen rows."""
+    unchecked: list[int]
+    """The other views that no tie holds against another one."""
 
 
 def row_marks(rows: Rows) -> Array:
@@ -90,6 +92,7 @@ def judge(
             faults[view] = fault
     sound = [view for view in seen if known[view] and view not in faults]
     mix_changed = bool(sound) and batch.has_other_mix(sound)
+    unchecked = []
     if not mix_changed:
         faults |= {view: fault for view in sound if (fault := batch.unusual(view, _SOME))}
         sound = [view for view in sound if view not in faults]
@@ -97,10 +100,11 @@ def judge(
         for view, fault in faults.items():
             faults[view] = fault._replace(useless=fault.useless or batch.is_untied(view, sound))
         faults |= batch.disagreements(sound, names)
+        unchecked = [view for view in sound if len(raw) > 1 and not batch.has_tie(view, sound)]
     for view in set(range(len(raw))) - set(faults):
         if fault := batch.missing(view, mix_changed):
             faults[view] = fault
-    return Verdict(faults, mix_changed, np.flatnonzero(~known).tolist())
+    return Verdict(faults, mix_changed, np.flatnonzero(~known).tolist(), unchecked)
 
 
 def _trained_rows(model: Model, view: int) -> Rows | None:
@@ -200,6 +204,10 @@ class _Batch:
         variances = np.array([self._deviations(view)[1].var(axis=0).sum() for view in views])
         best = np.compress(variances >= variances.max() / 2, views)
         return bool(np.mean([self._has_moved(view) for view in best]) >= 0.5)
+
+    def has_tie(self, view: int, views: list[int]) -> bool:
+        """Whether the record shows, beyond chance, a tie to another of these `views`."""
+        return any(np.isfinite(self._tie(view, other)[0]) for other in views if other != view)
 
     def is_untied(self, view: int, others: list[int]) -> bool:
         """Whether next to nothing is left of its ties to the `others`."""

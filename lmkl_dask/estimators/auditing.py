@@ -115,7 +115,7 @@ def _values(estimator: Any, labels: Array, weights: Array) -> tuple[Rows, Array]
 
 def _as_dataset(estimator: Any, found: Audit, ids: Array, targets: Rows) -> xr.Dataset:
     dims, coords = ("sample", estimator._column), {estimator._column: estimator._column_names()}
-    left_out = np.isnan(found.label_error)
+    left_out = np.isnan(found.outlier)
     if has_tags(estimator):
         label = dense(targets).astype(int)
         prediction = np.where(left_out[:, None], label, found.scores > 0)

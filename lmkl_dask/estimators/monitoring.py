@@ -48,7 +48,7 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
         list(predict(session, model.model_, views, np.full(len(rows), -1), request))
     )
     groups = rows if samples.groups is None else group_codes(samples.groups[rows])
-    verdict = Verdict({}, False, [])
+    verdict = Verdict({}, False, [], [])
     if len(rows) >= FEWEST:
         verdict = judge(model.model_, batch, [views[name] for name in names], names, groups)
 
@@ -60,6 +60,11 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
         notes.append(
             f"There were too few training samples to judge {some(unjudged)}. Only gaps and frozen "
             "rows were looked for."
+        )
+    if unchecked := [names[at] for at in verdict.unchecked]:
+        notes.append(
+            f"In training, {some(unchecked)} did not clearly agree with another view. So rows that "
+            "look sound but belong to other samples would go unnoticed there."
         )
     if verdict.mix_changed:
         what = "classes" if model.model_.likelihood.has_classes else "targets"

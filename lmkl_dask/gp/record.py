@@ -244,6 +244,8 @@ def _view_record(
 ) -> ViewRecord:
     kernels = fusion.experts.kernels
     alone, without = evidence.scores[:, kernels.alone], evidence.scores[:, kernels.without]
+    # With no view left all scores tie, and their rounding errors know the held-out label.
+    without = without.round(6)
     figures = np.full((len(kernels.alone), 3), np.nan)
     for view, rows in enumerate(evidence.present.T):
         if not rows.any():

@@ -64,7 +64,8 @@ def closest_calls(subject: Subject, folded: bool) -> Iterator[Advice]:
     if audit is not None and deck is not None:
         rest = ~(audit["suspect_label"] | audit["foreign"]) & audit["outlier"].notnull()
         missed = np.reshape(audit["label"].values != audit["prediction"].values, (len(rest), -1))
-        doubted, contrast = rest & missed.any(axis=1), partial(_contrast, model, audit)
+        doubted = rest & missed.any(axis=1) & audit["label_error"].notnull()
+        contrast = partial(_contrast, model, audit)
         if is_classifier(model):
             odd = _beyond_group(audit["label_error"].to_numpy(), deck.groups)
             heading, rows = (

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from lmkl_dask import load
+from lmkl_dask import load, monitor
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.gp.blocks import RowCodes
 from tests.problems import blobs, classifier, regressor, take, waves
@@ -145,6 +145,13 @@ def test_the_scores_of_views_are_those_of_models_on_them():
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_without_its_only_view_a_model_scores_chance(seed):
+    views, labels = blobs(60, seed=seed)
+    scores = classifier(max_iter=2).fit(views["a"], labels).view_scores_
+    assert scores["without"].item() == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_one_label_a_class_leans_to_the_embedding_and_says_that_nothing_was_tested(seed):
     def data(count, seed):
         views, labels = blobs(count, seed=seed, classes=30, widths=(100, 3, 3), spread=1.2)
@@ -157,6 +164,8 @@ def test_one_label_a_class_leans_to_the_embedding_and_says_that_nothing_was_test
     assert any("nothing could test" in str(one.message) for one in warned)
     assert model.score(new, truth) > alone.score(new["a"], truth) - 0.1
     assert model.loo_scores_.isnull().all()
+    assert model.audit()["label_error"].isnull().all()
+    assert monitor(model, new | {"a": new["a"][::-1]})["notes"]
 
 
 def test_a_stored_model_holds_every_number_that_its_predictions_use(tmp_path, monkeypatch):

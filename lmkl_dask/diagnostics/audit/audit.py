@@ -44,6 +44,7 @@ class Audit(NamedTuple):
     scores: Array
     """(sample, column): of classes, the log odds of tags, or targets."""
     label_error: Array
+    """NaN also for the only sample of a class, which no other could confirm."""
     suspect_label: Array
     outlier: Array
     foreign: Array
@@ -98,7 +99,7 @@ def _audit(
 
     return Audit(
         by_row(scores[at], np.nan),
-        by_row(verdict.error, np.nan),
+        by_row(np.where(data.lone[at] & model.likelihood.picks_one, np.nan, verdict.error), np.nan),
         by_row(verdict.suspect & ~foreign, False),
         by_row(outlier, np.nan),
         by_row(foreign, False),
