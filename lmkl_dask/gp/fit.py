@@ -16,7 +16,7 @@ from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.condition import Learned, check_device, choose_panel, condition
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.learning.clustering import fit_reference
-from lmkl_dask.gp.learning.learn import learn, learning_gram
+from lmkl_dask.gp.learning.learn import learn, write_gram
 from lmkl_dask.gp.model import GivenRows, Model, RawRows
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.problem import FitInputs, Problem
@@ -122,9 +122,7 @@ def store_gram(problem: Problem, everything: bool) -> None:
     outside = _outside(problem, choose_panel(problem).entries)
     learning = _for_learning(problem, outside)
     layers = choose_layers(outside, draw_rows(outside)).layers
-    entries = learning.data.draw_to_learn(plan.learn_samples)
-    with learning_gram(learning, layers, entries, stored=True):
-        pass
+    write_gram(learning, layers)
 
 
 def given_rows(inputs: FitInputs, data: TrainingSet) -> GivenRows:

@@ -55,6 +55,9 @@ _FEWEST_PASSES = 4
 """With fewer, landmarks are as good."""
 _LEARNING_SHARE = 0.4
 """Of a time budget."""
+_STAGED_FROM = {True: 1200, False: 8001}
+"""Learning samples, by whether there are priors. Without them, few samples lead far astray."""
+_FIRST_STAGE = 2000
 _EXTENDABLE_TILE = 1280
 _EXPERT_COEFFICIENTS = 8e6
 _TILES_PER_TASK = 10
@@ -120,6 +123,21 @@ def has_room_for_linear_terms(
     more += 8 * shape.layers * plan.learn_samples**2 * plan.keep_gram
     planner = _Planner(shape, settings, session, session.resources())
     return more + plan.worker_memory <= planner._room()
+
+
+def first_stage_size(count: int, settings: Settings) -> int:
+    """The samples on which learning on `count` of them starts, or 0 if it has a single stage."""
+    is_large = count >= _STAGED_FROM[settings.shrinkage]
+    if not (is_large and settings.max_iter) or settings.clustering == "sample":
+        return 0
+    return min(count // 3, _FIRST_STAGE)
+
+
+def choosing_seconds(shape: ProblemSize, cores: int) -> float:
+    """What the trials of scalings and shapes take."""
+    rounds = math.ceil(shape.layers / cores) + shape.layers / 4
+    size = min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
+    return _SCALING_SECONDS * rounds * size * (1 + shape.columns / 400)
 
 
 def extendable_plan(plan: Plan, settings: Settings, earlier: Plan | None) -> Plan:
@@ -387,8 +405,8 @@ class _Planner:
         fusing = rounds * panel**2 * (cell + (panel + 4 * shape.columns) * (self._experts() + 3))
         fusing += panel * (shape.samples - panel) * cell / 2
         flops = 2 * fusing + reading * plan.itemsize / 4
-        choosing = _SCALING_SECONDS * shape.layers * min(shape.samples / REFERENCE_SAMPLES, 1) ** 2
-        return 0.2 + choosing * (1 + shape.columns / 400) + flops / (rate * self.resources.cores)
+        cores = self.resources.cores
+        return 0.2 + choosing_seconds(shape, cores) + flops / (rate * cores)
 
     def _tile_size(self, count: int, itemsize: int) -> int:
         """Large enough to hide a task's overhead, small enough to keep every core busy and fit."""

@@ -13,18 +13,23 @@ import numpy as np
 from lmkl_dask.arrays import Array
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.fusion.experts import ExpertKernels, Experts
+from lmkl_dask.gp.fusion.experts import ExpertKernels, Experts, expert_members
 from lmkl_dask.gp.fusion.formula import Evidence, Fusion
 from lmkl_dask.gp.fusion.looks import Looks
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
-from lmkl_dask.gp.learning.held_out import PanelPredictions, hold_out, through_layers
+from lmkl_dask.gp.learning.held_out import (
+    PanelKernel,
+    PanelPredictions,
+    Rounds,
+    hold_out,
+    solve_expert,
+)
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.learning.probes import HeldOutTerms
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed, Outputs
 from lmkl_dask.gp.selection.cross_fit import CrossFit
-from lmkl_dask.gram.layers import Layer
 from lmkl_dask.storage.schema import Stored
 
 Figures = dict[str, dict[str, float]]
@@ -101,37 +106,34 @@ def assess(
     raw: Sequence[object] = (),
 ) -> Assessment:
     """Hold out the panel, whose `points` are on the workers. A `cross_fit` needs its `raw` rows."""
-    graph, experts, kernels = Graph(), None, None
+    graph, kernels, count = Graph(), None, 0
     shared, gaussian, observed = session.share([kernel, likelihood.gaussian(), panel.observed])
     if panel.failure_rate or panel.adapts_to_missing:
         kernels = graph.add(ExpertKernels.fit, shared, points, gaussian, observed)
-        y = session.share([panel.observed.y])[0]
-        experts = graph.add(Experts.solve, kernels, shared, points, y)
-    folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
-    (rows,) = session.share([tuple(raw)]) if cross_fit else [()]
-    parts = []
-    for fold in np.unique(folds):
+        count = len(expert_members(kernel)[0])
+    rounds = graph.add(Rounds, gaussian, observed)
+    (raw_rows,) = session.share([tuple(raw)]) if cross_fit else [()]
+    # Where the whole model has held the panel out, the panel's own joint model is only a rival.
+    is_rival = panel.in_full_model is not None
+
+    def version(fold: int) -> Ref:
         layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
-        own = session.share([tuple(layers), np.flatnonzero(folds == fold)])
-        parts.append(
-            graph.add(_hold_out_fold, shared, gaussian, kernels, points, observed, rows, *own)
+        (own,) = session.share([tuple(layers)])
+        return graph.add(PanelKernel.of, shared, points, kernels, own, raw_rows, is_rival)
+
+    folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
+    parts, coefficients = {}, {}
+    for fold in np.unique(folds):
+        (rows,) = session.share([np.flatnonzero(folds == fold)])
+        parts[fold], coefficients[fold] = hold_out(
+            graph, version(fold), rounds, rows, count, by_term=not is_rival
         )
-    task = graph.add(_conclude, shared, *session.share([likelihood, panel]), points, experts, parts)
-    return session.compute(graph, [task], "fuse")[0]
-
-
-def _hold_out_fold(
-    kernel: LocalizedKernel,
-    likelihood: Likelihood,
-    experts: ExpertKernels | None,
-    points: Points,
-    observed: Observed,
-    raw: Sequence[object],
-    layers: Sequence[Layer | None],
-    rows: Array,
-) -> PanelPredictions:
-    kernel, points = through_layers(kernel, layers, points, raw)
-    return hold_out(kernel, likelihood, experts, points, observed, rows)
+    if count and -1 not in coefficients:
+        served = version(-1)
+        coefficients[-1] = [graph.add(solve_expert, served, rounds, at) for at in range(count)]
+    experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
+    given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
+    return session.compute(graph, [graph.add(_conclude, *given)], "fuse")[0]
 
 
 def _conclude(

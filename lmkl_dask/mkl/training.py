@@ -17,7 +17,7 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gram.layers import Layer, Prepared, fit_layers, scalings_by_view
-from lmkl_dask.gram.tensor import GramTensor, gram_tile
+from lmkl_dask.gram.tensor import GramTensor, PreparedBlocks, gram_tile
 from lmkl_dask.kernels import Kernel
 from lmkl_dask.tiles.layout import lower_pairs
 from lmkl_dask.tiles.store import TileStore
@@ -85,7 +85,8 @@ def gather_stack(
 ) -> Array:
     """The Gram tensor, made in tiles on the cluster and put together here, a few at a time."""
     session, cuts = blocks.session, blocks.spans
-    tensor = GramTensor(blocks, layers, store, keep=False, log=log)
+    samples = PreparedBlocks.of(blocks, layers)
+    tensor = GramTensor(samples, store, keep=False, log=log)
     grams = np.empty((len(layers), cuts[-1].stop, cuts[-1].stop))
     pairs = list(lower_pairs(len(cuts)))
     with session.progress.stage("gather", len(pairs)) as advance:
@@ -98,7 +99,7 @@ def gather_stack(
                     grams[:, cuts[j], cuts[i]] = tile.swapaxes(1, 2)
             advance(len(tasks))
     if store:
-        _fill_missing(grams, layers, session.fetch(tensor.prepared), log)
+        _fill_missing(grams, layers, session.fetch(samples.blocks), log)
     return grams
 
 

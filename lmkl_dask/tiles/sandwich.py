@@ -80,6 +80,7 @@ def _operands(term: list[Any]) -> tuple[Array, Array]:
     """The pair (a, b) whose product aᵀ b is one term, without the rows where E is empty."""
     left, flip_left, block, right, flip_right = term
     left, right = left.T if flip_left else left, right.T if flip_right else right
+    block = block.astype(right.dtype, copy=False)
     used = np.diff(block.indptr) > 0
     if not used.all():
         left, block = left[used], block[used]
@@ -93,7 +94,7 @@ def _add(tile: Array | None, terms: list[list[Any]], lower: bool = False) -> Arr
     out = None if tile is None else np.array(tile, order="C")
     for left, right in map(_operands, terms):
         if out is None:
-            out = np.zeros((left.shape[1], right.shape[1]))
+            out = np.zeros((left.shape[1], right.shape[1]), left.dtype)
         if not lower:
             # A transposed operand goes in as it lies in memory, with the flag turned.
             turn_left, turn_right = not left.flags.c_contiguous, not right.flags.c_contiguous

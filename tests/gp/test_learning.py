@@ -1,14 +1,19 @@
 """What the model should learn, on data where the answer is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from scipy.optimize import lsq_linear, rosen, rosen_der
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
 
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.examples import digits, four_gaussians, spoil
 from lmkl_dask.errors import DataWarning
-from lmkl_dask.gp.learning import learn
+from lmkl_dask.gp import deadline, planner
+from lmkl_dask.gp.learning import optimizer
+from lmkl_dask.gp.learning.quasi_newton import Curvature, refine
 from tests.problems import blobs, classifier, regressor, take, waves
 
 
@@ -141,14 +146,62 @@ def test_widths_by_cross_validation_find_a_fine_structure():
     assert scores[0] < 0.5 < 0.9 < scores[1]
 
 
-@pytest.mark.slow
-def test_learning_on_all_starts_from_a_subset(monkeypatch):
-    views, labels = blobs(300)
-    direct = classifier(learn_samples="all").fit(views, labels)
-    monkeypatch.setattr(learn, "_FIRST_STAGE", 140)
-    staged = classifier(learn_samples="all").fit(views, labels)
+@pytest.mark.parametrize("precision", ["auto", "float64"])
+def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, precision):
+    views, labels = blobs(450)
+    labels[::7] = labels[::-7]
+    direct = classifier(failure_rate=0).fit(views, labels)
+    monkeypatch.setitem(planner._STAGED_FROM, True, 400)
+    staged = classifier(failure_rate=0, precision=precision).fit(views, labels)
     assert staged.history_[0] < direct.history_[0]
-    assert staged.history_[-1].item() == pytest.approx(direct.history_[-1].item(), rel=0.05)
+    assert staged.history_[-1].item() == pytest.approx(direct.history_[-1].item(), abs=1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_refining_ends_at_the_minimum_within_bounds_from_a_wrong_curvature(seed):
+    rng = np.random.default_rng(seed)
+    matrix, wanted, bounds = rng.normal(size=(30, 8)), 3 * rng.normal(size=30), (-0.3, 0.5)
+
+    def evaluate(point):
+        errors = matrix @ point - wanted
+        return errors @ errors / 2, errors @ matrix
+
+    points = rng.normal(size=(4, 8))
+    curvature = Curvature(points, [evaluate(point)[1] / 30 for point in points])
+    found = refine(evaluate, np.zeros(8), np.tile(bounds, (8, 1)), curvature, 100, 1e-8, len)
+    np.testing.assert_allclose(found.point, lsq_linear(matrix, wanted, bounds).x, atol=1e-3)
+    assert found.converged and (np.diff(found.losses) < 0).all()
+
+
+@pytest.mark.parametrize("knows_curvature", [False, True])
+def test_no_evaluation_begins_that_would_end_past_the_deadline(monkeypatch, knows_curvature):
+    losses = []
+
+    def evaluate(point):
+        losses.append(rosen(point))
+        return losses[-1], rosen_der(point)
+
+    # Each evaluation takes ten seconds of this clock.
+    clock = SimpleNamespace(monotonic=lambda: 10.0 * len(losses))
+    for module in (deadline, optimizer):
+        monkeypatch.setattr(module, "time", clock)
+    curvature = Curvature([np.zeros(4)], [np.zeros(4)]) if knows_curvature else None
+    descent = optimizer.Descent(evaluate, None, deadline.Deadline(79))
+    found = descent.run(np.zeros(4), np.tile([-2, 2], (4, 1)), 100, 0, dict, curvature)
+    assert len(losses) == descent.evaluations == 7 and descent.out_of_time
+    assert rosen(found.point) == min(losses) == pytest.approx(found.losses[-1])
+
+
+def test_a_fit_without_time_skips_trials_and_learning_but_warns_of_nothing(monkeypatch):
+    views, labels = blobs()
+    assert not classifier().fit(views, labels).model_.summary.out_of_time
+    monkeypatch.setattr(deadline.Deadline, "seconds_left", -1.0)
+    for trial in ("choose_scaling", "choose_shapes"):
+        monkeypatch.delattr(f"lmkl_dask.gp.selection.layers.{trial}")
+    model = classifier().fit(views, labels)
+    summary = model.model_.summary
+    assert summary.out_of_time and summary.converged and summary.evaluations == 0
+    assert model.score(views, labels) > 0.9
 
 
 def test_too_few_iterations_are_reported():

@@ -20,12 +20,12 @@ from lmkl_dask.gp.likelihoods import Classes, Regression
 from lmkl_dask.gp.settings import resolve_settings
 from lmkl_dask.gp.training_set import training_set
 from lmkl_dask.gram.layers import Layer, prepare
-from lmkl_dask.gram.tensor import GramTensor
+from lmkl_dask.gram.tensor import GramTensor, PreparedBlocks
 from lmkl_dask.kernels import Gaussian, Linear
 from tests.problems import blobs, classifier, waves
 
 
-def objective_of(views, y, parameters, kernels=None, tile_size=16, **given):
+def objective_of(views, y, parameters, kernels=None, tile_size=16, dtype=float, **given):
     """The objective of some arrays, and its starting weights. Whole numbers are classes."""
     session, classes = current_session(), y.dtype.kind == "i"
     settings = resolve_settings(classifier(**parameters).get_params(), classes)
@@ -43,7 +43,8 @@ def objective_of(views, y, parameters, kernels=None, tile_size=16, **given):
         regions = Centroids(inputs.comparison.position)
     structure = Structure.of(layers, settings.joint_view, settings.intercept)
     weights = starting_weights(settings, structure, likelihood, inputs, regions)
-    gram = GramTensor(data.blocks(session, tile_size, slice(None)), layers, log=True)
+    samples = PreparedBlocks.of(data.blocks(session, tile_size, slice(None)), layers)
+    gram = GramTensor(samples, log=True, dtype=dtype)
     observed = likelihood.observed(data, slice(None))
     return Objective(gram, weights.features(inputs), likelihood, observed, settings), weights
 
@@ -85,6 +86,18 @@ def test_leaving_out_equals_fitting_without_the_group(group_size):
         mean = matrix[row, rest] @ np.linalg.solve(matrix[np.ix_(rest, rest)], y[rest])
         expected -= log_softmax(2 * mean)[labels[row]]
     assert objective.evaluate(weights)[0] == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("make", [blobs, waves])
+def test_float32_gives_nearly_the_loss_and_gradient_of_float64(make):
+    given = {"groups": np.arange(60) // 3}
+    objective, weights = objective_of(*make(60), {}, **given)
+    loss, gradients = objective.evaluate(weights)
+    rounded, others = objective_of(*make(60), {}, dtype="float32", **given)[0].evaluate(weights)
+    assert 0 < abs(rounded - loss) < 1e-3
+    for gradient, other in zip(gradients, others, strict=True):
+        for name in gradient:
+            np.testing.assert_allclose(other[name], gradient[name], atol=1e-2)
 
 
 VARIANTS = {

@@ -15,7 +15,7 @@ from scipy.optimize import nnls
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
-from lmkl_dask.gp.learning.leave_one_out import HeldOut, invert
+from lmkl_dask.gp.learning.leave_one_out import HeldOut, factor
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.selection.screening import Screen
 from lmkl_dask.storage.schema import Stored
@@ -45,14 +45,13 @@ class ExpertKernels(Stored, kind="expert_kernels"):
         cls, kernel: LocalizedKernel, points: Points, likelihood: Likelihood, observed: Observed
     ) -> Self:
         """Fewer views leave more unexplained, so each expert gets its own noise."""
-        own = kernel.views[:, None] == [layer.position for layer in kernel.layers]
-        members, places = np.unique(np.vstack([own, ~own]), axis=0, return_inverse=True)
+        members, (alone, without) = expert_members(kernel)
+        own = members[alone]
         in_joint = members & np.isin(np.arange(own.shape[1]), kernel.weights.structure.joint)
         in_joint &= (in_joint @ own.T).sum(axis=1, keepdims=True) > 1
         squares = (points.gates**2).sum(axis=2)
         usual = np.sqrt(squares.sum(axis=0) / (squares > 0).sum(axis=0).clip(1))
         shares = in_joint / in_joint.sum(axis=1, keepdims=True).clip(1)
-        alone, without = places.reshape(2, -1)
         sizes, noises = np.zeros((2, len(members)))
         made = cls(members, shares, alone, without, usual, sizes, noises)
 
@@ -90,13 +89,20 @@ class ExpertKernels(Stored, kind="expert_kernels"):
         """(sample, expert, column): the joint model's `terms` on each expert's layers."""
         return self.members @ terms[:, : self.members.shape[1]] * self.norms(gates).T[..., None]
 
-    def inverse(self, tiles: "ExpertTiles", at: int, noise: Array) -> Array:
-        """(K + noise)⁻¹ of one expert. The joint model's `noise` says which samples have more."""
+    def factor(self, tiles: "ExpertTiles", at: int, noise: Array) -> Array:
+        """The Cholesky factor of one expert. The joint model's `noise` says who has more."""
         (matrix,) = tiles.of(slice(at, at + 1))
         relative = noise / noise.mean() if noise.any() else 1.0
         blind = np.diagonal(matrix) == 0
         matrix += self.sizes[at]
-        return invert(matrix, self.noises[at] * relative + self.sizes[at] * blind)
+        return factor(matrix, self.noises[at] * relative + self.sizes[at] * blind)
+
+
+def expert_members(kernel: LocalizedKernel) -> tuple[Array, Array]:
+    """The layers of each expert, as (expert, layer), and each view's `alone` and `without`."""
+    own = kernel.views[:, None] == [layer.position for layer in kernel.layers]
+    members, places = np.unique(np.vstack([own, ~own]), axis=0, return_inverse=True)
+    return members, places.reshape(2, -1)
 
 
 class ExpertTiles:
@@ -149,15 +155,9 @@ class Experts(Stored, kind="experts"):
     offsets: Annotated[Array, "offsets(expert, output)"]
 
     @classmethod
-    def solve(
-        cls, kernels: ExpertKernels, kernel: LocalizedKernel, points: Points, y: Array
-    ) -> Self:
-        """Experts that predict Y, each by itself."""
-        wide = points.astype(np.float64)
-        tiles = ExpertTiles(kernels, kernel, kernel.gram(wide, wide), wide.gates, wide.gates)
-        solved = np.array(
-            [kernels.inverse(tiles, at, points.noise) @ y for at in range(len(kernels.members))]
-        )
+    def of(cls, kernels: ExpertKernels, points: Points, coefficients: Sequence[Array]) -> Self:
+        """Experts that predict Y, each by itself with its `coefficients`."""
+        solved = np.array(coefficients)
         offsets = kernels.sizes[:, None] * solved.sum(axis=1)
         return cls(kernels, points.features, points.gates, solved, np.zeros_like(offsets), offsets)
 

@@ -73,6 +73,10 @@ class GateFeatures(NamedTuple):
         joined = [tuple(map(stack_rows, zip(*term, strict=True))) for term in terms]
         return cls(stack_rows(present), stack_rows(membership), joined)
 
+    def take(self, rows: Array) -> "GateFeatures":
+        by_term = [tuple(part[rows] for part in term) for term in self.by_term]
+        return GateFeatures(self.present[rows], self.membership[rows], by_term)
+
 
 @dataclass(frozen=True)
 class Weights(Stored, kind="weights"):

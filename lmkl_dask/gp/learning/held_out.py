@@ -14,14 +14,18 @@ import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.checks import MISSING, row_states
+from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.gp.fusion.experts import ExpertKernels, ExpertTiles
 from lmkl_dask.gp.fusion.looks import Looks
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.kernel.mixture import Mixture
-from lmkl_dask.gp.learning.leave_one_out import Folds, HeldOut, invert
+from lmkl_dask.gp.learning.leave_one_out import Folds, HeldOut, factor, into_inverse, solve
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gram.layers import Layer
+
+_FLOAT32_NOISE = 2e-4
+"""The least noise, as a share of its kernel's diagonal, with which an expert is fit for float32."""
 
 
 class PanelPredictions(NamedTuple):
@@ -29,7 +33,7 @@ class PanelPredictions(NamedTuple):
 
     rows: Array
     terms: Array
-    """(sample, term, column): of the joint model's mean."""
+    """(sample, term, column): they add up to the joint model's mean."""
     variance: Array
     """(sample, column): the joint model's, with the noise."""
     plain: Array
@@ -44,35 +48,92 @@ class PanelPredictions(NamedTuple):
         return cls(*(field[np.argsort(fields[0])] for field in fields))
 
 
+class Rounds:
+    """Leaves out each round of samples in turn."""
+
+    def __init__(self, likelihood: Likelihood, observed: Observed) -> None:
+        self.codes = likelihood.rounds(observed)
+        self.y, self.groups = observed.y, observed.groups
+        self._folds = Folds(self.codes), Folds(observed.groups)
+
+    def predict(
+        self, inverse: Array, solved: Array, columns: Array | slice
+    ) -> tuple[HeldOut, float]:
+        """Also the factor that makes the predictions as large as those of the whole model.
+
+        Without a round they are smaller, and a temperature fitted to them would be too high.
+        """
+        y = self.y[:, columns]
+        held, alone = (one.hold_out(one.entries(inverse), solved) for one in self._folds)
+        sizes = [np.var(y - one.residual, axis=0).sum() + 1e-12 for one in (alone, held)]
+        return held, float(np.sqrt(sizes[0] / sizes[1]))
+
+    def mean(self, inverse: Array, solved: Array) -> Array:
+        held, stretch = self.predict(inverse, solved, slice(None))
+        centre = self.y.mean(axis=0)
+        return centre + stretch * (self.y - held.residual - centre)
+
+
+class PanelKernel(NamedTuple):
+    """The panel under one version of the layers, with the tiles that all its models share."""
+
+    kernel: LocalizedKernel
+    points: Points
+    gram: list[Array]
+    experts: ExpertKernels | None
+    tiles: ExpertTiles | None
+
+    @classmethod
+    def of(
+        cls,
+        kernel: LocalizedKernel,
+        points: Points,
+        experts: ExpertKernels | None,
+        layers: Sequence[Layer | None],
+        raw: Sequence[Rows],
+        may_round: bool,
+    ) -> "PanelKernel":
+        """With other `layers` on the `raw` rows, where there are any.
+
+        With `may_round` it stays in the precision of the `points`, if the experts' noise allows it.
+        """
+        kernel, points = _through_layers(kernel, layers, points, raw)
+        if not may_round or (experts and (experts.noises < _FLOAT32_NOISE * experts.sizes).any()):
+            points = points.astype(np.float64)
+        gram = kernel.gram(points, points)
+        tiles = ExpertTiles(experts, kernel, gram, points.gates, points.gates) if experts else None
+        return cls(kernel, points, gram, experts, tiles)
+
+    def expert_factor(self, at: int) -> Array:
+        assert self.experts and self.tiles
+        return self.experts.factor(self.tiles, at, self.points.noise)
+
+
 def hold_out(
-    kernel: LocalizedKernel,
-    likelihood: Likelihood,
-    experts: ExpertKernels | None,
-    points: Points,
-    observed: Observed,
-    rows: Array,
-) -> PanelPredictions:
-    """Predict these `rows` from the rest of the panel."""
-    points = points.astype(np.float64)
-    gram = kernel.gram(points, points)
-    rounds = _Rounds(likelihood, observed)
-    terms, variance = _joint(kernel, gram, points, rounds, rows)
-    plain = rounds.mean(_plain_inverse(kernel, gram, points))[rows]
-    if experts is None:
-        return PanelPredictions(rows, terms, variance, plain, terms[:, :0], terms[:, :0])
-    tiles = ExpertTiles(experts, kernel, gram, points.gates, points.gates)
-    inverses = (experts.inverse(tiles, at, points.noise) for at in range(len(experts.members)))
-    means = np.stack([rounds.mean(inverse)[rows] for inverse in inverses], axis=1)
-    related = _same(observed.groups, rows)
-    own = [tile[rows] for tile in gram]
-    looks = Looks().measure(kernel, own, points.take(rows), points, related)
-    return PanelPredictions(rows, terms, variance, plain, means, looks)
+    graph: Graph, panel: Ref, rounds: Ref, rows: Ref, experts: int, by_term: bool
+) -> tuple[Ref, list[Ref]]:
+    """Tasks that predict these `rows` from the rest of a `PanelKernel`, one for each model.
+
+    They give the `PanelPredictions`, whose joint mean is a single term unless `by_term`, and the
+    coefficients of each of the `experts`.
+    """
+    joint = graph.add(_joint, panel, rounds, rows, by_term)
+    plain = graph.add(_plain, panel, rounds, rows)
+    looks = graph.add(_looks, panel, rounds, rows)
+    each = [graph.add(_expert, panel, rounds, rows, at) for at in range(experts)]
+    predictions = graph.add(_predictions, rows, joint, plain, each, looks)
+    return predictions, [graph.add(_coefficients, one) for one in each]
 
 
-def through_layers(
+def solve_expert(panel: PanelKernel, rounds: Rounds, at: int) -> Array:
+    """Only the coefficients of one expert."""
+    return solve(panel.expert_factor(at), rounds.y)
+
+
+def _through_layers(
     kernel: LocalizedKernel, layers: Sequence[Layer | None], points: Points, raw: Sequence[Rows]
 ) -> tuple[LocalizedKernel, Points]:
-    """With other `layers` on the `raw` rows, where there are any. The gates stay."""
+    """The gates stay."""
     features = list(points.features)
     for at, layer in enumerate(layers):
         if layer:
@@ -82,64 +143,73 @@ def through_layers(
     return replace(kernel, layers=chosen), points._replace(features=features)
 
 
-class _Rounds:
-    """Leaves out each round of samples in turn."""
-
-    def __init__(self, likelihood: Likelihood, observed: Observed) -> None:
-        self.codes = likelihood.rounds(observed)
-        self.y = observed.y
-        self._rounds = Folds(self.codes)
-        self._groups = Folds(observed.groups)
-
-    def predict(self, inverse: Array, columns: Array | slice) -> tuple[HeldOut, float]:
-        """Also the factor that makes the predictions as large as those of the whole model.
-
-        Without a round they are smaller, and a temperature fitted to them would be too high.
-        """
-        y = self.y[:, columns]
-        held, alone = (one.predict(inverse, y) for one in (self._rounds, self._groups))
-        sizes = [np.var(y - one.residual, axis=0).sum() + 1e-12 for one in (alone, held)]
-        return held, float(np.sqrt(sizes[0] / sizes[1]))
-
-    def mean(self, inverse: Array) -> Array:
-        held, stretch = self.predict(inverse, slice(None))
-        centre = self.y.mean(axis=0)
-        return centre + stretch * (self.y - held.residual - centre)
-
-
-def _joint(
-    kernel: LocalizedKernel, gram: list[Array], points: Points, rounds: _Rounds, rows: Array
-) -> tuple[Array, Array]:
+def _joint(panel: PanelKernel, rounds: Rounds, rows: Array, by_term: bool) -> tuple[Array, Array]:
     """Leaving out G turns the coefficients a = A Y into a - A[:, G] residual[G]."""
-    mixture, columns = kernel.weights.mixture, rounds.y.shape[1]
-    matrix = mixture.tile(gram, points.gates, points.gates)
-    factors = kernel.weights.calibration.factors(columns)
-    terms = np.empty((len(rows), len(mixture.powers) + 1, columns))
+    weights, points, columns = panel.kernel.weights, panel.points, rounds.y.shape[1]
+    mixture, factors = weights.mixture, weights.calibration.factors(columns)
+    matrix = mixture.tile(panel.gram, points.gates, points.gates)
+    terms = np.empty((len(rows), len(mixture.powers) + 1 if by_term else 1, columns))
     variance = np.empty((len(rows), columns))
-    own_gram, together = [tile[rows] for tile in gram], _same(rounds.codes, rows)
-    for factor in np.unique(factors):
-        own = factors == factor
-        inverse = invert(matrix, factor * points.noise)
-        held, stretch = rounds.predict(inverse, own)
-        solved = inverse @ rounds.y[:, own]
-        both = mixture.terms(
-            own_gram, points.gates[rows], points.gates, np.hstack([solved, inverse])
-        )
-        whole, pulls = np.split(both, [own.sum()], axis=2)
-        terms[..., own] = stretch * (whole - (pulls * together[:, None]) @ held.residual)
+    for level in np.unique(factors):
+        own = factors == level
+        root = factor(matrix, level * points.noise)
+        solved = solve(root, rounds.y[:, own])
+        inverse = into_inverse(root)
+        held, stretch = rounds.predict(inverse, solved, own)
+        if by_term:
+            gram, block = [tile[rows] for tile in panel.gram], np.hstack([solved, inverse])
+            both = mixture.terms(gram, points.gates[rows], points.gates, block)
+            whole, pulls = np.split(both, [own.sum()], axis=2)
+            pulls *= _same(rounds.codes, rows)[:, None]
+            terms[..., own] = stretch * (whole - pulls @ held.residual)
+        else:
+            terms[..., own] = stretch * (rounds.y[:, own] - held.residual)[rows, None]
         terms[:, -1, own] += (1 - stretch) * rounds.y[:, own].mean(axis=0)
         variance[:, own] = held.variance[rows, None]
     return terms, variance
 
 
-def _plain_inverse(kernel: LocalizedKernel, gram: list[Array], points: Points) -> Array:
+def _plain(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
     """Equal weights on the layers at their first widths, with this model's level of noise."""
-    structure, levels = kernel.weights.structure, kernel.weights.levels
+    weights, points, gram = panel.kernel.weights, panel.points, panel.gram
     present = points.gates[:, : len(gram)].any(axis=2, keepdims=True)
     gates = present / np.sqrt(present.sum(axis=1, keepdims=True).clip(1))
+    structure = weights.structure
     mixture = Mixture(structure.exponential, (), np.ones(len(gram)), structure.intercept)
-    noise = points.noise * np.exp(-2 * levels.log_scale)
-    return invert(mixture.tile(gram, gates, gates), noise)
+    noise = points.noise * np.exp(-2 * weights.levels.log_scale)
+    root = factor(mixture.tile(gram, gates, gates), noise)
+    solved = solve(root, rounds.y)
+    return rounds.mean(into_inverse(root), solved)[rows]
+
+
+def _expert(panel: PanelKernel, rounds: Rounds, rows: Array, at: int) -> tuple[Array, Array]:
+    """Its held-out means, and its coefficients."""
+    root = panel.expert_factor(at)
+    solved = solve(root, rounds.y)
+    return rounds.mean(into_inverse(root), solved)[rows], solved
+
+
+def _coefficients(expert: tuple[Array, Array]) -> Array:
+    return expert[1]
+
+
+def _looks(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
+    if not panel.experts:
+        return np.zeros((len(rows), 0, 0))
+    gram, points = [tile[rows] for tile in panel.gram], panel.points
+    related = _same(rounds.groups, rows)
+    return Looks().measure(panel.kernel, gram, points.take(rows), points, related)
+
+
+def _predictions(
+    rows: Array,
+    joint: tuple[Array, Array],
+    plain: Array,
+    experts: list[tuple[Array, Array]],
+    looks: Array,
+) -> PanelPredictions:
+    means = np.stack([mean for mean, _ in experts], axis=1) if experts else joint[0][:, :0]
+    return PanelPredictions(rows, *joint, plain, means, looks)
 
 
 def _same(codes: Array, rows: Array) -> Array:

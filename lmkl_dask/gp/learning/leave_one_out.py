@@ -47,7 +47,10 @@ class Folds:
 
     def predict(self, inverse: Array, y: Array) -> HeldOut:
         """As `hold_out`, from the whole of A."""
-        return self.hold_out(inverse[self.rows, self.cols].astype(np.float64), inverse @ y)
+        return self.hold_out(self.entries(inverse), inverse @ y)
+
+    def entries(self, inverse: Array) -> Array:
+        return inverse[self.rows, self.cols].astype(np.float64)
 
     def pull_back(self, held: HeldOut, d_mean: Array, d_variance: Array) -> tuple[Array, Array]:
         """U and the entries of E in ∂loss/∂A = E + (U Yᵀ + Y Uᵀ) / 2."""
@@ -61,15 +64,32 @@ class Folds:
         return thin, np.concatenate(entries)
 
 
-def invert(matrix: Array, noise: Array) -> Array:
-    """(K + noise)⁻¹, for a K that is one tile. Only its lower triangle is read."""
+def factor(matrix: Array, noise: Array) -> Array:
+    """The Cholesky factor of K + noise, for a K that is one tile. It reads the lower triangle."""
 
     def attempt(jitter: float) -> Array:
         blas.factorize(root := add_to_diagonal(matrix.copy(), noise, jitter))
         return root
 
-    inverse, _ = with_jitter(attempt)
-    blas.invert_triangular(inverse)
-    blas.square_triangular(inverse)
-    blas.mirror(inverse)
-    return inverse
+    return with_jitter(attempt)[0]
+
+
+def solve(root: Array, y: Array) -> Array:
+    """a = A Y in float64, from the `factor`. In float32, the product with A would be far off."""
+    solved = np.array(y, root.dtype, order="C")
+    for transpose in (False, True):
+        blas.solve_triangular(solved, root, left=True, transpose=transpose)
+    return solved.astype(np.float64, copy=False)
+
+
+def into_inverse(root: Array) -> Array:
+    """Overwrite the `factor` with A."""
+    blas.invert_triangular(root)
+    blas.square_triangular(root)
+    blas.mirror(root)
+    return root
+
+
+def invert(matrix: Array, noise: Array) -> Array:
+    """(K + noise)⁻¹, for a K that is one tile."""
+    return into_inverse(factor(matrix, noise))

@@ -23,11 +23,15 @@ def with_noise_levels(
     held_out: Callable[[Weights], HeldOut], weights: Weights, several: bool
 ) -> Weights:
     """By the leave-one-out predictions under each noise. Unless `several`, all keep theirs."""
+    if not several:
+        bias = weights.calibration.bias
+        alike = TargetCalibration(bias, noise_factors=np.ones(len(bias)))
+        return replace(weights, calibration=alike)
     first = held_out(weights)
     # A constant target is met at any noise, and would only drag the levels down.
     varies = np.abs(first.residual).max(axis=0) > _ROUNDING
     losses = {0: _losses(first) * varies}
-    for direction in (1, -1) if several and first.residual.shape[1] > 1 else ():
+    for direction in (1, -1):
         for step in range(direction, direction * (_MOST_STEPS + 1), direction):
             losses[step] = _losses(held_out(_at(weights, step))) * varies
             if (losses[step - direction] - losses[step]).max() < 0.1:

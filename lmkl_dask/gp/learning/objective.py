@@ -135,8 +135,11 @@ class Objective:
             arguments = (mixture, source, w, gates[i], gates[j], i, j, learn_powers)
             parts.append(graph.add(_reduce_tile, *arguments))
         (sums,) = self._session.compute(graph, [add_up(graph, parts)])
-        d_gates, trace = ([sums[name, i] for i in range(len(gates))] for name in ("gates", "trace"))
-        return np.concatenate(d_gates), np.concatenate(trace), sums["powers"]
+        d_gates, trace = (
+            np.concatenate([sums[name, i] for i in range(len(gates))], dtype=np.float64)
+            for name in ("gates", "trace")
+        )
+        return d_gates, trace, sums["powers"]
 
     def _share(self, array: Array) -> list[Ref]:
         return self._session.share([array[span] for span in self._gram.spans])
@@ -155,7 +158,7 @@ def _covariance(
 
 
 def _gather(blocks: list[Array], picked: list[Array], log_det: float) -> tuple[Any, ...]:
-    return np.concatenate(blocks), picked, log_det
+    return np.concatenate(blocks, dtype=np.float64), picked, log_det
 
 
 def _reduce_tile(

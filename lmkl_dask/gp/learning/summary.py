@@ -17,17 +17,26 @@ class Summary(Stored, kind="summary"):
     losses: Annotated[Array, "losses(iteration)"]
     evaluations: Annotated[int, "evaluations"]
     converged: Annotated[bool, "converged"]
+    """False only if `max_iter` ended the learning."""
+    out_of_time: Annotated[bool, "out_of_time"] = False
+    """Whether the time budget ended it."""
     trust: Annotated[Array, "trust(layer)"]
     cluster_sizes: Annotated[Array, "cluster_sizes(cluster)"]
     cluster_trust: Annotated[Array, "cluster_trust(layer, cluster)"]
     cluster_targets: Annotated[Array, "cluster_targets(cluster, output)"]
 
     def __init__(
-        self, objective: Objective, weights: Weights, minimum: Minimum, evaluations: int
+        self,
+        objective: Objective,
+        weights: Weights,
+        minimum: Minimum,
+        evaluations: int,
+        out_of_time: bool,
     ) -> None:
         membership, observed = objective.features.membership, objective.observed
         self.losses = np.array(minimum.losses)
         self.evaluations = evaluations
+        self.out_of_time = out_of_time
         self.converged = minimum.converged
         trust = (weights.gates_and_noise(objective.features)[0] ** 2).sum(axis=2)
         shares = trust / np.maximum(trust.sum(axis=1, keepdims=True), 1e-300)

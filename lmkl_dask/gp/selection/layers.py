@@ -13,20 +13,26 @@ from lmkl_dask.errors import DataWarning
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.plan import FOLDS
-from lmkl_dask.gp.planner import has_room_for_linear_terms
+from lmkl_dask.gp.planner import choosing_seconds, has_room_for_linear_terms
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.selection.sampling import SampledRows
-from lmkl_dask.gp.selection.scalings import Examples, choose_scaling
+from lmkl_dask.gp.selection.scalings import Examples, candidates, choose_scaling
 from lmkl_dask.gp.selection.shapes import Selection, choose_shapes
 from lmkl_dask.gram.layers import Layer, as_trained, fit_layers, scalings_by_view
 from lmkl_dask.kernels import Kernel
 
+_TRIAL_SHARE = 0.5
+"""Of the time that is left for learning."""
+
 
 def choose_layers(problem: Problem, sampled: SampledRows) -> Selection:
-    """Fit every kernel on the reference set. A view that is absent or constant is left out."""
+    """Fit every kernel on the reference set. A view that is absent or constant is left out.
+
+    When time is short, each view gets the first choice of scaling and shape, without trials.
+    """
     settings, session, graph, tasks = problem.settings, problem.session, Graph(), []
     scalings = scalings_by_view(settings.scaling, problem.data.views)
-    observed = problem.observed(sampled.entries)
+    observed, tries = problem.observed(sampled.entries), _has_time(problem)
     folds = problem.data.folds(FOLDS)[sampled.entries]
     for at, view in enumerate(problem.data.views):
         if not problem.data.present[:, at].any():
@@ -46,11 +52,18 @@ def choose_layers(problem: Problem, sampled: SampledRows) -> Selection:
                 scalings[view],
                 settings.normalize_kernels,
                 problem.likelihood,
+                tries,
             )
         )
     layers = [layer for own in session.compute(graph, tasks, "scale") for layer in own]
     free = {view for view in problem.inputs.unnamed if scalings[view] == "auto"}
-    return _shaped(problem, _varying(layers) or layers, free, sampled)
+    layers = _varying(layers) or layers
+    return _shaped(problem, layers, free, sampled) if _has_time(problem) else Selection(layers)
+
+
+def _has_time(problem: Problem) -> bool:
+    seconds = choosing_seconds(problem.inputs.shape, problem.session.resources().cores)
+    return seconds < _TRIAL_SHARE * problem.deadline.seconds_left
 
 
 def _shaped(
@@ -95,6 +108,7 @@ def _view_layers(
     scaling: str,
     normalize: bool,
     likelihood: Likelihood,
+    tries: bool,
 ) -> list[Layer]:
     # A scaling that was given is meant for the first kernel on Euclidean features, and its like.
     first = next((at for at, (_, kernel) in enumerate(kernels) if kernel.euclidean), len(kernels))
@@ -102,7 +116,9 @@ def _view_layers(
     reference = examples.rows[:count]
 
     def fit(name: str, kernel: Kernel, scaling: str | Scaling) -> Layer:
-        if scaling == "auto":
+        if scaling == "auto" and not tries:
+            scaling = candidates(likelihood, examples.rows.shape[1])[0]
+        elif scaling == "auto":
             present = row_states(examples.rows) < MISSING
             own = examples.take(present)
             own, gram = own._replace(rows=as_trained(own.rows)), _Gram(name, kernel, normalize)

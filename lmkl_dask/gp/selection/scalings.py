@@ -50,20 +50,25 @@ class Examples(NamedTuple):
         return Examples(self.rows[at], self.observed.take(at), self.folds[at])
 
 
+def candidates(likelihood: Likelihood, width: int) -> list[str]:
+    """The scalings for a view of `width` columns, the likeliest first."""
+    usual = FOR_CLASSES if likelihood.has_classes else FOR_REGRESSION
+    names = dict.fromkeys(["standard"] * int(width < _NARROW) + usual)
+    return [name for name in names if "unit" not in name or width >= _FEWEST_FOR_UNIT]
+
+
 def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihood) -> Scaling:
     """Columns are tested on `many` rows, and the rest is fitted on the first `count`."""
     reference, few = many.take(slice(count)), many.take(slice(min(count, _ROWS)))
     screen = Screen(likelihood, few.observed)
-    candidates = FOR_CLASSES if likelihood.has_classes else FOR_REGRESSION
 
     def loss(scaling: Scaling) -> float:
         return screen.loss(gram(scaling.apply(few.rows)))
 
     def best_with(weights: Array | None) -> tuple[Scaling, float]:
-        width = many.rows.shape[1] if weights is None else np.count_nonzero(weights)
-        names = dict.fromkeys(["standard"] * int(width < _NARROW) + candidates)
-        usable = [name for name in names if "unit" not in name or width >= _FEWEST_FOR_UNIT]
-        scalings = [Scaling(name, reference.rows, weights) for name in usable]
+        width = many.rows.shape[1] if weights is None else int(np.count_nonzero(weights))
+        names = candidates(likelihood, width)
+        scalings = [Scaling(name, reference.rows, weights) for name in names]
         losses = np.array([loss(scaling) for scaling in scalings])
         at = int(losses.argmin()) if is_better(losses.min(), losses[0]) else 0
         return scalings[at], losses[at]
