@@ -14,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.utils import format_bytes
 from distributed import Client, KilledWorker, wait
 from distributed.system import MEMORY_LIMIT
@@ -31,6 +32,8 @@ from lmkl_dask.waits import Wait
 
 _POLL_SECONDS = 2.0
 _ANSWER_SECONDS = 10.0
+_SPAN = {"name": ("lmkl-dask",), "ids": ("lmkl-dask",)}
+"""Workers keep their metrics of each span for good, and Dask begins one whenever it was idle."""
 _log = logging.getLogger("lmkl_dask")
 _told_of: set[str] = set()
 """The small workers that the log has named."""
@@ -143,7 +146,8 @@ class ClusterSession(Session):
 
     def _run(self, graph: Graph, keys: list[Any], advance: Advance | None) -> list[Ref]:
         with self._naming_losses():
-            futures = self._client.get(graph.tasks, keys, sync=False)
+            with dask.annotate(span=dask.get_annotations().get("span", _SPAN)):
+                futures = self._client.get(graph.tasks, keys, sync=False)
             try:
                 self._wait(futures, advance)
             except BaseException:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 
 from lmkl_dask.errors import ClusterError, InputError, unknown_name
@@ -70,7 +71,8 @@ def connect(
 
 def seconds_for_workers(client: Any) -> float:
     """How long to wait without any worker: longer where some were asked for and may be queued."""
-    asked_for = getattr(client.cluster, "plan", None)
+    # Unlike its `plan`, this leaves out the workers that the cluster has lost and given up.
+    asked_for = getattr(client.cluster, "requested", None)
     return 60 * (_wait_minutes.get() or (_WAIT_MINUTES if asked_for else _VACANT_MINUTES))
 
 
@@ -88,6 +90,9 @@ def _enter(stack: ExitStack, options: dict[str, Any]) -> None:
         elif "kubernetes" in options:
             cluster = kubernetes_cluster(options["kubernetes"], count, 60 * minutes)
         else:
+            # After Dask's 15 s, a worker that is slow to restart would be given up for good.
+            patience = {"distributed.deploy.lost-worker-timeout": f"{_VACANT_MINUTES}m"}
+            stack.enter_context(dask.config.set(patience))
             cluster = _local_cluster(count)
         client = stack.enter_context(Client(stack.enter_context(cluster)))
 

@@ -1,14 +1,16 @@
 import errno
 import gc
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, default_client
 from numpy.testing import assert_allclose
 
 from lmkl_dask import cancel, compare, load, status, submit, train
@@ -18,6 +20,7 @@ from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.allocator import release_freed_memory
+from lmkl_dask.execution.connect import connect, seconds_for_workers
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.execution.session import ThreadSession
 from lmkl_dask.gp.learning.objective import Objective
@@ -149,11 +152,17 @@ def at_stage(patch, name, action):
     patch.setattr(Progress, "stage", stage)
 
 
+def kill_a_worker():
+    default_client().wait_for_workers(1, timeout=120)
+    psutil.Process(min(default_client().run(os.getpid).values())).kill()
+
+
 @pytest.mark.slow
 def test_lost_workers_and_a_lost_scheduler(tmp_path, monkeypatch, expected):
-    with LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as own, Client(own):
+    with connect(workers=2, wait_minutes=2):
+        own = default_client().cluster
         for stage in ("factorize", "predict"):
-            at_stage(monkeypatch, stage, lambda: psutil.Process(own.workers[0].pid).kill())
+            at_stage(monkeypatch, stage, kill_a_worker)
         assert_allclose(classifier(**JOB).fit(DATA).predict_proba(DATA), expected, atol=1e-8)
         at_stage(monkeypatch, "learn", own.close)
         with pytest.raises(ClusterError, match="Start it again"):
@@ -167,11 +176,21 @@ def test_a_classical_method_and_a_comparison_redo_lost_work(monkeypatch):
     expected = model.fit(DATA).decision_function(DATA)
     trials = {"methods": "mkl", "splits": 2, "random_state": 0}
     scores = compare(DATA, **trials)["accuracy"]
-    with LocalCluster(n_workers=1, threads_per_worker=1, **LOCAL) as own, Client(own):
+    with connect(workers=1, wait_minutes=2):
         for stage in ("gather", "predict", "compare"):
-            at_stage(monkeypatch, stage, lambda: psutil.Process(own.workers[0].pid).kill())
+            at_stage(monkeypatch, stage, kill_a_worker)
         assert_allclose(model.fit(DATA).decision_function(DATA), expected, atol=1e-8)
         assert_allclose(compare(DATA, **trials)["accuracy"], scores)
+
+
+@pytest.mark.slow
+def test_a_worker_that_the_cluster_has_given_up_is_not_awaited_like_a_queued_one():
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"})
+    with impatient, LocalCluster(n_workers=1, **LOCAL) as own, Client(own) as client:
+        assert seconds_for_workers(client) == 3600
+        client.retire_workers(list(client.nthreads()))
+        wait_until(lambda: not own.workers)
+        assert seconds_for_workers(client) == 120
 
 
 def test_a_worker_of_another_version_is_named(client, monkeypatch):
@@ -186,18 +205,33 @@ def test_a_worker_of_another_version_is_named(client, monkeypatch):
 
 
 @pytest.mark.slow
-def test_twenty_fits_leave_the_workers_as_they_were(client):
-    data, memory = blob_dataset(900), []
-    for _ in range(20):
-        classifier(max_iter=1, tol=1, scaling="standard").fit(data)
+def test_twenty_fits_leave_the_workers_as_they_were():
+    def holdings(dask_worker):
+        dask.utils.key_split.cache_clear()
         gc.collect()
-        wait_until(lambda: not any(client.has_what().values()))
-        client.run(gc.collect)
-        client.run(release_freed_memory)
-        memory.append(sum(client.run(lambda: psutil.Process().memory_info().rss).values()))
-    print("MiB after each fit:", [round(one / 2**20) for one in memory])
+        release_freed_memory()
+        spans = {name[1] for name in dask_worker.digests_total if name[0] == "execute"}
+        return len(spans), sys.getallocatedblocks(), psutil.Process().memory_info().rss
+
+    # Dask's logs, profiles and cache of names are bounded, but would take hundreds of fits to fill.
+    quiet = {"admin.low-level-log-length": 1, "worker.profile.enabled": False}
+    data, found = blob_dataset(900), []
+    with (
+        dask.config.set({f"distributed.{name}": value for name, value in quiet.items()}),
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as own,
+        Client(own) as client,
+    ):
+        for _ in range(20):
+            classifier(max_iter=1, tol=1, scaling="standard").fit(data)
+            gc.collect()
+            wait_until(lambda: not any(client.has_what().values()))
+            found.append(np.sum(list(client.run(holdings).values()), axis=0))
+    spans, objects, memory = np.transpose(found)
+    print("After each fit:", objects, "objects, and", memory // 2**20, "MiB")
+    assert spans[-1] == 2
+    assert objects[-1] < 1.01 * objects[4]
     # A leak raises the floor. A single reading can hold freed memory that is not yet given back.
-    assert min(memory[14:]) < 1.05 * min(memory[4:10])
+    assert min(memory[14:]) < 1.02 * min(memory[4:10])
 
 
 @pytest.mark.slow
