@@ -40,7 +40,7 @@ class TokenMeans:
         self._tokenizer, self._model, _ = pretrained.load(name, "AutoTokenizer")
 
     def embed(self, texts: Sequence[str]) -> Array:
-        return np.array([self._vector(text).numpy().ravel() for text in texts])
+        return np.array([self._vector(text).cpu().numpy().ravel() for text in texts])
 
     def _vector(self, text: str) -> Any:
         most = min(self._tokenizer.model_max_length, _MOST_TOKENS)
@@ -48,6 +48,7 @@ class TokenMeans:
             inputs = self._tokenizer(text, truncation=True, max_length=most, return_tensors="pt")
         paired = self._model.config.is_encoder_decoder
         with pretrained.inference():
+            inputs = inputs.to(self._model.device)
             if hasattr(self._model, "get_text_features"):
                 return self._model.get_text_features(**inputs).pooler_output
             encoder = self._model.get_encoder() if paired else self._model

@@ -20,6 +20,7 @@ from lmkl_dask.images.extractors import pretrained
 
 _TEXTS_PER_TASK = 128
 _TEXTS_PER_BATCH = 8  # on one core, larger batches only add padding
+_TEXTS_PER_GPU_BATCH = 32
 _TEST_SENTENCE = "The quick brown fox jumps over the lazy dog."
 
 
@@ -115,6 +116,7 @@ class _Sentences:
             )
         if not self._model.supports("text"):
             raise InputError(f"The pretrained model {name} does not take text.")
+        self._model = pretrained.placed(self._model)
         self._tokenizing = threading.Lock()
         self._preprocess = self._model.preprocess
         self._model.preprocess = self._preprocess_alone
@@ -125,7 +127,6 @@ class _Sentences:
             return self._preprocess(*arguments, **options)
 
     def embed(self, texts: Sequence[str]) -> Array:
+        size = _TEXTS_PER_GPU_BATCH if pretrained.has_gpu() else _TEXTS_PER_BATCH
         with pretrained.inference():
-            return self._model.encode(
-                list(texts), batch_size=_TEXTS_PER_BATCH, show_progress_bar=False
-            )
+            return self._model.encode(list(texts), batch_size=size, show_progress_bar=False)

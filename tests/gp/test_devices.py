@@ -21,7 +21,7 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.kernel import torch_device
 from lmkl_dask.gp.kernel.torch_device import TorchDevice
 from lmkl_dask.gp.solvers.iterative.conjugate_gradients import ConjugateGradients
-from tests.gp.test_iterative import HELD, ITERATIVE, WIDE, coefficients
+from tests.gp.test_iterative import HELD, ITERATIVE, WIDE, coefficients, dense_coefficients
 from tests.problems import blobs, classifier, regressor, waves
 
 torch = pytest.importorskip("torch")
@@ -123,10 +123,10 @@ def test_dask_can_weigh_move_and_add_what_a_device_holds(moved):
 
 @pytest.mark.slow
 def test_workers_solve_and_checkpoint_on_their_devices(client, tmp_path):
-    data = make_dataset(*blobs(300, **WIDE))
-    there = train(data, tmp_path / "a", **ON_TORCH)
-    here = train(data, tmp_path / "b", **ITERATIVE)
-    assert_allclose(coefficients(there), coefficients(here), atol=1e-6)
+    views, y = waves(200)
+    model = train(make_dataset(views, y), tmp_path / "run", **ON_TORCH)
+    assert model.plan_.panel_size < 200
+    assert_allclose(coefficients(model), dense_coefficients(model, y[:, None]), atol=1e-6)
     names = {worker["name"] for worker in client.scheduler_info()["workers"].values()}
     assert set(current_session().ask_workers(lambda name: name).values()) == names
 

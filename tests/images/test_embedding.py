@@ -1,5 +1,6 @@
 """On tiny random networks, so that nothing is downloaded."""
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import numpy as np
@@ -107,6 +108,35 @@ def test_text_is_the_mean_of_its_tokens_where_the_model_says_nothing_else(tmp_pa
     found = read(rows, text="title", text_model=tmp_path / "net")["title"].values
     assert_allclose(found[0], tokens("red mug").mean(axis=0), atol=1e-5)
     assert np.isnan(found).all(axis=1).tolist() == [False, True, False]
+
+
+@needs_extra
+def test_networks_and_their_inputs_go_to_a_gpu(photos, tmp_path, monkeypatch):
+    """PyTorch's device "meta" stands in. It refuses inputs from elsewhere, and has no values."""
+    import torch
+
+    save_network(tmp_path / "net")
+    save_text_network(tmp_path / "words")
+    # Transformers would look at the mask's values.
+    monkeypatch.setattr(torch.Tensor, "__bool__", lambda one: one.is_meta or bool(one.item()))
+    move, cpu, fetched = torch.nn.Module.to, torch.Tensor.cpu, []
+
+    def fetch(tensor):
+        fetched.append(tensor.device.type)
+        return torch.ones(tensor.shape) if tensor.is_meta else cpu(tensor)
+
+    def to(network, place=None, **options):
+        return move(network, "meta" if place == "cuda" else place, **options)
+
+    monkeypatch.setattr(pretrained, "has_gpu", lambda: True)
+    monkeypatch.setattr(pretrained, "taking_turn", nullcontext)
+    monkeypatch.setattr(torch.nn.Module, "to", to)
+    monkeypatch.setattr(torch.Tensor, "cpu", fetch)
+    extract(photos, features=str(tmp_path / "net"))
+    assert set(fetched) == {"meta"}
+    fetched.clear()
+    text.learn("title", np.array(["mug"], object), str(tmp_path / "words"))
+    assert "meta" in fetched
 
 
 @needs_extra

@@ -57,6 +57,7 @@ class _Network:
         self._processor, model, self._has_pooler = pretrained.load(
             name, "AutoImageProcessor", revision
         )
+        self._device = model.device
         # CLIP and SigLIP have a tower for images beside the one for text.
         self._forward = getattr(model, "get_image_features", model)
         if self._forward is model and model.main_input_name != "pixel_values":
@@ -85,7 +86,7 @@ class _Network:
         if self._masks:
             inputs["noise"] = self._in_order
         with pretrained.inference():
-            output = self._forward(**inputs)
+            output = self._forward(**inputs.to(self._device))
         tokens = output.get("last_hidden_state")
         if self._has_pooler and output.get("pooler_output") is not None:
             vector = output.pooler_output
@@ -95,7 +96,7 @@ class _Network:
             vector = tokens[:, 0]
         else:
             vector = tokens[:, int(self._has_class_token) :].mean(dim=1)
-        return vector.numpy().ravel().copy()
+        return vector.cpu().numpy().ravel().copy()
 
 
 _cached_network = lru_cache(maxsize=4)(_Network)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
+from lmkl_dask.execution.gpus import import_torch, taking_turn
 
 LOCK = threading.RLock()
 """Held while loading, so that a process loads a network once however many threads ask."""
@@ -80,7 +81,7 @@ def load(name: str, preprocessor: str, revision: str | None = None) -> tuple[Any
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not key.startswith("pooler.")]:
         raise InputError(f"The pretrained model {name} lacks weights, such as {needed[0]}.")
-    return prepare, model, not missing
+    return prepare, placed(model), not missing
 
 
 def revision_of(name: str) -> str | None:
@@ -92,15 +93,26 @@ def revision_of(name: str) -> str | None:
         return Path(import_library().utils.cached_file(name, "config.json")).parent.name
 
 
+def has_gpu() -> bool:
+    return import_torch().cuda.is_available()
+
+
+def placed(network: Any) -> Any:
+    """On this process's GPU, if it has one."""
+    if not has_gpu():
+        return network
+    with taking_turn("cuda"):
+        return network.to("cuda")
+
+
 @contextmanager
 def inference() -> Iterator[None]:
     """On one thread, as each task has one core."""
-    import torch
-
+    torch = import_torch()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with torch.inference_mode():
+        with torch.inference_mode(), taking_turn("cuda") if has_gpu() else nullcontext():
             yield
     finally:
         torch.set_num_threads(threads)
