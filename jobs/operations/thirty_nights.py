@@ -6,6 +6,10 @@ CIFAR_FOLDER has dinov2.npz, resnet18.npz, hog.npz, colour.npz and labels.npz. W
 collection is a store that is changed in place. Without, it is a file that is written anew each
 night. The view `embedding` is ResNet-18 at first, then DINOv2, and for one night `--worse`.
 `--set KEY=VALUE` takes settings of the job, as TOML.
+
+It fails if a model is asked about a photo that it trained on, if random labels or HOG are promoted,
+or if sound nights are rejected more often than 5% explains. ResNet-18 is only a few points worse
+than DINOv2, which so few samples need not show: its outcome is reported, and fails nothing.
 """
 
 import argparse
@@ -20,6 +24,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.stats import binom
 
 from lmkl_dask import convert, load, make_dataset, remove_samples, retrain
 from lmkl_dask.estimators.localized_method import LocalizedMethod
@@ -38,7 +43,7 @@ EVENTS = {
     22: "spoiled labels",
     23: "corrections",
 }
-BAD = ("worse view", "spoiled labels")
+SOUND_REJECTIONS = 0.05
 
 
 def features(path: Path) -> np.ndarray:
@@ -162,6 +167,8 @@ def main(cifar: Path, work: Path, no_ids: bool, worse: str, seed: int, settings:
             collection.write()
             night = retrain(collection.path, work / "models", verbose=False, **job)
             nights.append({"event": event, "rejected": night["outcome"] == "rejected"})
+            if event == "worse view":
+                figures = night["compared"]
             score = night["scores"].get("accuracy", np.nan)
             real = load(work / f"models/versions/{night['version']}").score(collection.unseen())
             print(
@@ -169,14 +176,19 @@ def main(cifar: Path, work: Path, no_ids: bool, worse: str, seed: int, settings:
                 f"on, {score:.1%} (unseen: {real:.1%}), {night['outcome']}. {night['reason']}",
                 flush=True,
             )
-    table = pd.DataFrame(nights)
-    bad = table["event"].isin(BAD)
+    rejected = pd.DataFrame(nights).set_index("event")["rejected"]
+    labels, view = rejected["spoiled labels"], rejected["worse view"]
+    sound = rejected.drop(["spoiled labels", "worse view"])
     print(
-        f"Rejected: {table['rejected'][bad].sum()} of {bad.sum()} bad nights, and "
-        f"{table['rejected'][~bad].sum()} of {(~bad).sum()} sound ones. {len(leaks)} calls for "
-        f"predictions held {sum(leaks)} photos that the model was trained on."
+        f"The spoiled labels were {'rejected' if labels else 'promoted'}. The worse view was "
+        f"{'rejected' if view else 'promoted'}, at {figures['candidate']:.3f} against "
+        f"{figures['current']:.3f} (p = {figures['p_value']:.2g}). {sound.sum()} of {len(sound)} "
+        f"sound nights were rejected. {len(leaks)} calls for predictions held {sum(leaks)} photos "
+        "that the model was trained on."
     )
-    assert table["rejected"][bad].all() and not sum(leaks)
+    assert labels and not sum(leaks)
+    assert view or worse == "resnet18"
+    assert sound.sum() <= binom.ppf(0.95, len(sound), SOUND_REJECTIONS)
 
 
 if __name__ == "__main__":

@@ -74,8 +74,8 @@ def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> N
         raise InputError(
             f"View {name!r} has been replaced: the model learned from version "
             f"{trained[name].get(VERSION, OLDEST)}, and the data has {given[name][VERSION]}. Train "
-            "again on this store (lmkl retrain, or lmkl train --overwrite), or give the model "
-            "features that were made as in its training."
+            "again on this store (lmkl retrain, or lmkl train --overwrite), choose a model that "
+            "learned from it (lmkl versions --use), or give features made as in training."
         )
 
 

@@ -6,9 +6,10 @@ import pytest
 import xarray as xr
 from sklearn.metrics import accuracy_score, root_mean_squared_error
 
-from lmkl_dask import load, make_dataset, retrain
+from lmkl_dask import convert, load, make_dataset, retrain
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.runs.retraining.roster import read_roster
+from lmkl_dask.runs.retraining.versions import prune_versions, use_version
 
 SVM = {"method": "svm", "holdout": 0.3, "verbose": False}
 
@@ -225,3 +226,48 @@ def test_a_rollback_tells_of_removed_samples_and_pruning_erases_them(tmp_path, l
     lmkl("versions", tmp_path, "--use=2")
     lmkl("versions", tmp_path, "--prune=0")
     assert [folder.name for folder in (tmp_path / "versions").iterdir()] == ["2"]
+
+
+@pytest.mark.parametrize("spoil", ["shuffled", "renamed"])
+def test_rejected_labels_stay_rejected_among_any_number_of_sound_ones(tmp_path, spoil):
+    data, job = collection(4000), SVM | {"keep": 1}
+    labels = data["label"].values.astype(object)
+    bad = labels[150:350]
+    labels[150:350] = (
+        np.random.default_rng(0).permutation(bad) if spoil == "shuffled" else bad + "x"
+    )
+    spoiled = relabelled(data, labels)
+    nights = []
+    for count in (150, 350, 900, 4000):
+        nights.append(retrain(spoiled.isel(sample=slice(count)), tmp_path, **job))
+        prune_versions(tmp_path, 0)
+    assert [night["outcome"] for night in nights] == ["promoted", *["rejected"] * 3]
+    assert "samples of a rejected night" in nights[-1]["reason"]
+    assert retrain(data, tmp_path, **job)["outcome"] == "promoted"
+
+
+def test_spoiled_labels_do_not_hide_behind_a_night_that_was_rejected_for_its_view(tmp_path):
+    retrain(collection(150), tmp_path, **SVM)
+    assert retrain(collection(600, signal=0.1), tmp_path, **SVM)["outcome"] == "rejected"
+    labels = (data := collection(700))["label"].values.copy()
+    labels[600:] = np.random.default_rng(0).permutation(labels[600:])
+    assert "labels look wrong" in retrain(relabelled(data, labels), tmp_path, **SVM)["reason"]
+    use_version(tmp_path, 3)  # a person says that they are right
+    more = xr.concat([relabelled(data, labels), collection(50, first=700)], "sample")
+    assert retrain(more, tmp_path, **SVM)["outcome"] == "promoted"
+
+
+def test_after_a_rollback_across_a_replaced_view_the_advice_leads_to_a_model(tmp_path, lmkl):
+    store, folder = tmp_path / "data.zarr", tmp_path / "models"
+    predict = ("predict", folder, store, "--out", tmp_path / "out.csv")
+    convert(collection(), store)
+    retrain(store, folder, **SVM)
+    convert(collection(signal=2, seed=1), store, "replace_views")
+    retrain(store, folder, **SVM)
+    lmkl("versions", folder, "--rollback")
+    assert "versions --use" in lmkl(*predict, status=2)["error"]
+    night = retrain(store, folder, **SVM)
+    assert night["outcome"] == "unchanged" and "--use 2" in night["reason"]
+    lmkl("versions", folder, "--prune=0")
+    assert retrain(store, folder, **SVM)["outcome"] == "promoted"
+    assert lmkl(*predict)["version"] == 3

@@ -1,5 +1,6 @@
 """Whether a candidate may replace the current model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from lmkl_dask.runs.retraining.answer_sheet import (
     predicted,
     within_limit,
 )
+from lmkl_dask.runs.retraining.arrivals import Arrivals
 from lmkl_dask.runs.retraining.current import Current
 from lmkl_dask.runs.retraining.gate import Decision, decide, has_fallen, mean_loss
 from lmkl_dask.runs.retraining.holdout import FEWEST_TO_JUDGE
@@ -32,10 +34,11 @@ _NEEDS_IDS = (
 
 
 class Night(NamedTuple):
-    """The labelled data, and the trusted samples of `[retrain] test`."""
+    """The labelled data, the trusted samples of `[retrain] test`, and when the labels came."""
 
     data: Labelled
     test: Labelled | None = None
+    arrivals: Arrivals | None = None
 
     @property
     def roster(self) -> Roster:
@@ -48,11 +51,15 @@ class Night(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """`record` goes into the version's. A candidate that inherits no `tally` starts its own."""
+    """`record` goes into the version's. A candidate that inherits no `tally` starts its own.
+
+    `suspects` has the rows of each batch of labels that look wrong.
+    """
 
     record: dict[str, Any]
     sheet: AnswerSheet | None
     tally: Tally | None = None
+    suspects: Sequence[Array] = ()
 
 
 def judge(candidate: Any, current: Current | None, night: Night, policy: Policy) -> Verdict:
@@ -85,10 +92,11 @@ def judge(candidate: Any, current: Current | None, night: Night, policy: Policy)
         record["new_classes"] = answers.new_to(current.model)
         decision = _decision(pair, current, night, rows, policy)
         record["compared"] = decision.compared or None
-    faults = _label_faults(pair, current, night.data) if pair and policy.check_labels else []
-    record["reason"] = " ".join([*faults, decision.reason])
+    faults = _label_faults(pair, current, night) if pair and policy.check_labels else []
+    record["reason"] = " ".join([*(text for text, _ in faults), decision.reason])
     if faults or decision.worse:
-        return Verdict(record | {"outcome": "rejected"}, sheet)
+        suspects = [rows for _, rows in faults]
+        return Verdict(record | {"outcome": "rejected"}, sheet, suspects=suspects)
     return Verdict(record | {"outcome": "promoted"}, sheet, decision.tally)
 
 
@@ -224,24 +232,44 @@ def _fair_answers(
     return answers
 
 
-def _label_faults(pair: _Pair, current: Current, data: Labelled) -> list[str]:
+def _label_faults(pair: _Pair, current: Current, night: Night) -> list[tuple[str, Array]]:
+    """Each fault among the labels that the current model lacks, with its rows."""
+    data, arrivals = night.data, night.arrivals or Arrivals.of(night.data.roster, 0)
     answered = pair.ours.has(data.roster.sample) & scorable(data.dataset)
+    fresh = np.flatnonzero(current.lacks(data.roster))
     old = pair.old(data, np.flatnonzero(answered))
-    fresh = old[current.lacks(data.roster)[old]]
-    faults = []
-    if len(fresh) >= FEWEST_TO_JUDGE:
-        expected = {}
-        settled = np.setdiff1d(old, fresh)
-        if current.has_same_views(data.as_before) is False and len(settled) >= FEWEST_TO_JUDGE:
-            expected = pair.marked(pair.ours, data, settled).scores()  # the views are to blame
-        elif pair.theirs is not None:
-            known = np.isin(pair.theirs.sample, data.roster.sample[fresh])
-            expected = pair.theirs.take(known).expected_scores() if known.any() else {}
-        answers = pair.marked(pair.ours, data, fresh)
-        usual = current.version["scores"]
-        faults.append(new_label_fault(answers, pair.labels(data), usual, expected))
+    settled = np.setdiff1d(old, fresh)
+    blames_views = current.has_same_views(data.as_before) is False
+    blames_views &= len(settled) >= FEWEST_TO_JUDGE
+
+    def expected(rows: Array) -> dict[str, float]:
+        if blames_views:
+            return pair.marked(pair.ours, data, settled).scores()
+        if pair.theirs is None:
+            return {}
+        known = np.isin(pair.theirs.sample, data.roster.sample[rows])
+        return pair.theirs.take(known).expected_scores() if known.any() else {}
+
+    def checked(batch: Array) -> list[tuple[str, Array]]:
+        suspect = len(batch) >= FEWEST_TO_JUDGE and bool(arrivals.suspect[batch].all())
+        # New classes have no say until they are suspected of being old ones by other names.
+        sheet = pair.whole if suspect and pair.whole.task == "classification" else pair.ours
+        batch = batch if suspect else pair.old(data, batch)
+        rows = batch[answered[batch]]
+        if len(rows) < (1 if suspect else FEWEST_TO_JUDGE):
+            return []
+        answers, usual = pair.marked(sheet, data, rows), current.version["scores"]
+        fault = new_label_fault(answers, pair.labels(data), usual, expected(rows), suspect)
+        return [(fault, batch)] if fault else []
+
+    batches = list(arrivals.batches(fresh))
+    faults = [fault for batch in batches for fault in checked(batch)]
+    if not faults and len(batches) > 1:  # some nights may be too small to tell alone
+        faults = checked(fresh)
     if pair.whole.task == "classification" and not pair.shared.all() and len(old):
-        share = 1 - len(pair.old(data, np.arange(len(answered)))) / len(answered)
+        every = np.arange(len(answered))
+        new = np.setdiff1d(every, pair.old(data, every))
         without, beside = (pair.marked(sheet, data, old) for sheet in (pair.ours, pair.whole))
-        faults.append(new_class_fault(without, beside, share))
-    return [fault for fault in faults if fault]
+        if fault := new_class_fault(without, beside, len(new) / len(every)):
+            faults.append((fault, new))
+    return faults

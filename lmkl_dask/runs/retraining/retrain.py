@@ -18,6 +18,7 @@ from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 from lmkl_dask.runs.record import changed_settings
 from lmkl_dask.runs.retraining.answer_sheet import save_sheet
+from lmkl_dask.runs.retraining.arrivals import Arrivals, read_arrivals
 from lmkl_dask.runs.retraining.current import Current, read_current
 from lmkl_dask.runs.retraining.drift import condition, drift, view_faults
 from lmkl_dask.runs.retraining.holdout import drawn, holdout_share, read_test, shared_with
@@ -69,10 +70,30 @@ def retrain(
         folder.prune(policy.keep)
         current = folder.current()
     assert current is not None
+    if served and version["version"] != current["version"]:
+        version = version | {"reason": version["reason"] + _way_on(version, served, laid_out)}
     return with_defaults(version) | {
         "current_version": current["version"],
         "folder": str(folder.path),
     }
+
+
+def _way_on(version: Version, current: Current, laid_out: Any) -> str:
+    """What to add to the reason of a version that had tonight's data, and is not served."""
+    command = f"lmkl versions FOLDER --use {version['version']}"
+    if replaced := _replaced(current, laid_out):
+        return (
+            f" The current version cannot predict from it, since the view {some(replaced)} was "
+            f"replaced. Put that back, or choose this version: {command}."
+        )
+    is_at_hand = version["outcome"] == "unchanged" and version["kept"]
+    return f" To make it current: {command}." * is_at_hand
+
+
+def _replaced(current: Current, laid_out: Any) -> list[str]:
+    if current.damage:
+        return []
+    return replaced_views(current.model.view_attributes_, laid_out.view_attributes_)
 
 
 def _say(fit: Fit, text: str) -> None:
@@ -158,6 +179,8 @@ def _repeated(
     for version in (current.version, folder.record()["versions"][-1]):
         if version == current.version and not _reads(current.model, laid_out):
             continue
+        if not version["kept"] and _replaced(current, laid_out):  # no model could read the data
+            continue
         if _has_marks(version, marks, policy) and _same_settings(whole, folder, version):
             reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
             return version | {"outcome": "unchanged", "reason": reason, "drift": [], "damage": None}
@@ -206,7 +229,9 @@ def _attempt(
     if not (run := folder.run(number)).exists():
         run.write({})
     candidate = complete(fit, run, folder, plan, warm_start)
-    verdict = judge(candidate, current, night, policy)
+    arrivals = Arrivals.of(night.data.roster, number, _earlier_arrivals(folder, number))
+    verdict = judge(candidate, current, night._replace(arrivals=arrivals), policy)
+    arrivals.accusing(verdict.suspects).save(folder.path)
     night.roster.save(run.path)
     (verdict.tally or Tally(number, policy.metric)).save(run.path)
     save_sheet(run.path, verdict.sheet)
@@ -230,6 +255,14 @@ def _attempt(
             version["drift"] += view_faults(current.model, whole.dataset, fresh)
     folder.add(version)
     return version
+
+
+def _earlier_arrivals(folder: RetrainingFolder, number: int) -> Arrivals | None:
+    """Where they are lost, the last version's labels count as one night's."""
+    if found := read_arrivals(folder.path):
+        return found
+    last = read_roster(folder.run(number - 1).path) if number > 1 else None
+    return None if last is None else Arrivals.of(last, number - 1)
 
 
 def _removals(folder: RetrainingFolder, now: Roster) -> dict[int, int]:
