@@ -182,3 +182,40 @@ def test_a_frame_of_numbered_columns_is_never_taken_by_position():
     assert_allclose(model.predict_proba(genes.iloc[0, ::-1]), expected[:1], atol=1e-6)
     with pytest.raises(ValueError, match="same order"):
         model.predict(genes.iloc[:, ::-1])
+
+
+def embeddings(folder, ids, key="id"):
+    np.save(folder / "net.npy", X)
+    if ids:
+        (folder / "ids.txt").write_text("\n".join(ids))
+    labels = pd.DataFrame({key: IDS, "label": np.arange(12) % 3})
+    labels[::-1].to_csv(folder / "labels.csv", index=False)
+
+
+@pytest.mark.parametrize("named", [None, "id", "ids"])
+@pytest.mark.parametrize("ids", [IDS[:-1], [*IDS, "more"]])
+def test_a_list_of_ids_of_another_length_is_refused(ids, named, tmp_path):
+    embeddings(tmp_path, ids)
+    with pytest.raises(InputError, match=f"{len(ids)} ids, but net has 12 rows"):
+        read(tmp_path, id=named)
+
+
+@pytest.mark.filterwarnings("ignore:Taken as ids")
+@pytest.mark.parametrize("key", ["id", "photo"])
+@pytest.mark.parametrize("names_the_list", [False, True])
+def test_naming_the_ids_of_one_table_keeps_those_of_the_others(key, names_the_list, tmp_path):
+    embeddings(tmp_path, IDS, key)
+    data = read(tmp_path, id="ids" if names_the_list else key)
+    assert_array_equal(data["label"].sel(sample=IDS), np.arange(12) % 3)
+
+
+def test_named_ids_are_never_joined_by_row(tmp_path):
+    embeddings(tmp_path, None)
+    with pytest.raises(InputError, match="'net' has no ids to be joined by"):
+        read(tmp_path, id="id")
+    with pytest.warns(DataWarning, match="row by row"):
+        recorded = read(tmp_path).attrs["read_options"]
+    with pytest.warns(DataWarning, match="row by row"):
+        read_like(tmp_path, recorded, {"net": X.shape[1]})
+    with pytest.raises(InputError, match="has no ids to be joined by"):
+        read_like(tmp_path, recorded, {"net": X.shape[1]}, id="id")

@@ -102,7 +102,17 @@ def test_a_comma_marks_decimals_only_where_something_shows_it(tmp_path):
         read(path)
     assert_array_equal(read(path, tags=False)["label"], stars["label"])
     stars.assign(b=FEATURES["b"]).to_csv(path, **style)
-    assert_array_equal(read(path)["label"], stars["label"])
+    with pytest.warns(DataWarning, match="decimal numbers, though they may list tags"):
+        assert_array_equal(read(path)["label"], stars["label"])
+
+
+def test_a_column_named_tags_among_decimal_commas_is_asked_about(tmp_path):
+    table = pd.DataFrame({"a": [0.5, 1.25, 2.5], "b": 1.5, "tags": ["4,27", "4,10", "27,3"]})
+    table.to_csv(path := tmp_path / "tags.csv", sep=";", decimal=",", index=False)
+    with pytest.raises(InputError, match=r"or separate tags\. Set tags"):
+        read(path, label="tags")
+    assert list(read(path, label="tags", tags=True)["target"]) == ["3", "4", "10", "27"]
+    assert np.allclose(read(path, label="tags", tags=False)["label"], [4.27, 4.1, 27.3])
 
 
 @pytest.mark.parametrize(

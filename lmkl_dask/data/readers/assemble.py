@@ -15,7 +15,7 @@ from lmkl_dask.data.gaps import take_rows, treat_gaps
 from lmkl_dask.data.readers import account, orientation, roles, side_tables
 from lmkl_dask.data.readers.columns import ColumnTable
 from lmkl_dask.data.readers.expected import Expected
-from lmkl_dask.data.readers.join import Alignment, align, warn_if_by_row
+from lmkl_dask.data.readers.join import Alignment, align, check_by_row
 from lmkl_dask.data.readers.labelling import Labelling
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet, not_found
@@ -79,7 +79,7 @@ def assemble(
         if sheet.table.name in carriers or sheet.side or {"label", "group"} & set(sheet.roles)
     ]
     alignment = align(used, carriers, contents.unused, options)
-    warn_if_by_row(used, alignment, options)
+    check_by_row(used, alignment, options, bool(expected and expected.inherits_id))
     labelling = Labelling(used, alignment, options, expected)
     labels = labelling.labels()
     related = labelling.groups()

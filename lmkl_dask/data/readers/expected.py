@@ -13,7 +13,7 @@ class Expected:
     number of columns that each table had. `targets` are the names of several label columns;
     `several_labels` stands for such columns without names. `classes` name label columns
     that each mark one class, where the classes were numbered in that order. With `ticks`, a blank
-    in a label column means no.
+    in a label column means no. `inherits_id` says that the option id is only the recorded one.
     """
 
     views: Mapping[str, int]
@@ -25,3 +25,4 @@ class Expected:
     several_labels: bool = False
     classes: list[str] = field(default_factory=list)
     ticks: bool = False
+    inherits_id: bool = False

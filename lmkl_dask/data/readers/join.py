@@ -9,7 +9,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.indexes import loose_id
 from lmkl_dask.data.names import names, spellings, typed
-from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
+from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
 from lmkl_dask.data.reading import advice, some, warn
 from lmkl_dask.data.vocabulary import is_saved_index
@@ -69,12 +69,20 @@ def align(
     return Alignment(typed(order.to_numpy(object)), rows, told if len(sheets) > 1 else None)
 
 
-def warn_if_by_row(sheets: list[Sheet], alignment: Alignment, options: ReadOptions) -> None:
+def check_by_row(
+    sheets: list[Sheet], alignment: Alignment, options: ReadOptions, inherited: bool
+) -> None:
     """Arrays and frames of one index have no other way. Files of columns could have had ids."""
+    if alignment.told != "by row" or options.id == NONE:
+        return
+    if options.id and alignment.ids is not None and not inherited:
+        bare = some([sheet.table.name for sheet in sheets if _ids(sheet) is None])
+        question = f"{bare} has no ids to be joined by. Add the column, or list them in ids.txt."
+        raise UnsettledError(question, "id", "to none to join by row, or leave it unset")
     tables = [sheet.table for sheet in sheets]
     files = {table.file for table in tables if table.blank is not None and table.file != table.name}
     keyed = alignment.ids is not None and any(table.blank is not None for table in tables)
-    if alignment.told == "by row" and options.id is None and (len(files) > 1 or (keyed and files)):
+    if len(files) > 1 or (keyed and files):
         settle = advice("id", "to a column that all have, or to none to confirm it")
         warn(f"{some([table.name for table in tables])} are joined row by row. {settle}")
 
@@ -163,13 +171,14 @@ def _by_row(sheets: list[Sheet], ids: dict[str, pd.Series], unused: list[str]) -
                 if any(sheet.table.is_text for sheet in sheets):
                     warn(f"{empty} empty rows of {sheets[0].table.file} are taken as samples.")
         rows = dict.fromkeys(rows, kept)
-    (first, count), *others = ((name, len(own)) for name, own in rows.items())
+    lists = [sheet.table.name for sheet in sheets if sheet.side == "id"]
+    (first, count), *others = ((name, len(rows[name])) for name in [*lists, *rows])
     for name, length in others:
-        if length != count:
+        if length != count and not (lists and name in ids):
             raise InputError(
-                f"{first} has {count} rows, but {name} has {length}. Without ids in every table, "
-                "each needs one row per sample. Set ignore to leave one out, or header if a "
-                "first row was misjudged."
+                f"{first} has {count} {'ids' if lists else 'rows'}, but {name} has {length} rows. "
+                "Without ids in every table, each needs one row per sample. Set ignore to leave "
+                "one out, or header if a first row was misjudged."
             )
     if not count:
         raise InputError("The data has only empty rows.")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lmkl_dask.data import vocabulary
 from lmkl_dask.data.indexes import loose_id
-from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
+from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError
 from lmkl_dask.data.readers.selection import Sheet
 from lmkl_dask.data.reading import advice, some, warn
 
@@ -37,10 +37,14 @@ def choose_ids(unclaimed: dict[Sheet, dict[int, str]], options: ReadOptions, new
         for sheet in (sheet for sheet in unclaimed if sheet.table.ids is None):
             at = chosen.get(sheet, _last_resort(sheet, counters[sheet]))
             if own := joint.get(sheet, [] if at is None else [at]):
-                sheet.roles["id"], sheet.dropped = own, [c for c in sheet.dropped if c not in own]
-                _tell_id(sheet, own[0] in named[sheet], len(unclaimed) > 1, new)
+                _take_ids(sheet, own, own[0] in named[sheet], len(unclaimed) > 1, new)
         for key in shared:
             _require_same_pairs(key, counters)
+    elif options.id != NONE and len(unclaimed) > 1:  # a table may have its ids under another name
+        for sheet in (one for one in unclaimed if "id" not in one.roles and one.table.ids is None):
+            at = next(iter(named[sheet]), _last_resort(sheet, counters[sheet]))
+            if at is not None and at not in counters[sheet]:
+                _take_ids(sheet, [at], at in named[sheet], True, new)
     for sheet, own in counters.items() if not new else ():
         for title in (sheet.table.title(at) for at in own if at in sheet.dropped):
             if not vocabulary.is_saved_index(title):
@@ -50,13 +54,14 @@ def choose_ids(unclaimed: dict[Sheet, dict[int, str]], options: ReadOptions, new
                 )
 
 
-def _tell_id(sheet: Sheet, by_name: bool, joined: bool, new: bool) -> None:
-    title = sheet.table.title(sheet.roles["id"][0])
+def _take_ids(sheet: Sheet, columns: list[int], by_name: bool, joined: bool, new: bool) -> None:
+    sheet.roles["id"], sheet.dropped = columns, [at for at in sheet.dropped if at not in columns]
+    title = sheet.table.title(columns[0])
     declared = sheet.table.declared.get(title) == "index"
     if not (by_name or declared) and (joined or not (new or vocabulary.is_saved_index(title))):
         other = "to join by row" if joined else "and name the column under photos or text"
         settle = advice("id", f"to the right column, or to none {other}")
-        warn(f"Taken as ids: {sheet.origin(sheet.roles['id'])}. {settle}")
+        warn(f"Taken as ids: {sheet.origin(columns)}. {settle}")
 
 
 def is_unique(sheet: Sheet, column: int) -> bool:

@@ -18,6 +18,12 @@ from lmkl_dask.data.readers.tables import whole_if_possible
 from lmkl_dask.data.reading import advice, some, warn
 from lmkl_dask.errors import InputError
 
+_TAKEN_AS = {
+    "yes": "lists of tags",
+    "perhaps": "classes, though they may list tags",
+    "decimals": "decimal numbers, though they may list tags",
+}
+
 
 @dataclass
 class Labelling:
@@ -54,15 +60,17 @@ class Labelling:
             return bool(self.options.tags)
         (at,) = sheet.roles["label"]
         cells, origin = sheet.table.values(at, verbatim=True), sheet.origin([at])
-        textual = cells.dtype == object and not sheet.table.has_decimal_commas(at)
-        answer = textual and tag_forms.lists_tags(spellings(cells), sheet.table.title(at))
+        if cells.dtype != object:
+            return False
+        answer: str = tag_forms.lists_tags(spellings(cells), sheet.table.title(at))
+        if sheet.table.has_decimal_commas(at):
+            answer = {"yes": "or decimals", "or decimals": "decimals"}.get(answer, "no")
         if answer == "or decimals":
             question = f"The commas in {origin} may mark decimals, or separate tags."
             raise UnsettledError(question, "tags", "to true for tags, or to false")
-        if answer in ("yes", "perhaps"):
-            taken = "lists of tags" if answer == "yes" else "classes, though they may list tags"
+        if answer in _TAKEN_AS:
             settle = advice("tags", "to true for tags (the task multilabel), or to false")
-            warn(f"Taken as {taken}: {origin}. {settle}")
+            warn(f"Taken as {_TAKEN_AS[answer]}: {origin}. {settle}")
         return answer == "yes"
 
     def _from_columns(self, sheet: Sheet, cells: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy import sparse
 from lmkl_dask.data.indexes import loose_id
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.options import ReadOptions, UnsettledError
-from lmkl_dask.data.readers.side_tables import as_column, is_one_feature
+from lmkl_dask.data.readers.side_tables import as_column, is_one_feature, is_wanted
 from lmkl_dask.data.readers.tables import Contents, Matrix, Table
 from lmkl_dask.data.reading import advice, warn
 from lmkl_dask.data.vocabulary import is_bookkeeping_name, is_label_name, may_be_id
@@ -73,11 +73,7 @@ def choose_carriers(
     contents: Contents, options: ReadOptions, expected: Expected | None, count: int | None
 ) -> None:
     """Leave out the arrays that plainly are not views: masks, indices, lists of names."""
-    wanted = [
-        table
-        for table in contents.tables
-        if any(map(table.answers_to, options.names)) or (expected and table.name in expected.views)
-    ]
+    wanted = [table for table in contents.tables if is_wanted(table, options, expected)]
     for table in list(contents.tables):
         if table not in wanted and is_bookkeeping_name(table.family or table.base):
             contents.leave(table, "is not applied; name it under views if it holds features")

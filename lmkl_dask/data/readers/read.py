@@ -52,7 +52,9 @@ def read_like(
     found = dict(recorded.pop("found", {}))
     made = found.pop("made", [])
     views = {name: width for name, width in views.items() if name not in made}
-    expected = Expected(views, **found, allow_absent=allow_absent)
+    expected = Expected(
+        views, **found, allow_absent=allow_absent, inherits_id=not overrides.get("id")
+    )
     options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
     options |= {name: value for name, value in overrides.items() if value not in (None, [])}
     if store := _store_at(path):

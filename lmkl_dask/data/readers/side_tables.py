@@ -69,14 +69,24 @@ def take_side_tables(
             found[role] = [table for table in contents.tables if table.answers_to(pattern)]
         elif role == "label":
             found[role] = _guess_labels(contents.tables, options, expected)
-        elif role != SELF_SIMILARITY:
-            is_name = vocabulary.is_id_list if role == "id" else vocabulary.is_group_name
-            found[role] = [t for t in _fitting(contents.tables) if t.is_vector and is_name(t.base)]
+        elif role == "group":
+            vectors = [table for table in _fitting(contents.tables) if table.is_vector]
+            found[role] = [table for table in vectors if vocabulary.is_group_name(table.base)]
+        if role == "id" and not found.get(role):  # the option may name the other tables' column
+            lists = [t for t in contents.tables if t.is_vector and vocabulary.is_id_list(t.base)]
+            lists = [t for t in lists if max(t.shape) > 1 or t in _fitting(contents.tables)]
+            found[role] = [table for table in lists if not is_wanted(table, options, expected)]
         if pattern == NONE or len(found[role]) == len(contents.tables):
             found[role] = []
         for table in found[role]:
             contents.swap(table)
     return {role: [as_column(table) for table in tables] for role, tables in found.items()}
+
+
+def is_wanted(table: Table, options: ReadOptions, expected: Expected | None) -> bool:
+    """Whether an option names the table, or a model has it as a view."""
+    is_view = expected is not None and table.name in expected.views
+    return is_view or any(map(table.answers_to, options.names))
 
 
 def _fitting(tables: list[Table]) -> list[Table]:
@@ -93,12 +103,7 @@ def _fitting(tables: list[Table]) -> list[Table]:
 def _guess_labels(
     tables: list[Table], options: ReadOptions, expected: Expected | None
 ) -> list[Table]:
-    tables = [
-        table
-        for table in tables
-        if not any(map(table.answers_to, options.names))
-        and not (expected and table.name in expected.views)
-    ]
+    tables = [table for table in tables if not is_wanted(table, options, expected)]
     fitting = _fitting(tables)
 
     def is_named(table: Table) -> bool:
