@@ -20,6 +20,7 @@ from lmkl_dask.data.store.changes import (
     state_to_change,
     write_store,
 )
+from lmkl_dask.data.store.decisions import LABELLED_BY_ID
 from lmkl_dask.data.store.draft import locked
 from lmkl_dask.data.store.label_tables import is_review, read_labels
 from lmkl_dask.data.store.labels import fitted_labels, set_labels
@@ -102,6 +103,7 @@ def _set_labels(table: Any, target: UPath, options: dict[str, Any]) -> Outcome:
             labels = fitted_labels(draft, given.labels, given.targets, rows, given.attributes)
             outcome["unused"] = given.unused
         outcome["labelled"] = set_labels(draft, rows, labels)
+        draft.attributes[LABELLED_BY_ID] = True
     return outcome
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from lmkl_dask import LocalizedGPClassifier, convert, load, make_dataset, read, remove_samples
 from lmkl_dask.catalogue import drop_views
@@ -328,3 +329,43 @@ def test_a_copy_holds_no_trace_of_a_removed_sample():
         content = b"".join(file.read_bytes() for file in Path(store).rglob("*") if file.is_file())
         for trace in (b"private", b"secret", np.float64(123.456).tobytes()):
             assert (trace in content) == has_traces
+
+
+def test_an_overwrite_loses_no_label_that_was_set_by_id():
+    store_of(ids := ["p", "q", "r"])
+    convert({"p": "owl", "q": "tit"}, STORE, "labels")
+    convert(STORE, "copy.zarr")
+    view = {"b": np.ones((3, 2))}
+    for given, count in ((None, 2), (["owl", "wren", "wren"], 1)):
+        for store in (STORE, "copy.zarr"):
+            with pytest.raises(InputError, match=f"lose or change {count}, .* --add-views"):
+                convert(make_dataset(view, given, ids=ids), store, "overwrite")
+    assert labels() == ["owl", "tit", None] and list(read(STORE)) == ["a"]
+    store_of(ids[::-1], ["wren", "tit", "owl"], **view)
+    assert list(read(STORE)) == ["b"]
+
+
+def test_an_overwrite_tells_of_the_corrections_and_removals_that_it_undoes():
+    store_of(["p", "q", "r"], ["owl", "tit", "tit"])
+    with pytest.warns(DataWarning, match="changes the labels of 1 samples: 'q'"):
+        store_of(["p", "q"], ["owl", "owl"])
+    remove_samples(STORE, ["q"])
+    with pytest.warns(DataWarning, match="brings back 1 samples that were removed: 'q'"):
+        store_of(["p", "q"], ["owl", "owl"])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_an_update_of_nearly_all_features_is_another_version(kind):
+    old, new, other = np.random.default_rng(0).normal(size=(3, 500, 4))
+    ids = np.array([f"p{row}" for row in range(500)])
+    store_of(ids, a=kind(old), b=other)
+
+    def numbers(values, rows=slice(None)):
+        batch = make_dataset({"a": kind(values[rows]), "b": other[rows]}, ids=ids[rows])
+        return [own[-1] for own in convert(batch, STORE, "update")["views"].values()]
+
+    assert numbers(old.astype(np.float16).astype(float), slice(None, None, -1)) == ["1", "1"]
+    assert numbers(np.r_[new[:300], old[300:]]) == ["1", "1"]
+    assert numbers(old, slice(300)) == ["1", "1"]
+    assert numbers(new) == ["2", "1"]
+    assert read(STORE)["a"].attrs["version"].endswith(".2")

@@ -8,6 +8,7 @@ import numpy as np
 from upath import UPath
 
 from lmkl_dask.data.store.batch import Batch
+from lmkl_dask.data.store.decisions import guard_decisions
 from lmkl_dask.data.store.draft import Draft, beginning, changing, locked
 from lmkl_dask.data.store.labels import classes_of, new_classes
 from lmkl_dask.data.store.layout import LAYOUT, State, root_metadata
@@ -36,8 +37,10 @@ def write_store(session: Session, path: UPath, batch: Batch) -> Outcome:
     """Create or overwrite a `locked` store."""
     if not (batch.views or batch.cells):
         raise InputError("The data has no view.")
+    if replaces := holds_data(path):
+        guard_decisions(path, batch)
     with (
-        new_store(path, holds_data(path)) as folder,
+        new_store(path, replaces) as folder,
         beginning(folder, batch.attributes, batch.own_ids) as draft,
     ):
         put_samples(session, draft, batch, replace=False)

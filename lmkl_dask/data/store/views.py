@@ -145,7 +145,6 @@ def begin_view(draft: Draft, name: str, batch: Batch) -> None:
         draft.add_array(f"{name}_end", ("sample",), np.int64)
     else:
         draft.add_array(name, ("sample", f"{name}_feature"), dtype, view.shape[1:])
-        draft.arrays[name]["attributes"] = attributes
     layout = {"name": name, "features": view.shape[1], "sparse": sparse.issparse(view)}
     draft.layout["views"].append(layout | {"attributes": attributes})
     for key, column in batch.columns.items():
@@ -166,3 +165,5 @@ def set_version(draft: Draft, name: str, digest: str) -> None:
     if digest not in history["digests"]:
         history["digests"].append(digest)
     attributes[VERSION] = f"{history['series']}.{history['digests'].index(digest) + 1}"
+    if name in draft.arrays:
+        draft.arrays[name]["attributes"] = attributes
