@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -72,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = partial(_show_once, set())
             require_inputs_kept(args)
             with connect(**_cluster(args)):
                 text, result = args.run(args)
@@ -107,5 +108,8 @@ def _fail(args: argparse.Namespace, message: str, status: int) -> int:
     return status
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+def _show_once(shown: set[str], message: Any, *_: Any, **__: Any) -> None:
+    """A job looks at its data to plan and again to fit, and Python forgets what it has shown."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"warning: {message}", file=sys.stderr)

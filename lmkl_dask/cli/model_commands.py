@@ -184,7 +184,7 @@ def read_for(model: Any, path: str, args: argparse.Namespace) -> xr.Dataset:
 def _add_drop_views(parser: argparse.ArgumentParser) -> None:
     meaning = "treat a view that DATA lacks altogether as missing"
     parser.add_argument("--allow-absent-views", action="store_true", help=meaning)
-    meaning = "treat these views, or those that lmkl monitor finds faulty, as missing"
+    meaning = "treat these views as missing; auto takes the faulty ones that tell nothing any more"
     parser.add_argument("--drop-views", metavar="NAME,...|auto", help=meaning)
 
 

@@ -47,7 +47,11 @@ def new_samples(estimator: Any, X: Any, allow_absent: bool, variances: bool) -> 
     elif isinstance(X, np.ndarray) and X.ndim == 2:
         samples = Samples.from_arrays(table_views(estimator, X, reset=False)[0])
     else:
-        samples = Samples.from_dataset(dataset := _dataset(estimator, X, reset=False))
+        dataset = _dataset(estimator, X, reset=False)
+        known = dataset.data_vars.keys() & estimator.layout_.widths.keys()
+        if known and isinstance(X, xr.Dataset | DatasetRows):  # a store may have gained views
+            dataset = dataset.drop_vars(dataset.data_vars.keys() - known - {"label", "group"})
+        samples = Samples.from_dataset(dataset)
     return estimator.layout_.matching(dataset, samples, allow_absent, variances)
 
 

@@ -72,6 +72,18 @@ def warn_of_faults(model: Any, dataset: xr.Dataset) -> dict[str, str]:
     found = monitor(model, dataset)
     reasons = {name: view["reason"] for name, view in faults(found).items() if name in dataset}
     for name, reason in reasons.items():
-        remedy = " --drop-views auto leaves it out." * (name in views_to_drop(found))
-        warnings.warn(f"View {name!r} is faulty. {reason}{remedy}", DataWarning, stacklevel=2)
+        text = f"View {name!r} is faulty. {reason} {_remedy(found, name)}"
+        warnings.warn(text, DataWarning, stacklevel=2)
     return reasons
+
+
+def _remedy(found: dict[str, Any], name: str) -> str:
+    """What `--drop-views auto` does with a faulty view, and why."""
+    if name in views_to_drop(found):
+        return "--drop-views auto leaves it out."
+    if found["views"][name]["drop"] or len(found["views"]) == 1:
+        return "--drop-views auto keeps it, since no view would be left."
+    return (
+        "--drop-views auto keeps it, since it may still tell something; "
+        f"--drop-views {name} leaves it out."
+    )

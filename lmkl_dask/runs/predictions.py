@@ -169,11 +169,12 @@ def _targets(model: Any, batch: Batch) -> dict[str, Array]:
 
 
 def _by_target(model: Any, figures: dict[str, Array]) -> dict[str, Array]:
-    """Several targets go by number, and also by name if they have any."""
-    count, columns = next(iter(figures.values())).shape[1], dict[str, Array]()
-    suffixes = [f"_{at + 1}" * (count > 1) for at in range(count)]
-    named = [f"_{name}" for name in getattr(model, "target_names_", []) if count > 1]
-    for at, suffix in [*enumerate(suffixes), *enumerate(named)]:
-        for name, values in figures.items():
-            columns.setdefault(f"{name}{suffix}", values[:, at])
-    return columns
+    """Several targets go by name, or by number if they have no distinct names."""
+    count = next(iter(figures.values())).shape[1]
+    names = getattr(model, "target_names_", [])
+    targets = names if len(set(names)) == count else range(1, count + 1)
+    return {
+        f"{figure}_{target}" if count > 1 else figure: values[:, at]
+        for at, target in enumerate(targets)
+        for figure, values in figures.items()
+    }

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import tomllib
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +132,11 @@ def test_a_comparison_goes_into_the_report(data, lmkl):
     lmkl("compare", data, "--splits=2", "--set=recipe=paper", "--out=scores.csv")
     lmkl("report", "run", "--comparison=scores.csv", "--out=report.html")
     assert "Plot: Comparison" in Path("report.html").read_text()
+
+
+def test_a_warning_is_printed_once(tmp_path, capsys):
+    views, labels = blobs(30)
+    np.savez(tmp_path / "data.npz", y=np.r_[9, labels[1:]], **views)
+    with warnings.catch_warnings(action="always"):
+        assert main(["train", str(tmp_path / "data.npz"), "--out", str(tmp_path / "run")]) == 0
+    assert capsys.readouterr().err.count("Only one sample") == 1

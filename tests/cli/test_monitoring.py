@@ -172,6 +172,14 @@ def test_a_view_that_is_dropped_as_faulty_is_named_with_the_reason(run, tmp_path
     assert "View 'a' is left out." in printed.out
 
 
+def test_a_faulty_view_that_auto_keeps_is_named_with_the_reason(run, tmp_path, capsys):
+    spoiled = saved(tmp_path / "spoiled.npz", a=lambda x: np.r_[frozen(x[:100]), x[100:]])
+    assert main(["evaluate", str(run), str(spoiled), "--drop-views=auto"]) == 0
+    printed = capsys.readouterr()
+    assert "auto keeps it, since it may still tell something; --drop-views a " in printed.err
+    assert "left out" not in printed.out
+
+
 def test_a_view_made_from_a_column_is_dropped_too(lmkl, tmp_path):
     views, labels = blobs(60)
     table = pd.DataFrame(views["a"]).add_prefix("a_").assign(label=labels)

@@ -62,6 +62,7 @@ def test_targets_and_tags(lmkl):
     (model := regressor(**QUICK).fit(views, labels + views["a"][:, :3])).save("targets.zarr")
     lmkl("predict", "targets.zarr", *flags)
     table, bounds = pd.read_csv("out.csv"), np.array(model.predict_interval("new.npz", 0.8))
+    assert list(table.filter(like="lower_")) == ["lower_sun", "lower_sea", "lower_fog"]
     assert_allclose(table[["lower_sea", "upper_sea"]].T, bounds[..., 1])
     assert_allclose(table.filter(regex="^(contrib|inter).*_sea").sum(axis=1), table.prediction_sea)
 

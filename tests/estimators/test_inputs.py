@@ -152,7 +152,7 @@ def test_targets_keep_their_names(frame, tmp_path):
     assert model.score(data, targets[["lead", "zinc"]]) == model.score(data, targets) > 0.5
     (table,) = prediction_frames(model, data)
     assert_array_equal(table[["prediction_zinc", "prediction_lead"]], model.predict(data))
-    assert_array_equal(table["prediction_2"], table["prediction_lead"])
+    assert "prediction_lead" in table and "prediction_2" not in table
 
 
 def test_a_group_gets_the_mixture_of_its_samples(frame):
@@ -188,3 +188,14 @@ def test_precomputed_kernels_are_split_along_both_axes(frame, labels):
     assert_array_equal(cross_val_score(model, *as_xy(data), cv=folds), expected)
     with pytest.raises(InputError, match="both axes"):
         cross_val_score(FixedMKLClassifier(), *as_xy(data))
+
+
+def test_a_view_that_a_dataset_has_gained_is_left_out_of_predictions(frame):
+    old, y = read(frame), np.arange(ROWS) % 2
+    model = LocalizedGPClassifier(**QUICK).fit(old, y)
+    grown = old.assign(c=(("sample", "c_feature"), np.ones((ROWS, 3))))
+    assert_allclose(model.predict_proba(grown), model.predict_proba(old))
+    with pytest.raises(InputError, match="'b' is absent"):
+        model.predict(grown.drop_vars("b"))
+    with pytest.raises(InputError, match="'c' is new"):  # it would be lost to the model
+        model.partial_fit(grown, y)
