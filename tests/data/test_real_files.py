@@ -209,6 +209,13 @@ def test_naming_the_ids_of_one_table_keeps_those_of_the_others(key, names_the_li
     assert_array_equal(data["label"].sel(sample=IDS), np.arange(12) % 3)
 
 
+def test_the_named_column_is_joined_to_a_list_of_ids(tmp_path):
+    embeddings(tmp_path, IDS, "photo")
+    labels = pd.read_csv(tmp_path / "labels.csv")
+    labels.assign(id=IDS).to_csv(tmp_path / "labels.csv", index=False)
+    assert_array_equal(read(tmp_path, id="photo")["label"].sel(sample=IDS), np.arange(12) % 3)
+
+
 def test_named_ids_are_never_joined_by_row(tmp_path):
     embeddings(tmp_path, None)
     with pytest.raises(InputError, match="'net' has no ids to be joined by"):

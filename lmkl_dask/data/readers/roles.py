@@ -24,8 +24,9 @@ def assign_roles(
     side_sheets = [Sheet(table, side=role) for role in ROLES for table in sides[role]]
     keyed = [s for s in side_sheets if s.table.shape[1] > 1 and s.table.blank is not None]
     for role in ROLES:
-        if getattr(options, role) not in (None, NONE) and not sides[role]:
-            _mark(sheets + keyed * (role != "label"), role, getattr(options, role), expected)
+        name = getattr(options, role)
+        if name not in (None, NONE) and not any(table.answers_to(name) for table in sides[role]):
+            _mark(sheets + keyed * (role != "label"), role, name, expected)
     for kind in KINDS:
         for pattern in getattr(options, kind) or []:
             _mark(sheets, kind, pattern, expected)
