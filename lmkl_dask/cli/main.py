@@ -5,11 +5,14 @@ import json
 import os
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
 from typing import Any
+
+import psutil
 
 from lmkl_dask.cli import model_commands, operating_commands
 from lmkl_dask.cli.arguments import add_cluster_flags, cluster_options
@@ -70,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(arguments)
+    args.start_up_seconds = time.time() - psutil.Process().create_time() if arguments is None else 0
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():

@@ -16,6 +16,7 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.conformal import require_coverage
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.estimators.thresholds import choose_thresholds
+from lmkl_dask.gp.deadline import as_job
 from lmkl_dask.gram.store import read_gram
 from lmkl_dask.runs.evaluation import evaluate
 from lmkl_dask.runs.failed_views import faulty_views, named_views, warn_of_faults, without_views
@@ -37,7 +38,9 @@ def add_train(subparsers: Any) -> argparse.ArgumentParser:
 def _train(args: argparse.Namespace) -> Output:
     job = job_from(args)
     run = str(job.folder(args.out))
-    description = method_of(train(job, run, overwrite=args.overwrite, verbose=True)).describe()
+    with as_job(args.start_up_seconds):
+        model = train(job, run, overwrite=args.overwrite, verbose=True)
+    description = method_of(model).describe()
     return f"{model_text(description)}\nSaved in {run}", description | {"run": run}
 
 

@@ -30,7 +30,7 @@ class LocalizedMethod(Method):
     def plan(self, dataset: xr.Dataset, recorded: Mapping[str, Any] | None = None) -> Plan:
         shape = copy(self.estimator)._inputs(dataset).shape
         job = (shape, self.estimator._settings(), current_session())
-        return continued_plan(*job, Plan(**recorded)) if recorded else make_plan(*job)
+        return continued_plan(*job, Plan.from_dict(recorded)) if recorded else make_plan(*job)
 
     def holding(self, dataset: xr.Dataset, earlier: Any) -> tuple[Plan, list[str]]:
         now = copy(self.estimator)

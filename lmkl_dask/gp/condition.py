@@ -3,6 +3,7 @@
 It solves for the posterior, holds out a panel of the samples, and makes the model from both.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from lmkl_dask.arrays import Array, Rows, dense
+from lmkl_dask.data.blocks import stored_width
+from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.ids import Ids
@@ -20,8 +23,8 @@ from lmkl_dask.gp.kernel.torch_device import device_named
 from lmkl_dask.gp.learning.probes import Probes
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
-from lmkl_dask.gp.plan import panel_size
-from lmkl_dask.gp.planner import solvers_for
+from lmkl_dask.gp.plan import Plan, ProblemSize, panel_size
+from lmkl_dask.gp.planner import finishing_seconds, revised_plan, solvers_for
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.record import Panel, Record, assess
 from lmkl_dask.gp.selection.cross_fit import CrossFit
@@ -30,6 +33,8 @@ from lmkl_dask.gp.solvers.base import SolveOptions, Targets
 from lmkl_dask.gp.solvers.noise_levels import solve_by_noise
 from lmkl_dask.gp.solvers.nystrom import LandmarkPosterior
 from lmkl_dask.gp.solvers.posterior import Posterior
+from lmkl_dask.gp.solvers.regions.posterior import RegionPosterior
+from lmkl_dask.gp.speed import SIDE, working_speed
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.storage.paths import resolve_path
 
@@ -92,16 +97,18 @@ def condition(
     session, settings, data = problem.session, problem.settings, problem.data
     kernel, likelihood, entries = learned.kernel, problem.likelihood, panel.entries
     check_device(session, settings, kernel)
-    covariance = Covariance(session, kernel, data, problem.plan.tile_size, likelihood.unit, points)
     columns = data.targets.shape[1]
     y: Targets = _Encoded(data.targets, likelihood.solver_targets)
     factors = kernel.weights.calibration.factors(columns)
+    problem = replace(problem, plan=_plan_for_the_rest(problem, kernel, factors, points))
+    covariance = Covariance(session, kernel, data, problem.plan.tile_size, likelihood.unit, points)
     observed, probes = problem.observed(entries), None
     if panel.probed:
         rounds = likelihood.rounds(observed)
         y = probes = Probes.of(y, len(data), entries, observed.groups, rounds, factors)
         factors = probes.noise_factors
     posterior = _solve(problem, learned, covariance, y, factors, warm)
+    plan = _as_solved(problem.plan, posterior)
 
     graph = Graph()
     (own,) = session.keep(graph, [covariance.gathered(graph, entries, posterior.precision)])
@@ -131,7 +138,7 @@ def condition(
         likelihood,
         posterior,
         learned.summary,
-        replace(problem.plan, precision=posterior.precision),
+        plan,
         calibration,
         _with_ids(record, given, entries),
         fusion,
@@ -147,6 +154,47 @@ def condition(
 
 def check_device(session: Session, settings: Settings, kernel: LocalizedKernel | None) -> None:
     device_named(settings.device).check(session, kernel)
+
+
+def _known_shape(problem: Problem, kernel: LocalizedKernel, factors: Array) -> ProblemSize:
+    widths = [stored_width(view) for view in problem.inputs.samples.views.values()]
+    of_layers = np.take(widths, [layer.position for layer in kernel.layers])
+    return problem.inputs.shape._replace(
+        samples=len(problem.data),
+        features=float(of_layers.sum()),
+        layers=len(of_layers),
+        rounded=float(of_layers[list(kernel.rounded)].sum()),
+        solves=len(np.unique(factors)),
+    )
+
+
+def _plan_for_the_rest(
+    problem: Problem, kernel: LocalizedKernel, factors: Array, points: Points | None
+) -> Plan:
+    session, settings, speed = problem.session, problem.settings, None
+    if settings.time_budget is not None:
+        covariance, graph = Covariance(session, kernel, problem.data, SIDE, points=points), Graph()
+        first = np.arange(min(SIDE, len(problem.data)))
+        (some,) = session.keep(graph, [covariance.gathered(graph, first, problem.plan.precision)])
+        speed = working_speed(session, covariance.shared_kernel, some)
+    shape, left = _known_shape(problem, kernel, factors), problem.deadline.seconds_left
+    plan = revised_plan(shape, settings, session, problem.plan, speed, left)
+    if plan != problem.plan:
+        session.progress.say(f"new plan: {plan}")
+    return plan
+
+
+def _as_solved(plan: Plan, posterior: Posterior) -> Plan:
+    """Also warns of a model that is not the exact one, unless the user chose it."""
+    if isinstance(posterior, RegionPosterior) and plan.solver != "regions":
+        plan = replace(plan, solver="regions", kept_tiles=1.0, limit="time")
+    if plan.limit:
+        model = f"{plan.n_landmarks:,} landmarks" if plan.n_landmarks else "landmarks and regions"
+        remedy = "Raise time_budget" if plan.limit == "time" else "Add memory or workers"
+        text = f"For lack of {plan.limit}, {model} stand in for the exact solve."
+        text = f'{text} {remedy}, or accept that with solver="{plan.solver}".'
+        warnings.warn(text, NumericalWarning, stacklevel=2)
+    return replace(plan, precision=posterior.precision)
 
 
 def _with_ids(record: Record, given: GivenRows | None, entries: Array) -> Record:
@@ -198,6 +246,7 @@ def _solve(
     warm: Model | None,
 ) -> Posterior:
     settings, plan = problem.settings, problem.plan
+    shape = _known_shape(problem, learned.kernel, factors)
     gram = resolve_path(settings.store) if settings.store else None
     options = SolveOptions(
         _precisions(problem, learned, factors.min()),
@@ -214,7 +263,7 @@ def _solve(
         kept_tiles=plan.kept_tiles,
         planned_precision=plan.precision,
         tolerance=plan.tolerance,
-        most_passes=plan.most_passes,
+        deadline=problem.deadline.before(finishing_seconds(shape, settings, problem.session, plan)),
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
     problem.session.release_memory()

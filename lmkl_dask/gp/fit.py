@@ -1,6 +1,5 @@
 """The stages of a fit, in order: check the data, choose layers, learn the weights, condition."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +8,17 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.checks import require_finite, scan
-from lmkl_dask.errors import NumericalWarning
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.condition import Learned, check_device, choose_panel, condition
+from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.learning.clustering import fit_reference
 from lmkl_dask.gp.learning.learn import learn, write_gram
 from lmkl_dask.gp.model import GivenRows, Model, RawRows
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.planner import seconds_after_learning
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.rounding import with_rounding
 from lmkl_dask.gp.selection.cross_fit import cross_fit
@@ -43,9 +43,10 @@ def fit_model(
 
     The weights start from those of `earlier`, or with `hold` stay as they are.
     """
+    deadline = Deadline.of_budget(settings.time_budget)
 
     def attempt() -> Model:
-        problem = pose(session, settings, inputs, plan, checkpoints)
+        problem = replace(pose(session, settings, inputs, plan, checkpoints), deadline=deadline)
         data = problem.data
         panel = choose_panel(problem, earlier.cross_fit if earlier and hold else None)
         if earlier and hold:
@@ -72,11 +73,6 @@ def announce(session: Session, plan: Plan, count: int) -> Plan:
     plan = replace(plan, n_landmarks=min(plan.n_landmarks, count))
     session.progress.say(f"plan: {plan}")
     session.progress.expect(plan.seconds)
-    if plan.limit and plan.n_landmarks:
-        remedy = "Raise time_budget" if plan.limit == "time" else "Add memory or workers"
-        text = f"For lack of {plan.limit}, {plan.n_landmarks:,} landmarks stand in for the exact"
-        text = f'{text} solve. {remedy}, or accept that with solver="nystrom".'
-        warnings.warn(text, NumericalWarning, stacklevel=2)
     return plan
 
 
@@ -159,6 +155,10 @@ def _for_learning(problem: Problem, outside: Problem) -> Problem:
 
 
 def _learn(problem: Problem, panel: Array, earlier: Model | None) -> Learned:
+    later = seconds_after_learning(
+        problem.inputs.shape, problem.settings, problem.session, problem.plan
+    )
+    problem = replace(problem, deadline=problem.deadline.before(later))
     outside = _outside(problem, panel)
     sampled = draw_rows(outside)
     selection = choose_layers(outside, sampled)

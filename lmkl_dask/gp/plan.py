@@ -1,9 +1,9 @@
 """A plan: the size of a problem, what it costs, and the choices made for it."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from dask.utils import format_bytes, format_time
@@ -20,12 +20,13 @@ _SAMPLES_PER_PROBED = 600
 
 PASS_TILE = 1024
 """The largest tile of a pass, which then stays in the cache."""
-MOST_PASSES = 200
 TIGHTEST = 1e-10
 """The relative residual of an iterative solve in float64."""
 FEWEST_AUTO = 256
 """The planner shrinks the learning set and the landmarks to fit, but not below this."""
 
+NARROWEST_ROUNDED = 16
+"""With fewer features in a layer, integers gain no time."""
 CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
 
@@ -34,7 +35,8 @@ class ProblemSize(NamedTuple):
     """The size of a problem.
 
     `features` counts the stored numbers of a sample over all layers, `columns` the classes or
-    targets, and `held` the bytes of data that the driver holds.
+    targets, and `held` the bytes of data that the driver holds. Of the features, some may be
+    `rounded` to 8 bits. Each level of noise takes one of the `solves`.
     """
 
     samples: int
@@ -43,11 +45,19 @@ class ProblemSize(NamedTuple):
     columns: int
     held: float
     classes: bool = True
+    rounded: float = 0.0
+    solves: int = 1
+    measured_cell_flops: float = 0.0
 
     @property
     def cell_flops(self) -> float:
         """The operations that one entry of K takes."""
-        return 2 * self.features + CELL_FLOPS * self.layers
+        counted = 2 * self.features - self.rounded + CELL_FLOPS * self.layers
+        return self.measured_cell_flops or counted
+
+    def row_bytes(self, itemsize: int) -> float:
+        """Of one sample's features."""
+        return itemsize * (self.features - self.rounded) + self.rounded
 
 
 class Cost(NamedTuple):
@@ -62,6 +72,8 @@ class Cost(NamedTuple):
     driver: float = 0.0
     pass_flops: float = 0.0
     passes: int = 0
+    basis_met: float = math.inf
+    """The points that one prediction is compared with, if they are not all samples."""
     on_gpu: float = 0.0
     """The bytes that each worker needs of its GPU."""
 
@@ -84,12 +96,11 @@ class Plan(Stored, kind="plan"):
     model_size: Annotated[int, "model_size"] = 0
     expert_samples: Annotated[int, "expert_samples"] = EXPERT_SAMPLES
     region_size: Annotated[int, "region_size"] = 0
-    """Also the number of the iterative solver's landmarks."""
+    """Also the number of the landmarks that go with the regions."""
     panel_size: Annotated[int, "panel_size"] = 0
     kept_tiles: Annotated[float, "kept_tiles"] = 0.0
-    """The share of K that stays in memory between passes."""
+    """The share of K that stays in memory between passes, or of the regions' factors."""
     tolerance: Annotated[float, "tolerance"] = TIGHTEST
-    most_passes: Annotated[int, "most_passes"] = MOST_PASSES
     limit: Annotated[str, "limit"] = ""
     """What keeps solver="auto" from the exact answer: "memory", "time", or nothing."""
     driver_memory: Annotated[int, "driver_memory"] = 0
@@ -101,13 +112,19 @@ class Plan(Stored, kind="plan"):
         """The bytes of one number in the final solve."""
         return np.dtype(self.precision).itemsize
 
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """An older record may have choices that are no longer made."""
+        return cls(**{one.name: values[one.name] for one in fields(cls) if one.name in values})
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
         solver = f"{self.n_landmarks:,} landmarks" if self.n_landmarks else self.solver
+        if self.solver == "regions":
+            solver = f"on landmarks and regions of {self.region_size:,}"
         kept = f" ({self.kept_tiles:.0%} kept)" * bool(self.region_size)
-        kept += f", in at most {self.most_passes} passes" * bool(self.region_size and self.limit)
         short = f", short of the exact answer for lack of {self.limit}" * bool(self.limit)
         return (
             f"learn on {self.learn_samples:,} samples (Gram tiles "

@@ -5,17 +5,16 @@ the measured speed.
 """
 
 import math
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
-from dask.utils import format_bytes
+from dask.utils import format_bytes, format_time
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Resources, Session
-from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp import solvers
 from lmkl_dask.gp.discovery import implementations
 from lmkl_dask.gp.gpu_plan import TORCH_BYTES, Gpus
@@ -24,7 +23,6 @@ from lmkl_dask.gp.plan import (
     EXPERT_SAMPLES,
     FEWEST_AUTO,
     FOLDS,
-    MOST_PASSES,
     REFERENCE_SAMPLES,
     TIGHTEST,
     Cost,
@@ -38,6 +36,7 @@ from lmkl_dask.gp.plan import (
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import Solver
 from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO
+from lmkl_dask.gp.speed import Speed, float32_rate
 from lmkl_dask.gp.training_set import PER_CLASS
 from lmkl_dask.validation import parse_duration, parse_size, require_choice
 
@@ -51,10 +50,12 @@ _USUAL_RATE = 6e10
 _GPU_RATE = 1e13
 _TOLERANCES = {True: 0.02, False: 0.002}
 """Of an iterative solve in float32, by whether it is for classes."""
-_FEWEST_PASSES = 4
-"""With fewer, landmarks are as good."""
-_LEARNING_SHARE = 0.4
+_LEARNING_SHARE, _FUSING_SHARE = 0.4, 0.2
 """Of a time budget."""
+_SOLVING_SHARE = 0.9
+"""Of the time that is left for it. The rest is for what the estimate misses."""
+_SAVING_RATE = 2e8
+"""Bytes per second."""
 _STAGED_FROM = {True: 1200, False: 8001}
 """Learning samples, by whether there are priors. Without them, few samples lead far astray."""
 _FIRST_STAGE = 2000
@@ -69,8 +70,8 @@ _LEARNING_BLOCKS = 14
 """The (sample, column) arrays that the driver holds while it learns."""
 _COLUMN_FLOPS = 4000
 """The driver's work on one of their cells, in one evaluation."""
-_FEATURE_FLOPS = 2500
-"""Reading, checking and scaling one feature of one sample costs as much as this many operations."""
+_CHECKING_FLOPS, _FEATURE_FLOPS = 1000, 1500
+"""What it is worth in operations to read one feature of one sample, and to check or to scale it."""
 _SCALING_SECONDS = 0.3
 _TASK_SECONDS = {False: 5e-4, True: 4e-3}
 """By whether there is a scheduler."""
@@ -90,8 +91,62 @@ def solvers_for(name: str, likelihood: str) -> list[Solver]:
 
 
 def make_plan(shape: ProblemSize, settings: Settings, session: Session) -> Plan:
+    planner = _Planner.expecting(shape, settings, session)
+    plan = planner.with_estimates(*planner.solving(planner.learning()))
+    if plan.seconds > planner.given_seconds:
+        ways = "" if settings.solver == "auto" else ', or use solver="auto"'
+        raise InputError(
+            f"This fit takes about {format_time(plan.seconds)} at the least, and the time_budget "
+            f"is {format_time(planner.given_seconds)}. Raise it{ways}."
+        )
+    return plan
+
+
+def revised_plan(
+    shape: ProblemSize,
+    settings: Settings,
+    session: Session,
+    plan: Plan,
+    speed: Speed | None,
+    seconds_left: float,
+) -> Plan:
+    """Plan the solve again after learning, if it has a deadline or no longer fits the memory.
+
+    The `shape` is by now known and not guessed. With a deadline, the `speed` has been measured.
+    """
+    shape = shape._replace(measured_cell_flops=speed.cell_flops) if speed else shape
+    planner = _Planner(shape, settings, session, session.resources(), speed, seconds_left)
+    (solver,) = solvers_for(plan.solver, settings.likelihood)
+    fits = plan.spills or planner.fits(planner.cost(solver, plan))
+    if fits and speed is None:
+        return plan
+    unsolved = replace(plan, n_landmarks=0, region_size=0, kept_tiles=0.0, limit="", spills=False)
+    revised = planner.with_estimates(*planner.solving(unsolved))
+    choices = attrgetter("solver", "n_landmarks", "region_size")
+    # The same tiles keep a run's checkpoints valid.
+    if fits and choices(revised) == choices(plan):
+        return plan
+    return replace(revised, seconds=plan.seconds)
+
+
+def finishing_seconds(
+    shape: ProblemSize, settings: Settings, session: Session, plan: Plan
+) -> float:
+    """What the solve must leave of a time budget."""
     planner = _Planner(shape, settings, session, session.resources())
-    return planner.with_estimates(*planner.solving(planner.learning()))
+    (solver,) = solvers_for(plan.solver, settings.likelihood)
+    return planner.finishing_seconds(plan, planner.cost(solver, plan))
+
+
+def seconds_after_learning(
+    shape: ProblemSize, settings: Settings, session: Session, plan: Plan
+) -> float:
+    """What learning must leave of a time budget."""
+    planner = _Planner.expecting(shape, settings, session)
+    (solver,) = solvers_for(plan.solver, settings.likelihood)
+    cost = planner.cost(solver, plan)
+    rest = planner.solving_seconds(solver, plan, cost) + planner.finishing_seconds(plan, cost)
+    return min(2 * rest, (1 - _LEARNING_SHARE) * planner.given_seconds)
 
 
 def continued_plan(shape: ProblemSize, settings: Settings, session: Session, plan: Plan) -> Plan:
@@ -100,7 +155,8 @@ def continued_plan(shape: ProblemSize, settings: Settings, session: Session, pla
     What decides the model stays. Tiles stay too where they fit, and with them checkpoints.
     """
     sizes = {"learn_samples": plan.learn_samples, "n_landmarks": plan.n_landmarks or "auto"}
-    settings = replace(settings, solver=plan.solver, **sizes)  # type: ignore[arg-type]
+    sizes["n_landmarks"] = plan.region_size if plan.solver == "regions" else sizes["n_landmarks"]
+    settings = replace(settings, solver=plan.solver, time_budget=None, **sizes)  # type: ignore[arg-type]
     with suppress(InputError):
         largest = max(plan.tile_size, plan.learn_tile_size)
         now = make_plan(shape, replace(settings, tile_size=largest), session)
@@ -159,6 +215,18 @@ class _Planner:
     settings: Settings
     session: Session
     resources: Resources
+    speed: Speed | None = None
+    seconds_left: float = math.inf
+    """This and the `speed` are known once the weights are learned."""
+
+    @classmethod
+    def expecting(cls, shape: ProblemSize, settings: Settings, session: Session) -> "_Planner":
+        """Before learning, which settles the rounding and the levels of noise."""
+        is_large = shape.samples > FLOAT64_UP_TO and settings.device == "cpu"
+        rounds = settings.precision == "int8" or (settings.precision == "auto" and is_large)
+        has_levels = not shape.classes and shape.columns > 1 and settings.noise == "learned"
+        shape = shape._replace(rounded=shape.rounded * rounds, solves=1 + has_levels)
+        return cls(shape, settings, session, session.resources())
 
     def learning(self) -> Plan:
         """A few thousand samples fix the weights; more, where the final solve dwarfs their cost."""
@@ -177,7 +245,7 @@ class _Planner:
                 plan = Plan("", "float64", size, 0, count, size, keep, expert_samples=most)
                 if (need := self._learning_memory(plan)) <= self._room(self._learning_driver(plan)):
                     found = plan
-                    if self._learning_seconds(plan) <= _LEARNING_SHARE * self._given_seconds:
+                    if self._learning_seconds(plan) <= _LEARNING_SHARE * self.given_seconds:
                         return plan
                     break
         if found:
@@ -195,7 +263,7 @@ class _Planner:
         plan = replace(plan, precision=precision, tolerance=tolerance)
         solvers = solvers_for(settings.solver, settings.likelihood)
         options = [(solver, *self._best_of(solver, plan)) for solver in solvers]
-        fitting = [one for one in options if self._fits(one[2])]
+        fitting = [one for one in options if self.fits(one[2])]
         if not fitting:
             solver, plan, cost = options[-1]
             if cost.on_gpu:
@@ -211,28 +279,26 @@ class _Planner:
 
         def rank(option: tuple[Solver, Plan, Cost]) -> tuple:
             solver, plan, cost = option
-            seconds = self._solving_seconds(solver, plan, cost, self._rate)
-            late = seconds > self._seconds_left(plan)
+            seconds = self.solving_seconds(solver, plan, cost)
+            late = seconds > self.solving_time(plan, cost)
             # A factor gives exact variances, which a small model makes again in seconds.
             factor = settings.keep_factor or (
                 shape.samples <= EXACT_UP_TO and settings.device == "cpu"
             )
             wanted = solver.has_factor if factor else settings.device != "cpu" and solver.on_devices
-            short = plan.most_passes < cost.passes
-            return late * seconds, -solver.preference, short, not wanted, seconds
+            return late * seconds, -solver.preference, not wanted, seconds
 
         solver, plan, cost = min(fitting, key=rank)
         best = solvers[0].preference
-        if solver.preference < best or plan.most_passes < cost.passes:
+        if solver.preference < best:
             limit = "time" if any(one.preference == best for one, *_ in fitting) else "memory"
             plan = replace(plan, limit=limit)
         return plan, cost
 
     def with_estimates(self, plan: Plan, cost: Cost) -> Plan:
         shape, resources, rate = self.shape, self.resources, float32_rate()
-        basis = (
-            plan.itemsize * shape.features + (plan.itemsize if cost.passes else 8) * shape.columns
-        )
+        basis = shape.row_bytes(plan.itemsize)
+        basis += (plan.itemsize if plan.region_size else 8) * shape.columns
         # The driver's and the workers' arrays in learning, solving and fusing.
         stages = (
             (self._learning_driver(plan), self._learning_memory(plan)),
@@ -243,48 +309,57 @@ class _Planner:
         workers = self._worker_processes + max(work for _, work in stages)
         peak = max(self._driver(own) + work for own, work in stages)
         peak += _PROCESS_BYTES + self._worker_processes
-        size = basis * (plan.n_landmarks or shape.samples)
-        size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
-        size += cost.stored * bool(plan.n_landmarks or self.settings.keep_factor)
-        size += self._panel(plan) * (
-            (plan.itemsize + 8) * shape.features + (32 + 10 * self._experts()) * shape.columns
-        )
         (solver,) = solvers_for(plan.solver, self.settings.likelihood)
-        seconds = self._learning_seconds(plan, rate) + self._other_seconds(plan, rate)
-        seconds += self._solving_seconds(solver, plan, cost, rate)
+        seconds = self._seconds_until_solve(plan, rate) + self.finishing_seconds(plan, cost, rate)
+        seconds += self.solving_seconds(solver, plan, cost, rate)
+        size = self._model_bytes(plan, cost)
         plan = replace(plan, driver_memory=int(driver), worker_memory=int(workers))
         return replace(plan, seconds=round(seconds, 2), peak_memory=int(peak), model_size=int(size))
 
+    def cost(self, solver: Solver, plan: Plan) -> Cost:
+        probes = probe_count(self.shape.samples, self._panel(plan))
+        shape = self.shape._replace(columns=self.shape.columns + probes)
+        cost = solver.cost(shape, plan, self.resources.cores)
+        return self._gpus.costed(shape, plan, cost) if self._uses_gpus(solver) else cost
+
     def _best_of(self, solver: Solver, start: Plan) -> tuple[Plan, Cost]:
         """The solver's first plan that fits the memory and the time, or else its smallest."""
-        cores, left = self.resources.cores, self._seconds_left(start)
         probes = probe_count(self.shape.samples, self._panel(start))
         shape = self.shape._replace(columns=self.shape.columns + probes)
-        for plan in solver.plans(shape, self.settings, start, cores):
+        for plan in solver.plans(shape, self.settings, start, self.resources.cores):
             size = self._tile_size(plan.n_landmarks or shape.samples, plan.itemsize)
             plan = replace(plan, solver=solver.name, tile_size=size)
             # A second try in float64 keeps no tiles.
-            wide = self._cost(solver, shape, replace(plan, precision="float64", kept_tiles=0))
-            plan, cost = (
-                replace(plan, float64_fits=self._fits(wide)),
-                self._cost(solver, shape, plan),
-            )
-            if not self._fits(cost):
-                continue
-            if cost.passes:
-                spare = min(left * self._speed(solver, self._rate) - cost.flops, 1e30)
-                passes = int(np.clip(spare / cost.pass_flops, _FEWEST_PASSES, MOST_PASSES))
-                return replace(plan, most_passes=passes), cost
-            if self._solving_seconds(solver, plan, cost, self._rate) <= left:
+            wide = self.cost(solver, replace(plan, precision="float64", kept_tiles=0))
+            plan = replace(plan, float64_fits=self.fits(wide))
+            cost = self.cost(solver, plan)
+            in_time = self.solving_seconds(solver, plan, cost) <= self.solving_time(plan, cost)
+            # Passes only get slower as their plans shrink.
+            if self.fits(cost) and (in_time or cost.passes):
                 break
         return plan, cost
 
     def _expert_samples(self) -> int:
-        """As many as the memory allows. Each running task holds some square matrices of them."""
+        """As many as the memory and the time allow. A task holds square matrices of them."""
         shape = self.shape
         fitting = math.sqrt(max(self._room(), 0) / 8 / self._panel_matrices() / 2)
         small = _EXPERT_COEFFICIENTS / shape.layers / shape.columns
-        return int(np.clip(min(fitting, small), FEWEST_AUTO, EXPERT_SAMPLES))
+        for most in shrinking(int(np.clip(min(fitting, small), FEWEST_AUTO, EXPERT_SAMPLES)), True):
+            if self._fusing_seconds(most, self._rate) <= _FUSING_SHARE * self.given_seconds:
+                break
+        return most
+
+    def _model_bytes(self, plan: Plan, cost: Cost) -> float:
+        shape = self.shape
+        size = shape.row_bytes(plan.itemsize)
+        size += (plan.itemsize if plan.region_size else 8) * shape.columns
+        size *= plan.n_landmarks or shape.samples
+        size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
+        size += cost.stored * bool(plan.solver != "exact" or self.settings.keep_factor)
+        held_out = (plan.itemsize + 8) * shape.features + (
+            32 + 10 * self._experts()
+        ) * shape.columns
+        return size + self._panel(plan) * held_out
 
     def _panel(self, plan: Plan) -> int:
         return panel_size(self.shape.samples, plan.expert_samples)
@@ -310,10 +385,6 @@ class _Planner:
     def _uses_gpus(self, solver: Solver) -> bool:
         return solver.on_devices and self.settings.device == "cuda"
 
-    def _cost(self, solver: Solver, shape: ProblemSize, plan: Plan) -> Cost:
-        cost = solver.cost(shape, plan, self.resources.cores)
-        return self._gpus.costed(shape, plan, cost) if self._uses_gpus(solver) else cost
-
     def _driver(self, stage: float) -> float:
         """The driver's arrays, of which the running stage has some."""
         shape = self.shape
@@ -334,7 +405,7 @@ class _Planner:
         # A budget below what Python itself takes can only be meant for the arrays.
         return min(room, budget - processes - driver if budget > processes else budget)
 
-    def _fits(self, cost: Cost) -> bool:
+    def fits(self, cost: Cost) -> bool:
         if cost.on_gpu and cost.on_gpu > self._gpus.room:
             return False
         return cost.memory <= self._room(cost.driver)
@@ -357,30 +428,55 @@ class _Planner:
     # Time, from counts of operations and the `rate` of one core in float32
 
     @property
-    def _given_seconds(self) -> float:
+    def given_seconds(self) -> float:
         given = self.settings.time_budget
         return math.inf if given is None else parse_duration("time_budget", given)
 
     @property
     def _rate(self) -> float:
+        if self.speed:
+            return self.speed.rate
         return _USUAL_RATE if self.settings.time_budget is None else float32_rate()
 
-    def _seconds_left(self, plan: Plan) -> float:
+    def solving_time(self, plan: Plan, cost: Cost) -> float:
+        """The seconds that the solve may take."""
         if self.settings.time_budget is None:
             return USUAL_SECONDS if self.settings.solver == "auto" else math.inf
-        return (
-            self._given_seconds
-            - self._learning_seconds(plan)
-            - self._other_seconds(plan, self._rate)
-        )
+        left = self.seconds_left
+        if self.speed is None:
+            left = self.given_seconds - self._seconds_until_solve(plan, self._rate)
+        return _SOLVING_SHARE * (left - self.finishing_seconds(plan, cost))
 
     def _speed(self, solver: Solver, rate: float) -> float:
         on_gpu = self._uses_gpus(solver)
         return _GPU_RATE * self._gpus.number if on_gpu else rate * self.resources.cores
 
-    def _solving_seconds(self, solver: Solver, plan: Plan, cost: Cost, rate: float) -> float:
-        flops = cost.flops + min(cost.passes, plan.most_passes) * cost.pass_flops
-        return flops * plan.itemsize / 4 / self._speed(solver, rate)
+    def solving_seconds(
+        self, solver: Solver, plan: Plan, cost: Cost, rate: float | None = None
+    ) -> float:
+        """With reading the samples, and comparing each with the reference."""
+        shape, rate = self.shape, rate or self._rate
+        reading = _FEATURE_FLOPS * shape.features + _COLUMN_FLOPS / 4 * shape.columns
+        reading += REFERENCE_SAMPLES * (2 * shape.features + 2 * CELL_FLOPS * shape.layers)
+        seconds = shape.samples * reading / (rate * self.resources.cores)
+        seconds += (cost.flops + cost.passes * cost.pass_flops) / self._speed(solver, rate)
+        return shape.solves * seconds * plan.itemsize / 4
+
+    def finishing_seconds(self, plan: Plan, cost: Cost, rate: float | None = None) -> float:
+        """Holding out the panel, fitting the fusion, and saving the model."""
+        shape, panel, rate = self.shape, self._panel(plan), rate or self._rate
+        probed = panel * min(cost.basis_met, shape.samples) * (panel < shape.samples)
+        flops = probed * (shape.cell_flops + 2 * (shape.layers + 1) * shape.columns)
+        seconds = flops * plan.itemsize / 4 / (rate * self.resources.cores)
+        seconds += self._fusing_seconds(plan.expert_samples, rate)
+        return seconds + self._model_bytes(plan, cost) / _SAVING_RATE
+
+    def _seconds_until_solve(self, plan: Plan, rate: float) -> float:
+        """Learning stops at its share of a time budget, after a few evaluations at the least."""
+        shape, cores = self.shape, self.resources.cores
+        learning = self._learning_seconds(plan, rate) + choosing_seconds(shape, cores)
+        learning = min(learning, max(_LEARNING_SHARE * self.given_seconds, learning / 5))
+        return 0.2 + learning + shape.samples * shape.features * _CHECKING_FLOPS / (rate * cores)
 
     def _learning_seconds(self, plan: Plan, rate: float | None = None) -> float:
         shape, count, cell = self.shape, plan.learn_samples, self.shape.cell_flops
@@ -395,18 +491,11 @@ class _Planner:
         working = (2 * flops / self.resources.cores + on_driver) / (rate or self._rate)
         return tasks * _TASK_SECONDS[self.resources.remote] + working
 
-    def _other_seconds(self, plan: Plan, rate: float) -> float:
-        """Choosing scalings, reading the samples, and holding out the panel."""
-        shape, cell = self.shape, self.shape.cell_flops
-        reading = _FEATURE_FLOPS * shape.features + 2 * REFERENCE_SAMPLES * cell
-        reading = shape.samples * (reading + _COLUMN_FLOPS / 4 * shape.columns)
-        panel = self._panel(plan)
+    def _fusing_seconds(self, most: int, rate: float) -> float:
+        shape, panel = self.shape, panel_size(self.shape.samples, most)
         rounds = FOLDS + 1 if panel == shape.samples else 2
-        fusing = rounds * panel**2 * (cell + (panel + 4 * shape.columns) * (self._experts() + 3))
-        fusing += panel * (shape.samples - panel) * cell / 2
-        flops = 2 * fusing + reading * plan.itemsize / 4
-        cores = self.resources.cores
-        return 0.2 + choosing_seconds(shape, cores) + flops / (rate * cores)
+        each = 2 * shape.features + (panel + 4 * shape.columns) * (self._experts() + 3)
+        return 2 * rounds * panel**2 * each / (rate * self.resources.cores)
 
     def _tile_size(self, count: int, itemsize: int) -> int:
         """Large enough to hide a task's overhead, small enough to keep every core busy and fit."""
@@ -427,15 +516,3 @@ class _Planner:
             f"{what} needs {format_bytes(int(need))} of memory, and {format_bytes(int(room))} "
             f"is left beside the driver. Add memory or raise memory_budget, or {way_out}."
         )
-
-
-@cache
-def float32_rate() -> float:
-    """Operations per second of a matrix product on one core."""
-    matrix, times = np.ones((448, 448), np.float32), []
-    with one_blas_thread():
-        for _ in range(8):
-            start = time.perf_counter()
-            matrix @ matrix
-            times.append(time.perf_counter() - start)
-    return 2 * len(matrix) ** 3 / min(times)

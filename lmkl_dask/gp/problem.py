@@ -5,6 +5,7 @@ from functools import cached_property
 
 import dask.array as da
 import numpy as np
+from scipy import sparse
 from upath import UPath
 
 from lmkl_dask.arrays import Array, Rows
@@ -15,9 +16,10 @@ from lmkl_dask.data.samples import Samples
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
-from lmkl_dask.gp.plan import Plan, ProblemSize
+from lmkl_dask.gp.plan import NARROWEST_ROUNDED, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet
+from lmkl_dask.gram.layers import INNER_PRODUCT_KERNELS
 from lmkl_dask.kernels import Kernel
 
 
@@ -53,13 +55,22 @@ class FitInputs:
     def shape(self) -> ProblemSize:
         views, kernels = self.samples.views, self.kernels
         features = sum(stored_width(views[view]) for view, _ in kernels.values())
+        rounded = sum(
+            views[view].shape[1]
+            for view, kernel in kernels.values()
+            if type(kernel) in INNER_PRODUCT_KERNELS
+            and not sparse.issparse(views[view])
+            and views[view].shape[1] >= NARROWEST_ROUNDED
+        )
         held = sum(
             stored_width(view) * view.shape[0] * view.dtype.itemsize
             for view in views.values()
             if not isinstance(view, da.Array)
         )
         columns, classes = self.values.shape[1], self.likelihood.has_classes
-        return ProblemSize(len(self.samples), features, len(kernels), columns, held, classes)
+        return ProblemSize(
+            len(self.samples), features, len(kernels), columns, held, classes, rounded
+        )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from lmkl_dask.arrays import Array, RoundedRows, Rows, squared_norms
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
+from lmkl_dask.gp.plan import NARROWEST_ROUNDED
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gram.layers import Layer
 
@@ -20,8 +21,6 @@ _OF_NOISE = 0.01
 """The share of the noise that all layers' errors together may add."""
 _OF_SIGNAL = 1e-3
 """The same of the kernel's variance. Under much noise, more would still change close decisions."""
-_NARROWEST = 16
-"""With fewer features, there is no time to gain."""
 _MEASURED = 200
 
 
@@ -83,4 +82,4 @@ def _roundable(layer: Layer, raw: Rows) -> Array | None:
     if not len(present):
         return None
     rows = layer.prepare(raw[present], np.ones(len(present), bool))
-    return rows if _NARROWEST <= rows.shape[1] <= RoundedRows.WIDEST else None
+    return rows if NARROWEST_ROUNDED <= rows.shape[1] <= RoundedRows.WIDEST else None

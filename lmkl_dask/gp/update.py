@@ -21,6 +21,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.blocks import RowCodes, SampleBlocks
 from lmkl_dask.gp.condition import Learned, choose_panel, condition
+from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.fit import announce, given_rows, raw_rows
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points, join_points
@@ -51,6 +52,8 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
             "version 0.1. Fit it on all samples, or let lmkl retrain keep them."
         )
 
+    deadline = Deadline.of_budget(settings.time_budget)
+
     def attempt() -> Model:
         new, points = _new_samples(session, model, inputs)
         kept = _not_replaced(labels, inputs, new.hashes)
@@ -64,11 +67,11 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
         data = training_set({}, cells, both.targets, both.weights, both.groups, seed=inputs.seed)
 
         shape = inputs.shape._replace(samples=len(data))
-        plan = make_plan(shape, replace(settings, learn_samples=2), session)
+        plan = make_plan(shape, replace(settings, learn_samples=2, max_iter=0), session)
         plan = announce(session, replace(plan, learn_samples=model.plan.learn_samples), len(data))
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
         likelihood = likelihood.held_from(model.likelihood)
-        problem = Problem(session, settings, plan, inputs, data, likelihood, None)
+        problem = Problem(session, settings, plan, inputs, data, likelihood, None, deadline)
 
         panel = choose_panel(problem, model.cross_fit)
         wanted = data.hashes[panel.entries]

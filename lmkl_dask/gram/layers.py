@@ -20,6 +20,8 @@ LINEAR = ":linear"
 _PROBE = 200
 """Rows on which a kernel's spread is measured."""
 
+INNER_PRODUCT_KERNELS = (Gaussian, HeavyTailed, Linear)
+
 
 class Layer(Stored, kind="layer"):
     """One kernel on the view at `position`, fitted on a bounded sample of its raw rows.
@@ -77,7 +79,7 @@ class Layer(Stored, kind="layer"):
     @property
     def is_inner_product(self) -> bool:
         """Whether inner products and norms give its tile. A user's subclass may have another."""
-        return type(self.kernel) in (Gaussian, HeavyTailed, Linear)
+        return type(self.kernel) in INNER_PRODUCT_KERNELS
 
     def rescaled(self, scaling: Scaling, reference: Rows) -> "Layer":
         """The same kernel at the same size, on features of another scaling."""

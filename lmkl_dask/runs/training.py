@@ -16,6 +16,7 @@ from lmkl_dask.estimators.saving import load_model
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
+from lmkl_dask.gp.deadline import as_job, seconds_spent
 from lmkl_dask.runs.folder import JobFolder, RunFolder
 from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.loading import know_all_classes
@@ -54,7 +55,8 @@ def train(
     """
     job = make_job(data, read_options, settings)
     run = RunFolder(job.folder(out))
-    with working_in(run, job):
+    spent = seconds_spent()
+    with working_in(run, job), _once_workers_are_there(spent):
         if run.replacement.has_begun() and run.replacement.finished():
             know_all_classes()
             run.adopt(load_model(run.replacement.model))
@@ -64,6 +66,14 @@ def train(
         dataset = job.read(str(run.path))
         plan = _first_plan(job, dataset)
         return complete(checked_fit(job, dataset, run), run, run, plan)
+
+
+@contextmanager
+def _once_workers_are_there(spent: float) -> Iterator[None]:
+    """A time budget counts reading the data, but no wait in a queue."""
+    current_session().check_workers()
+    with as_job(spent):
+        yield
 
 
 def _first_plan(job: Job, dataset: xr.Dataset) -> Any:

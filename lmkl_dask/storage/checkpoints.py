@@ -1,7 +1,9 @@
 """Work in progress, kept in one file so that a continued run need not repeat it."""
 
 import json
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from zipfile import BadZipFile, ZipFile
@@ -18,6 +20,25 @@ T = TypeVar("T")
 
 _HEAD = "head.json"
 _DAMAGE = (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError, NotImplementedError)
+LEAST_SECONDS = 5.0
+_WORK_PER_WRITE = 25
+
+
+class Occasionally:
+    """Spaces the checkpoints of a loop, so that writing them takes a small share of its time."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + LEAST_SECONDS
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        now = time.monotonic()
+        self._due = now + max(_WORK_PER_WRITE * (now - start), LEAST_SECONDS)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def test_a_pass_moves_nothing_that_grows_with_the_samples(moved, monkeypatch):
 
 
 def test_variances_from_the_regions_are_made_on_the_device(moved, monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.solvers.iterative.posterior.EXACT_UP_TO", 0)
+    monkeypatch.setattr("lmkl_dask.gp.solvers.regions.posterior.EXACT_UP_TO", 0)
     model, new = regressor(**ITERATIVE).fit(*waves(300)), waves(100, seed=1)[0]
     expected, inverse_root, made = model.posterior(new), TorchDevice.inverse_root, []
     monkeypatch.setattr(TorchDevice, "inverse_root", lambda *a: made.append(1) or inverse_root(*a))

@@ -72,7 +72,7 @@ def test_variances_from_the_regions_are_close(monkeypatch):
     (views, y), new = waves(600), waves(200, seed=1)[0]
     model = regressor(**ITERATIVE).fit(views, y)
     exact = model.posterior(new)
-    monkeypatch.setattr("lmkl_dask.gp.solvers.iterative.posterior.EXACT_UP_TO", 0)
+    monkeypatch.setattr("lmkl_dask.gp.solvers.regions.posterior.EXACT_UP_TO", 0)
     near = deepcopy(model).posterior(new)  # the first keeps its exact factor
     assert (exact.attrs["variance"], near.attrs["variance"]) == ("exact", "regions")
     errors = np.abs(near["latent_variance"] / exact["latent_variance"] - 1)
@@ -113,12 +113,6 @@ def test_a_run_that_is_interrupted_after_its_passes_makes_no_tile_again(tmp_path
     for stage in ("] precondition", "] tiles"):
         assert stage in first and stage not in second
     assert_allclose(coefficients(continued), coefficients(train(data, tmp_path / "b", **job)))
-
-
-def test_a_time_budget_that_is_too_short_ends_early_and_says_so():
-    with pytest.warns(NumericalWarning, match="residual of .* after 4 passes.*time_budget"):
-        model = classifier(**ITERATIVE, time_budget=0.01).fit(*blobs(300, **WIDE))
-    assert model.plan_.limit == "time" and model.score(*blobs(300, seed=1, **WIDE)) > 0.8
 
 
 @pytest.mark.slow

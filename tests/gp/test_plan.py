@@ -22,7 +22,8 @@ def planned(samples, layers=4, **settings):
     [
         (500, "exact", "float64"),
         (60_000, "iterative", "float32"),
-        (1_000_000, "nystrom", "float32"),
+        (1_000_000, "regions", "float32"),
+        (20_000_000, "nystrom", "float32"),
     ],
 )
 def test_the_solver_suits_the_size(samples, solver, precision):
@@ -51,7 +52,7 @@ def test_the_plan_counts_the_matrices_of_the_experts():
 @pytest.mark.parametrize(
     ("settings", "way_out"),
     [
-        ({"solver": "exact"}, "nystrom"),
+        ({"solver": "exact"}, "regions"),
         ({"learn_samples": "all"}, "learn_samples"),
         ({"tile_size": 100_000}, "tile_size"),
         ({"solver": "nystrom", "n_landmarks": 200_000}, "n_landmarks"),

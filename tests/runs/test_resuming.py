@@ -86,7 +86,7 @@ def test_a_full_disk_and_corrupt_chunks(tmp_path, request, place, expected, caps
 @pytest.mark.parametrize("damaged", [False, True])
 @pytest.mark.slow
 def test_the_landmark_sums_continue(tmp_path, monkeypatch, capsys, damaged):
-    monkeypatch.setattr("lmkl_dask.gp.solvers.projection.LEAST_SECONDS", 0)
+    monkeypatch.setattr("lmkl_dask.storage.checkpoints.LEAST_SECONDS", 0)
     monkeypatch.setattr("lmkl_dask.gp.solvers.nystrom.BLOCKS_PER_CORE", 1)
     monkeypatch.setattr("lmkl_dask.execution.session.CPU_COUNT", 1)
     data, job = blob_dataset(2500), JOB | {"solver": "nystrom", "n_landmarks": 100, "max_iter": 0}

@@ -30,7 +30,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import Covariance
 from lmkl_dask.gp.kernel.neighbours import Neighbours
 from lmkl_dask.gp.model import Model
-from lmkl_dask.gp.solvers.iterative.regions import gather
+from lmkl_dask.gp.solvers.regions.order import gather
 from lmkl_dask.gp.solvers.variances import share_points
 from lmkl_dask.gp.training_set import TrainingSet, training_set
 

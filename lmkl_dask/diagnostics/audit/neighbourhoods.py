@@ -17,7 +17,7 @@ from lmkl_dask.gp.kernel.covariance import Covariance, Points
 from lmkl_dask.gp.kernel.neighbours import Neighbours
 from lmkl_dask.gp.learning.leave_one_out import Folds, invert
 from lmkl_dask.gp.likelihoods import Likelihood
-from lmkl_dask.gp.solvers.iterative.regions import gather, neighbour_order
+from lmkl_dask.gp.solvers.regions.order import gather, neighbour_order
 from lmkl_dask.tiles import blas
 
 EXACT_UP_TO = 5000

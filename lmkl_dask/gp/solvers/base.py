@@ -7,9 +7,10 @@ from typing import ClassVar, Protocol
 from upath import UPath
 
 from lmkl_dask.arrays import Array
+from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.kernel.covariance import Covariance
 from lmkl_dask.gp.kernel.devices import Device
-from lmkl_dask.gp.plan import MOST_PASSES, TIGHTEST, Cost, Plan, ProblemSize
+from lmkl_dask.gp.plan import TIGHTEST, Cost, Plan, ProblemSize
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.posterior import Posterior
 
@@ -46,7 +47,7 @@ class SolveOptions:
     kept_tiles: float = 1.0
     planned_precision: str = "float64"
     tolerance: float = TIGHTEST
-    most_passes: int = MOST_PASSES
+    deadline: Deadline = field(default_factory=Deadline)
 
 
 class Solver:

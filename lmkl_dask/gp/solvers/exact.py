@@ -78,8 +78,8 @@ class CholeskyPosterior(Posterior, kind="cholesky_posterior"):
 class CholeskySolver(Solver):
     """Finished tiles are the checkpoint. A warm start's factor is used where it is the same."""
 
-    name, preference, spills, has_factor = "exact", 2, True, True
-    remedy = 'use solver="iterative" or "nystrom", or run on workers, which can spill to disk'
+    name, preference, spills, has_factor = "exact", 3, True, True
+    remedy = 'use solver="iterative" or "regions", or run on workers, which can spill to disk'
 
     def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, factor = shape.samples, plan.itemsize * triangle(shape.samples, plan.tile_size)

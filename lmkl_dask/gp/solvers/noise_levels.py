@@ -33,23 +33,19 @@ def solve_by_noise(
     if (factors == 1).all():
         return solver.solve(covariance, y, options)
 
+    waiting = set(factors)
+
     def solve(factor: float, options: SolveOptions) -> Posterior:
         own = factors == factor
         guess = options.guess and _Columns(options.guess, own)
-        return solver.solve(
-            covariance.with_noise(factor), _Columns(y, own), replace(options, guess=guess)
-        )
+        options = replace(options, guess=guess, deadline=options.deadline.shared(len(waiting)))
+        waiting.remove(factor)
+        return solver.solve(covariance.with_noise(factor), _Columns(y, own), options)
 
     whole = solve(1.0, options)
-    coefficients = np.empty((len(whole.gates), len(factors)))
-    coefficients[:, factors == 1] = whole.coefficients[:]
+    whole.make_room(factors)
     others = replace(options, keep_factor=False, warm_start=None, same_basis=whole)
     for number, factor in enumerate(np.unique(factors[factors != 1])):
         folder = options.checkpoints and options.checkpoints / f"noise{number}"
-        part = solve(factor, replace(others, checkpoints=folder))
-        solved = part.coefficients[:]
-        solved = solved if part.order is None else solved[np.argsort(part.order)]
-        coefficients[:, factors == factor] = solved if whole.order is None else solved[whole.order]
-        whole.absorb(part, float(factor))
-    whole.coefficients, whole.noise_factors = coefficients, factors
+        whole.absorb(solve(factor, replace(others, checkpoints=folder)), float(factor))
     return whole

@@ -48,6 +48,7 @@ class LandmarkPosterior(Posterior, kind="landmark_posterior"):
         return misfit
 
     def absorb(self, other: Self, factor: float) -> None:
+        super().absorb(other, factor)
         self.other_factors = (self.other_factors or {}) | {factor: other.factor}
 
     def at_noise(self, factor: float) -> Self:
@@ -89,7 +90,7 @@ class NystromSolver(Solver):
         driver = plan.itemsize * (cells + count * shape.features) + 16 * shape.columns * (
             count + size
         )
-        return Cost(memory, flops, plan.itemsize * cells, driver)
+        return Cost(memory, flops, plan.itemsize * cells, driver, basis_met=count)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
         session, kernel, size = covariance.session, covariance.shared_kernel, covariance.tile_size

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import reduce
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class Posterior(Stored, kind="posterior"):
     factor_path: str | None = None
     """A Zarr store that belongs to this posterior. Saving copies it into the model."""
 
+    by_column: ClassVar[tuple[str, ...]] = ("coefficients",)
+    """The arrays that have a column for each of Y."""
+
     def __init__(
         self, basis: Points, coefficients: Array, tile_size: int, jitter: float = 0.0
     ) -> None:
@@ -77,16 +80,30 @@ class Posterior(Stored, kind="posterior"):
 
     def keep_columns(self, count: int) -> None:
         """Forget the answers for all but the first `count` columns of Y."""
-        whole = self.coefficients
-        make = StoredRows.temporary if isinstance(whole, StoredRows) else np.empty
-        self.coefficients = make((len(whole), count), whole.dtype)  # type: ignore[assignment]
-        for span in spans(len(whole), 16 * self.tile_size):
-            self.coefficients[span] = whole[span][:, :count]
+        for name in self.by_column:
+            whole = getattr(self, name)
+            make = StoredRows.temporary if isinstance(whole, StoredRows) else np.empty
+            kept = make((len(whole), count), whole.dtype)
+            for span in spans(len(whole), 16 * self.tile_size):
+                kept[span] = whole[span][:, :count]
+            setattr(self, name, kept)
         if self.noise_factors is not None:
             self.noise_factors = self.noise_factors[:count]
 
+    def make_room(self, factors: Array) -> None:
+        """For columns with these factors on the noise. Its own are those with a factor of 1."""
+        self.noise_factors = factors
+        for name in self.by_column:
+            own = getattr(self, name)[:]
+            setattr(self, name, np.empty((len(own), len(factors))))
+            getattr(self, name)[:, factors == 1] = own
+
     def absorb(self, other: Self, factor: float) -> None:
-        """Keep what is needed of the answer on this basis with `factor` times the noise."""
+        """Take in the answer on this basis for the columns with `factor` times the noise."""
+        solved = other.coefficients[:]
+        solved = solved if other.order is None else solved[np.argsort(other.order)]
+        solved = solved if self.order is None else solved[self.order]
+        self.coefficients[:, self.noise_factors == factor] = solved
         if other.residual is not None:
             self.residual = max(self.residual or 0, other.residual)
 
@@ -124,7 +141,10 @@ class Posterior(Stored, kind="posterior"):
             pairs += [shared[pair] for pair in spans(len(shared), 2)]
         return lambda graph, rows, apart=False: add_up(
             graph,
-            [graph.add(_mean, kernel, rows, pairs[at], apart) for at in spans(len(pairs), PANEL)],
+            [
+                graph.add(block_mean, kernel, rows, pairs[at], apart)
+                for at in spans(len(pairs), PANEL)
+            ],
         )
 
     def variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
@@ -161,6 +181,18 @@ def collect(
     return Points(features, gates, noise), solved
 
 
+def collect_rows(session: Session, blocks: Sequence[Ref], count: int) -> Array:
+    """As `collect`, for one array."""
+    whole: Any = None
+    start = 0
+    for block in blocks:
+        (rows,) = session.fetch([block])
+        whole = _room_for(rows, count, session.resources().remote) if whole is None else whole
+        whole[start : start + len(rows)] = rows
+        start += len(rows)
+    return whole
+
+
 def _room_for(part: Rows, count: int, remote: bool) -> Any:
     if isinstance(part, RoundedRows):
         return RoundedRows(*(_room_for(one, count, remote) for one in vars(part).values()))
@@ -170,7 +202,8 @@ def _room_for(part: Rows, count: int, remote: bool) -> Any:
     return (StoredRows.temporary if large else np.empty)((count, *part.shape[1:]), part.dtype)
 
 
-def _mean(kernel: PointKernel, points: Points, panel: list[list], apart: bool) -> Array:
+def block_mean(kernel: PointKernel, points: Points, panel: list[list], apart: bool) -> Array:
+    """From pairs of basis points and their coefficients. With `apart`, by the kernel's terms."""
     if apart:
         return reduce(np.add, (kernel.terms(points, *pair) for pair in panel))
     mean = np.zeros((len(points.gates), panel[0][1].shape[1]))

@@ -4,7 +4,6 @@ With K_mm = L Lᵀ on the landmarks, each sample becomes the row Φ_i = K_im L�
 I + ΦᵀΦ, whose whitening by L keeps it well conditioned even when Φ is float32.
 """
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points, covariance_tiles
-from lmkl_dask.storage.checkpoints import Checkpoint
+from lmkl_dask.storage.checkpoints import Checkpoint, Occasionally
 from lmkl_dask.tiles import blas
 from lmkl_dask.tiles.cholesky import cholesky
 from lmkl_dask.tiles.jitter import add_to_diagonal, with_jitter
@@ -23,9 +22,6 @@ from lmkl_dask.tiles.solve import solve_rows
 
 LEAST_JITTER = {"float32": 1e-5, "float64": 1e-10}
 """K_mm has no noise, so it always needs some."""
-LEAST_SECONDS = 5.0
-_WORK_PER_WRITE = 25
-"""The pass runs this many times as long as the last checkpoint took before it writes another."""
 
 Wave = Callable[[Graph], list[tuple[Ref, Ref]]]
 """Adds some blocks to a graph: the points of each, and its rows of Y."""
@@ -57,7 +53,7 @@ def summarize(
     """The Cholesky factor of I + ΦᵀΦ, and the blocks of Φᵀ Y / σ."""
     count = len(landmarks)
     done, totals = _restore(session, checkpoint) if checkpoint else (0, {})
-    due = time.monotonic() + LEAST_SECONDS
+    occasionally = Occasionally()
     with session.progress.stage("summarize", len(waves)) as advance:
         advance(done)
         for number, wave in enumerate(waves[done:], done + 1):
@@ -68,10 +64,9 @@ def summarize(
                 for at, terms in parts.items()
             }
             totals = dict(zip(sums, session.keep(graph, list(sums.values())), strict=True))
-            if checkpoint and (start := time.monotonic()) >= due:
-                checkpoint.save((number, at, *session.fetch([totals[at]])) for at in totals)
-                now = time.monotonic()
-                due = now + max(_WORK_PER_WRITE * (now - start), LEAST_SECONDS)
+            if checkpoint and occasionally.is_due():
+                with occasionally.writing():
+                    checkpoint.save((number, at, *session.fetch([totals[at]])) for at in totals)
             advance()
     graph = Graph()
     thin = [totals[(i,)] for i in range(count)]

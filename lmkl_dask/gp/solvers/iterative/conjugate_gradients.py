@@ -16,7 +16,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.devices import Device, Held, on_device
 from lmkl_dask.gp.solvers.iterative.passes import Passes
-from lmkl_dask.gp.solvers.iterative.preconditioner import Preconditioner
+from lmkl_dask.gp.solvers.regions.preconditioner import Preconditioner
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.tiles.layout import add_up
 

@@ -19,18 +19,19 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
 from lmkl_dask.gp.kernel.devices import Device, Held, Tensor, on_device
+from lmkl_dask.gp.plan import ProblemSize
 from lmkl_dask.gp.solvers.projection import LEAST_JITTER
 from lmkl_dask.tiles.jitter import with_jitter
 from lmkl_dask.tiles.layout import add_up
 
 
-class _Landmarks(NamedTuple):
+class Landmarks(NamedTuple):
     points: Points
     inverse: Held
     """L⁻¹"""
 
 
-class _Region(NamedTuple):
+class Region(NamedTuple):
     rows: slice
     inverse: Held
     """C⁻¹"""
@@ -73,6 +74,11 @@ class Preconditioner:
         return add_up(graph, parts)
 
 
+def factor_flops(shape: ProblemSize, size: int) -> float:
+    """The operations that `factorize` takes for one sample."""
+    return size * (1.75 * shape.cell_flops + 4.2 * size)
+
+
 def make_preconditioner(
     session: Session,
     kernel: Ref,
@@ -82,9 +88,9 @@ def make_preconditioner(
     region_size: int,
 ) -> Preconditioner:
     graph = Graph()
-    (rooted,) = session.keep(graph, [graph.add(_root_landmarks, kernel, device, landmarks)])
+    (rooted,) = session.keep(graph, [graph.add(root_landmarks, kernel, device, landmarks)])
     graph = Graph()
-    tasks = [graph.add(_factorize, kernel, device, one, rooted, region_size) for one in panels]
+    tasks = [graph.add(factorize, kernel, device, one, rooted, region_size) for one in panels]
     factors, total = session.keep(graph, tasks, "precondition"), list[Ref]()
     # Each panel's sum is as large as S, so only a few are made at a time.
     for wave in spans(len(factors), 2 * session.resources().cores):
@@ -110,28 +116,28 @@ def dtype_of(points: Points) -> np.dtype:
 
 
 @on_device
-def _root_landmarks(kernel: PointKernel, device: Device, points: Points) -> _Landmarks:
+def root_landmarks(kernel: PointKernel, device: Device, points: Points) -> Landmarks:
     wide, dtype = points.astype(np.float64), dtype_of(points)
     there, diagonal = device.put_points(wide), kernel.diagonal(wide)
     matrix = _tile(kernel, device, there, there, True)
     inverse, _ = with_jitter(
         lambda jitter: device.inverse_root(matrix, jitter * diagonal), LEAST_JITTER[str(dtype)]
     )
-    return _Landmarks(points, device.hold(device.cast(inverse, dtype)))
+    return Landmarks(points, device.hold(device.cast(inverse, dtype)))
 
 
-def _features(kernel: PointKernel, device: Device, points: Points, landmarks: _Landmarks) -> Tensor:
+def _features(kernel: PointKernel, device: Device, points: Points, landmarks: Landmarks) -> Tensor:
     across = _tile(kernel, device, points, device.put_points(landmarks.points), False)
     return device.times_lower(device.put(landmarks.inverse), across, left=False)
 
 
 @on_device
-def _factorize(
-    kernel: PointKernel, device: Device, panel: Points, landmarks: _Landmarks, size: int
-) -> list[_Region]:
+def factorize(
+    kernel: PointKernel, device: Device, panel: Points, landmarks: Landmarks, size: int
+) -> list[Region]:
     there = device.put_points(panel)
 
-    def region(rows: slice) -> _Region:
+    def region(rows: slice) -> Region:
         points, diagonal = there.take(rows), kernel.diagonal(panel.take(rows))
         features = _features(kernel, device, points, landmarks)
         rest, centre = _tile(kernel, device, points, points, True), device.get(features.mean(0))
@@ -140,13 +146,13 @@ def _factorize(
             lambda jitter: device.inverse_root(rest, points.noise + 10 * jitter * diagonal)
         )
         whitened = device.times_lower(inverse, features, left=True)
-        return _Region(rows, device.hold(inverse), device.hold(whitened), centre)
+        return Region(rows, device.hold(inverse), device.hold(whitened), centre)
 
     return [region(rows) for rows in spans(len(panel.noise), size)]
 
 
 @on_device
-def _squares(device: Device, regions: list[_Region]) -> Held:
+def _squares(device: Device, regions: list[Region]) -> Held:
     total = 0
     for region in regions:
         whitened = device.put(region.whitened)
@@ -163,7 +169,7 @@ def _invert_inner(device: Device, squares: Held) -> Held:
 
 
 @on_device
-def _project(device: Device, regions: list[_Region], vector: Held) -> Held:
+def _project(device: Device, regions: list[Region], vector: Held) -> Held:
     there, total = device.put(vector), 0
     for one in regions:
         total += device.put(one.whitened).T @ (device.put(one.inverse) @ there[one.rows])
@@ -177,7 +183,7 @@ def _solve_inner(device: Device, inner: Held, projected: Held) -> Held:
 
 
 @on_device
-def _correct(device: Device, regions: list[_Region], vector: Held, solved: Held) -> Held:
+def _correct(device: Device, regions: list[Region], vector: Held, solved: Held) -> Held:
     there, solved = device.put(vector), device.put(solved)
     out = device.zeros(there.shape, there.dtype)
     for one in regions:
@@ -188,15 +194,13 @@ def _correct(device: Device, regions: list[_Region], vector: Held, solved: Held)
 
 
 @on_device
-def _features_of(
-    kernel: PointKernel, device: Device, points: Points, landmarks: _Landmarks
-) -> Held:
+def _features_of(kernel: PointKernel, device: Device, points: Points, landmarks: Landmarks) -> Held:
     there = device.put_points(points.astype(dtype_of(landmarks.points)))
     return device.hold(_features(kernel, device, there, landmarks))
 
 
 @on_device
-def _nearest(device: Device, features: Held, regions: list[_Region]) -> Array:
+def _nearest(device: Device, features: Held, regions: list[Region]) -> Array:
     """(sample, 2): how close the panel's nearest region is, and its number."""
     centres = np.array([region.centre for region in regions])
     products = device.get(device.put(features) @ device.put(centres).T)
@@ -220,7 +224,7 @@ def _variances(
     choice: Array,
     number: int,
     panel: Points,
-    regions: list[_Region],
+    regions: list[Region],
     inner: Held,
 ) -> Array:
     """Of the samples that chose this panel: k** - |f|² - |w|² + |S⁻¹ (f - Gᵀ w)|².
