@@ -37,12 +37,15 @@ def product_rate() -> float:
     return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix.copy(), 3)[0]
 
 
-def lmkl(*arguments: Any) -> Measured:
-    """Runs a command. Its memory is that of the process and all that it starts, added up."""
+def lmkl(*arguments: Any, checkout: Path | None = None) -> Measured:
+    """Runs a command, of another version if a `checkout` has one.
+
+    Its memory is that of the process and all that it starts, added up.
+    """
     command = [sys.executable, "-m", "lmkl_dask", *map(str, arguments), "--json"]
     with tempfile.TemporaryFile() as output:
         start, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stdout=output)
+        process = psutil.Popen(command, stdout=output, cwd=checkout)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]

@@ -126,12 +126,6 @@ def planner(work: Path) -> None:
         trained(work, count)
 
 
-def million(work: Path) -> None:
-    flags = "--set=solver=nystrom", "--set=n_landmarks=4096"
-    tenth, whole = (trained(work, count, *flags).seconds for count in (100_000, 1_000_000))
-    print(f"Ten times the samples take {whole / tenth:.1f} x the time")
-
-
 def workers(work: Path) -> None:
     """The scheduler and the driver share the same cores."""
     train, test = (read(store(work, count)) for count in (12_000, None))
@@ -165,7 +159,6 @@ _ALL = (
     svc,
     small,
     planner,
-    million,
     workers,
     learn_on_all,
     spill,

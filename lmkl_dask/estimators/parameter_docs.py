@@ -50,13 +50,16 @@ GAUSSIAN_PROCESS = COMMON | {
     "failed. Otherwise their gates are only set to 0.",
     "failure_rate": 'The chance that a new sample has a failed view. "auto" is 0.3, and 0 under '
     'recipe="paper". With 0, every view that is there is taken as sound.',
-    "solver": '"exact" (Cholesky), "iterative" (conjugate gradients), "nystrom" (landmarks), or '
-    '"auto": the fastest way to the exact answer that fits the memory and the time.',
-    "time_budget": 'How long the fit should take at most, in seconds or such as "10 min". Without '
-    'one, solver="auto" takes landmarks where the exact solve would need over an hour.',
-    "device": '"cpu", or through PyTorch "cuda" or "torch:cpu", for the iterative solver and for '
-    'prediction. A loaded model starts on "cpu".',
-    "n_landmarks": 'How many landmarks "nystrom" takes. "auto" fits them to the memory.',
+    "solver": '"exact" (Cholesky), "iterative" (conjugate gradients), "regions" (landmarks and '
+    'regions, in time linear in N), "nystrom" (landmarks alone), or "auto": the fastest way to the '
+    "exact answer that fits the memory and the time, and else regions.",
+    "time_budget": 'How long the fit may take, in seconds or such as "10 min". It returns the best '
+    'model that this time allows, or is refused at the start. Without one, solver="auto" takes '
+    "regions where the exact solve would need over an hour.",
+    "device": '"cpu", or through PyTorch "cuda" or "torch:cpu", for the solvers "iterative" and '
+    '"regions" and for prediction. A loaded model starts on "cpu".',
+    "n_landmarks": 'How many landmarks "regions" and "nystrom" take, which is also the size of a '
+    'region. "auto" takes 2,048 and 8,192, or what fits the memory and the time.',
     "learn_samples": 'On how many samples the weights are learned: "auto", "all" or a number. '
     "The final solve uses all samples.",
     "precision": 'Of the final solve: "float64", "float32", or "int8", which is float32 with the '
