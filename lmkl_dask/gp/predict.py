@@ -304,7 +304,11 @@ def _made_ready(session: Session, model: Model) -> tuple[Head, Callable[..., Ref
     if kernel.reference:
         kernel = replace(kernel, reference=kernel.reference.with_norms(model.posterior.precision))
     if fusion:
-        experts = replace(fusion.experts, features=fusion.experts.basis.with_norms().features)
+        experts = replace(
+            fusion.experts,
+            features=fusion.experts.basis.with_norms().features,
+            coefficients=fusion.experts.coefficients.astype(model.posterior.precision, copy=False),
+        )
         fusion = replace(fusion, experts=experts)
     means = model.posterior.means(session, kernel, _SMALL_BATCH_BASIS)
     return head._replace(kernel=kernel, fusion=fusion), means

@@ -201,7 +201,7 @@ class Experts(Stored, kind="experts"):
 
     def scores(self, tiles: Array, terms: Array, gates: Array) -> Array:
         """(sample, expert, column), from the experts' `tiles` between the samples and the basis."""
-        own = (tiles @ self.coefficients).transpose(1, 0, 2)
+        own = (tiles @ self.coefficients.astype(tiles.dtype, copy=False)).transpose(1, 0, 2)
         return own + self.kernels.own_terms(terms, gates) * self.term_slopes + self.offsets
 
 

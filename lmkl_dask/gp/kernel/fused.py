@@ -19,7 +19,7 @@ from lmkl_dask.kernels.compiled.machine import run, this_processor
 from lmkl_dask.kernels.compiled.products import multiplier, room_for
 from lmkl_dask.kernels.compiled.vectors import Argument, Signature, Value, loop
 
-_STRIP_BYTES = 2**22
+_STRIP_BYTES = 2**23
 """The layers' products for a strip of rows stay in the cache until the loop reads them."""
 _LEAST_EXPONENT = -80
 """Of 2. Smaller values would soon be subnormal, with which a processor is very slow."""
@@ -73,13 +73,14 @@ def _strips(
     if not (count and width):
         return
     sources = [_Source(*each) for each in zip(layers, rows.features, cols.features, strict=True)]
+    lanes = 2 * this_processor().lanes  # two registers, so that one works while the other waits
     mix = _Mix(
         tuple(source.shape for source in sources),
         tuple(mixture.exponential),
         tuple(mixture.joint),
         rows.gates.shape[2],
         output,
-        this_processor().lanes,
+        lanes if width >= lanes else 1,
     )
     factors = [*(source.factor for source in sources), *[1.0] * bool(mixture.joint)]
     numbers = np.array([factors, mixture.powers / np.log(2), [mixture.intercept] * len(factors)])
@@ -159,7 +160,12 @@ class _Mix:
     def write(
         self, products: Argument, rows: Argument, cols: Argument, numbers: Argument, out: Argument
     ) -> None:
-        def cells(row: Value, lanes: int, col: Value) -> None:
+        lanes, (_, count, width) = self.lanes, out.shape
+
+        def cells(row: Value, start: Value) -> None:
+            # The last vector overlaps the one before it.
+            col = start.call("llvm.smin.i64", width - lanes)
+
             def own_tile(layer: int) -> Value:
                 value = products.load(layer, row, col, lanes=lanes)
                 if self.shapes[layer] not in (Gaussian, HeavyTailed):
@@ -190,12 +196,7 @@ class _Mix:
             for layer, value in enumerate(values):
                 out.store(layer, row, col, value=value)
 
-        def one_row(row: Value) -> None:
-            whole = out.shape[2] - out.shape[2] % self.lanes
-            loop(0, whole, self.lanes, partial(cells, row, self.lanes))
-            loop(whole, out.shape[2], 1, partial(cells, row, 1))
-
-        loop(0, out.shape[1], 1, one_row)
+        loop(0, count, 1, lambda row: loop(0, width, lanes, partial(cells, row)))
 
 
 def _total(values: Sequence[Value]) -> Value:
