@@ -88,13 +88,14 @@ def sensors(noise: float, seed: int) -> xr.Dataset:
 
 
 def compare(kind: type, sets: Callable[[int], Iterator[Split]], seeds: list[int]) -> None:
-    """The `same` labels as with float32, and both scores: the accuracy, or the RMSE."""
-    rows = []
+    """The `same` labels as with float32, and each precision's accuracy or RMSE."""
+    # With little noise, "int8" falls back on float64, so that is its fair peer.
+    rows, precisions = [], ["float64"] * (kind is LocalizedGPRegressor) + ["float32", "int8"]
     for seed in seeds:
         for name, train, test in sets(seed):
             models = {
                 precision: kind(precision=precision, random_state=seed, verbose=False).fit(train)
-                for precision in ("float32", "int8")
+                for precision in precisions
             }
             found = {precision: model.predict(test) for precision, model in models.items()}
             kernel, truth = models["int8"].model_.kernel, test["label"].to_numpy()
