@@ -31,6 +31,10 @@ class RoundedRows:
     WIDEST: ClassVar[int] = 2**31 // LARGEST**2
     """With more features, a product might not fit 32 bits."""
 
+    def __post_init__(self) -> None:
+        if len(self.codes) != len(self.scales):
+            raise ValueError(f"{len(self.codes)} rows of codes have {len(self.scales)} scales.")
+
     @classmethod
     def of(cls, rows: Array) -> Self:
         """The scales have the digits of float32, so both precisions mean the same points."""

@@ -76,6 +76,13 @@ def test_tiles_equal_the_formula(monkeypatch, rounded, rank, counts):
     assert_tiles_equal_the_formula(rounded, rank, counts)
 
 
+def test_points_of_the_wrong_shape_never_reach_the_loop():
+    points = random_points(20, (0, 1, 2), 1, seed=0)
+    for gates in (points.gates[:9], points.gates[:, :3], np.tile(points.gates, 2)):
+        with pytest.raises(ValueError, match="do not fit"):
+            mixed_kernel().tile(points, points._replace(gates=gates))
+
+
 def gaussians(features):
     layer = Layer("a", 0, Gaussian(), np.eye(3))
     mixture = Mixture((True,), (), np.ones(1), 0.0)
@@ -130,6 +137,17 @@ def test_rounded_views_give_the_answers_of_float32(solver, tmp_path):
     np.testing.assert_array_equal(lmkl_dask.load(tmp_path / "model").predict_proba(new), found)
 
 
+@pytest.mark.slow
+def test_a_device_takes_rounded_rows_as_floats():
+    pytest.importorskip("torch")
+    views, labels = wide_blobs(120)
+    model = classifier(precision="int8", max_iter=3).fit(views, labels)
+    expected = model.predict_proba(views)
+    found = model.set_params(device="torch:cpu").predict_proba(views)
+    assert rounded_views(model)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_a_rounded_model_is_updated_explained_monitored_and_audited(monkeypatch):
     monkeypatch.setattr(planner, "FLOAT64_UP_TO", 100)
     (views, labels), (new, truth) = wide_blobs(150), wide_blobs(60, seed=1)
@@ -159,6 +177,7 @@ def test_rounded_rows_stay_on_the_disk_of_a_clusters_driver(client, monkeypatch,
     np.testing.assert_array_equal(loaded.predict_proba(views), model.predict_proba(views))
 
 
+@pytest.mark.filterwarnings("error::lmkl_dask.errors.NumericalWarning")
 @pytest.mark.parametrize(("noise", "expected"), [(1.0, ["a"]), (0.0, [])])
 def test_a_regression_with_little_noise_is_not_rounded(noise, expected):
     random = np.random.default_rng(0)

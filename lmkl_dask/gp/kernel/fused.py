@@ -6,6 +6,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from math import ceil
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -72,6 +73,7 @@ def _strips(
     count, width = len(rows.gates), len(cols.gates)
     if not (count and width):
         return
+    _require_matching(mixture, rows, cols)
     sources = [_Source(*each) for each in zip(layers, rows.features, cols.features, strict=True)]
     lanes = 2 * this_processor().lanes  # two registers, so that one works while the other waits
     mix = _Mix(
@@ -86,14 +88,24 @@ def _strips(
     numbers = np.array([factors, mixture.powers / np.log(2), [mixture.intercept] * len(factors)])
     of_rows = _described(rows, [source.row_norms for source in sources])
     of_cols = _described(cols, [source.col_norms for source in sources])
-    pieces = -(-count // max(_STRIP_BYTES // (4 * len(layers) * width), 48))
-    cuts = spans(count, -(-count // pieces))
+    highest = max(_STRIP_BYTES // (4 * len(layers) * width), 48)
+    cuts = spans(count, ceil(count / ceil(count / highest)))
     products = room_for(len(layers), cuts[0].stop, width)
     for strip in cuts:
         for source, room in zip(sources, products, strict=True):
             source.fill(strip, room)
         given = products, of_rows[..., strip], of_cols, numbers.astype(np.float32)
         yield strip, partial(run, mix, *given)
+
+
+def _require_matching(mixture: Mixture, rows: Points, cols: Points) -> None:
+    """The loops check no index, so a damaged model would crash the process."""
+    gates = len(mixture.powers), rows.gates.shape[2]
+    for points in (rows, cols):
+        shapes = [part.shape for part in points.features]
+        wanted = [(len(points.gates), part.shape[1]) for part in rows.features]
+        if shapes != wanted or points.gates.shape[1:] != gates:
+            raise ValueError(f"Features of {shapes} and gates of {points.gates.shape} do not fit.")
 
 
 class _Source:
@@ -109,8 +121,6 @@ class _Source:
             self._tile = layer.tile(rows, cols, log=True)
             return
         self.shape, self.factor = type(layer.kernel), layer.factor
-        if rows.shape[1] != cols.shape[1]:
-            raise ValueError(f"Rows of {rows.shape[1]} features meet rows of {cols.shape[1]}.")
         if isinstance(rows, RoundedRows) and isinstance(cols, RoundedRows):
             self._multiply = multiplier(cols, len(rows))
         else:
