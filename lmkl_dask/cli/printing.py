@@ -32,6 +32,7 @@ def class_lines(scores: Mapping[str, Any]) -> list[str]:
 def model_text(description: Mapping[str, Any]) -> str:
     classes, iterations = description["classes"], description["iterations"]
     state = "converged" if description["converged"] else "DID NOT CONVERGE"
+    state = "stopped for time" if description.get("out_of_time") else state
     kind = "tags" if description.get("multilabel") else "classes"
     what = f"{len(classes)} {kind}" if classes else "regression"
     lines = [f"{description['estimator']}: {what}; {state} after {iterations} iterations"]

@@ -23,6 +23,7 @@ def fitted_html(model: Any) -> str:
     kind = "tags" if has_tags(model) else "classes"
     what = f"{len(model.classes_)} {kind}" if hasattr(model, "classes_") else "regression"
     state = "converged" if model.converged_ else "<b>did not converge</b>"
+    state = "stopped for time" if getattr(model, "out_of_time_", False) else state
     lines = [f"<b>{escape(type(model).__name__)}</b>: {what}; {state}"]
     if hasattr(model, "loo_scores_") and model.loo_scores_.notnull().all():
         scores = model.loo_scores_.isel(metric=0)

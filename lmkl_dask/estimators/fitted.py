@@ -49,6 +49,11 @@ class FittedProcess(MultiViewEstimator):
         return self.model_.summary.converged
 
     @property
+    def out_of_time_(self) -> bool:
+        """Whether `time_budget` ended the learning, with the best weights so far."""
+        return self.model_.summary.out_of_time
+
+    @property
     def plan_(self) -> Plan:
         """How the fit ran."""
         return self.model_.plan

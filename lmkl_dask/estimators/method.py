@@ -110,6 +110,7 @@ class Method:
             "views": {name: {"features": width} for name, width in model.layout_.widths.items()},
             "weights": model.weights_.to_series().to_dict(),
             "converged": bool(model.converged_),
+            "out_of_time": getattr(model, "out_of_time_", False),
             "iterations": int(model.n_iter_),
             "reading": getattr(model, "reading_", None),
         }

@@ -64,12 +64,13 @@ GAUSSIAN_PROCESS = COMMON | {
     "The final solve uses all samples.",
     "precision": 'Of the final solve: "float64", "float32", or "int8", which is float32 with the '
     'views rounded to 8 bits where that does no harm. "auto" takes "int8" for large problems, '
-    "and float64 where float32 proves too coarse.",
+    "and float64 where float32 proves too coarse. Learning uses float32 only where the solve does.",
     "keep_factor": "True saves the Cholesky factor, for exact variances at any size. False takes "
     "variances from landmarks. With None, a small model makes its factor again when needed.",
     "allow_absent_views": "In prediction, treat a view that the data lacks altogether as missing.",
     "max_iter": "The most iterations of learning. 0 keeps the starting weights.",
-    "tol": "Learning stops when an iteration lowers the loss per sample by less than this.",
+    "tol": "Learning stops when an iteration lowers the loss per sample by less than this. "
+    "On 1,200 samples or more, it stops when all that is left to gain is three times this.",
     "likelihood": '"gaussian" regresses on the labels. "probit" is slower, and for small sets.',
 }
 

@@ -59,6 +59,8 @@ _SAVING_RATE = 2e8
 _STAGED_FROM = {True: 1200, False: 8001}
 """Learning samples, by whether there are priors. Without them, few samples lead far astray."""
 _FIRST_STAGE = 2000
+_EVALUATIONS, _LAST_EVALUATIONS = 21, 8
+"""From the priors' means, and after a first stage."""
 _EXTENDABLE_TILE = 1280
 _EXPERT_COEFFICIENTS = 8e6
 _TILES_PER_TASK = 10
@@ -479,8 +481,19 @@ class _Planner:
         return 0.2 + learning + shape.samples * shape.features * _CHECKING_FLOPS / (rate * cores)
 
     def _learning_seconds(self, plan: Plan, rate: float | None = None) -> float:
-        shape, count, cell = self.shape, plan.learn_samples, self.shape.cell_flops
-        evaluations = min(self.settings.max_iter, 20) + 1
+        settings, count, rate = self.settings, plan.learn_samples, rate or self._rate
+        first = first_stage_size(count, settings)
+        if not (first and settings.shrinkage):
+            return self._learning_stage_seconds(plan, count, _EVALUATIONS, rate / 2)
+        is_small = settings.precision == "auto" and self.shape.samples <= FLOAT64_UP_TO
+        rate /= 2 if is_small or settings.precision == "float64" else 1
+        stages = [(first, _EVALUATIONS), (count, _LAST_EVALUATIONS)]
+        return sum(self._learning_stage_seconds(plan, *stage, rate) for stage in stages)
+
+    def _learning_stage_seconds(self, plan: Plan, count: int, usual: int, rate: float) -> float:
+        """On `count` samples in the `usual` evaluations, at the `rate` of its precision."""
+        shape, cell = self.shape, self.shape.cell_flops
+        evaluations = min(self.settings.max_iter + 1, usual)
         each = (2.4 if self.settings.objective == "loo" else 1.3) * count**3
         each += count**2 * (shape.layers * CELL_FLOPS + 10 * shape.columns)
         flops = (
@@ -488,7 +501,7 @@ class _Planner:
         )
         on_driver = evaluations * count * shape.columns * _COLUMN_FLOPS
         tasks = evaluations * (count / plan.learn_tile_size + 2) ** 3 / 2
-        working = (2 * flops / self.resources.cores + on_driver) / (rate or self._rate)
+        working = (flops / self.resources.cores + on_driver) / rate
         return tasks * _TASK_SECONDS[self.resources.remote] + working
 
     def _fusing_seconds(self, most: int, rate: float) -> float:

@@ -20,11 +20,11 @@ from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.held_out import (
+    PanelExperts,
     PanelKernel,
     PanelPredictions,
     Rounds,
     hold_out,
-    solve_expert,
 )
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.learning.probes import HeldOutTerms
@@ -33,6 +33,9 @@ from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.storage.schema import Stored
 
 Figures = dict[str, dict[str, float]]
+
+_FLOAT32_FROM = 400
+"""A smaller panel would gain too little from float32."""
 
 
 @dataclass(frozen=True)
@@ -113,24 +116,27 @@ def assess(
         count = len(expert_members(kernel)[0])
     rounds = graph.add(Rounds, gaussian, observed)
     (raw_rows,) = session.share([tuple(raw)]) if cross_fit else [()]
-    # Where the whole model has held the panel out, the panel's own joint model is only a rival.
-    is_rival = panel.in_full_model is not None
+    # Unless the whole model has held the panel out, the panel's own joint model makes the record.
+    stands_in = panel.in_full_model is None
 
-    def version(fold: int) -> Ref:
+    def version(fold: int) -> tuple[Ref, Ref]:
+        """The panel and its experts, under the layers made without a fold, or the served ones."""
         layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
         (own,) = session.share([tuple(layers)])
-        return graph.add(PanelKernel.of, shared, points, kernels, own, raw_rows, is_rival)
+        seen = graph.add(PanelKernel.of, shared, points, own, raw_rows, stands_in)
+        # A fold's experts are not served, and their rounding errors only enter means.
+        narrow = fold >= 0 and len(panel.hashes) >= _FLOAT32_FROM
+        return seen, graph.add(PanelExperts.of, seen, kernels, narrow) if count else None
 
     folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
     parts, coefficients = {}, {}
     for fold in np.unique(folds):
         (rows,) = session.share([np.flatnonzero(folds == fold)])
-        parts[fold], coefficients[fold] = hold_out(
-            graph, version(fold), rounds, rows, count, by_term=not is_rival
-        )
+        found = hold_out(graph, *version(fold), count, rounds, rows, by_term=stands_in)
+        parts[fold], coefficients[fold] = found
     if count and -1 not in coefficients:
-        served = version(-1)
-        coefficients[-1] = [graph.add(solve_expert, served, rounds, at) for at in range(count)]
+        solving = (PanelExperts.coefficients, version(-1)[1], rounds)
+        coefficients[-1] = [graph.add(*solving, at) for at in range(count)]
     experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
     given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
     return session.compute(graph, [graph.add(_conclude, *given)], "fuse")[0]

@@ -96,6 +96,7 @@ def plot_convergence(model: Any) -> Figure:
         raise InputError("The model was fitted without iterations, so there is nothing to plot.")
     figure = canvas.new_figure(2.8)
     state = "Converged" if model.converged_ else "Did not converge"
+    state = "Out of time" if getattr(model, "out_of_time_", False) else state
     axes = canvas.tidy(figure.subplots(), f"{state} in {model.n_iter_} iterations")
     axes.plot(losses, color=canvas.COLOURS[0], marker="." if len(losses) <= 100 else "")
     axes.set(xlabel="iteration", ylabel="objective")

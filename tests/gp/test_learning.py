@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy.optimize import lsq_linear, rosen, rosen_der
+from scipy.optimize import lsq_linear, minimize_scalar, rosen, rosen_der
+from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -12,8 +13,10 @@ from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.examples import digits, four_gaussians, spoil
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.gp import deadline, planner
-from lmkl_dask.gp.learning import optimizer
+from lmkl_dask.gp.learning import optimizer, stages
 from lmkl_dask.gp.learning.quasi_newton import Curvature, refine
+from lmkl_dask.gp.likelihoods import Observed
+from lmkl_dask.gp.likelihoods.classes import best_temperature
 from tests.problems import blobs, classifier, regressor, take, waves
 
 
@@ -146,7 +149,7 @@ def test_widths_by_cross_validation_find_a_fine_structure():
     assert scores[0] < 0.5 < 0.9 < scores[1]
 
 
-@pytest.mark.parametrize("precision", ["auto", "float64"])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, precision):
     views, labels = blobs(450)
     labels[::7] = labels[::-7]
@@ -155,6 +158,17 @@ def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, pr
     staged = classifier(failure_rate=0, precision=precision).fit(views, labels)
     assert staged.history_[0] < direct.history_[0]
     assert staged.history_[-1].item() == pytest.approx(direct.history_[-1].item(), abs=1)
+
+
+@pytest.mark.filterwarnings("ignore::lmkl_dask.errors.NumericalWarning")
+def test_learning_goes_on_in_float64_when_the_noise_turns_out_too_small(monkeypatch):
+    used, real = [], stages.GramTensor
+    monkeypatch.setattr(stages, "GramTensor", lambda *args: used.append(args[-1]) or real(*args))
+    monkeypatch.setitem(planner._STAGED_FROM, True, 100)
+    inputs = np.random.default_rng(0).uniform(size=(150, 2))
+    model = regressor(precision="float32", scaling="standard", failure_rate=0)
+    model.fit(inputs, np.sin(5 * inputs).prod(axis=1))
+    assert used[0] == np.float32 and used[-1] == np.float64
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -194,14 +208,29 @@ def test_no_evaluation_begins_that_would_end_past_the_deadline(monkeypatch, know
 
 def test_a_fit_without_time_skips_trials_and_learning_but_warns_of_nothing(monkeypatch):
     views, labels = blobs()
-    assert not classifier().fit(views, labels).model_.summary.out_of_time
+    assert not classifier().fit(views, labels).out_of_time_
     monkeypatch.setattr(deadline.Deadline, "seconds_left", -1.0)
     for trial in ("choose_scaling", "choose_shapes"):
         monkeypatch.delattr(f"lmkl_dask.gp.selection.layers.{trial}")
     model = classifier().fit(views, labels)
-    summary = model.model_.summary
-    assert summary.out_of_time and summary.converged and summary.evaluations == 0
+    assert model.out_of_time_ and model.converged_ and model.model_.summary.evaluations == 0
     assert model.score(views, labels) > 0.9
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("signal", [-1, 0, 1, 10])
+def test_the_best_temperature_is_that_of_a_plain_search(signal, scale):
+    rng = np.random.default_rng(3)
+    values, weights = np.eye(5)[rng.integers(5, size=80)], rng.uniform(0.5, 2, 80)
+    scores = scale * (signal * values + rng.normal(size=values.shape))
+    observed = Observed(values, values, weights, weights, weights, weights, np.zeros(80, bool))
+
+    def loss(log_tau):
+        return -weights @ (values * log_softmax(np.exp(log_tau) * scores, axis=1)).sum(axis=1)
+
+    best = minimize_scalar(lambda x: loss(x) + (x - np.log(2)) ** 2 / 2, bounds=(-12, 12)).x
+    expected = (np.exp(best), loss(best))
+    assert best_temperature(scores, observed) == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
 
 def test_too_few_iterations_are_reported():

@@ -104,14 +104,14 @@ class ParameterVector:
         return np.clip(limits, -reach, reach).T
 
     def with_priors(
-        self, vector: Array, loss: float, gradients: Sequence[Gradient], scale: float = 1.0
+        self, vector: Array, loss: float, gradients: Sequence[Gradient]
     ) -> tuple[float, Array]:
-        """Add the priors to `scale` times a loss, and give the gradient by the vector."""
-        loss, parts = scale * loss, []
+        """Add the priors to a loss, and give its gradient by the vector."""
+        parts = []
         for group, names, gradient in zip(self.groups(vector), self._names, gradients, strict=True):
             penalty, pull = group.penalty(self._context)
             loss += penalty
-            parts += [scale * gradient[name] + pull.get(name, 0) for name in names]
+            parts += [gradient[name] + pull.get(name, 0) for name in names]
         deviations = vector * self._prior.step * (1 - self._prior.flat)
         sparse = deviations * self._prior.sparse
         length = float(np.sqrt(sparse @ sparse + 1))

@@ -80,54 +80,69 @@ class PanelKernel(NamedTuple):
     kernel: LocalizedKernel
     points: Points
     gram: list[Array]
-    experts: ExpertKernels | None
-    tiles: ExpertTiles | None
 
     @classmethod
     def of(
         cls,
         kernel: LocalizedKernel,
         points: Points,
-        experts: ExpertKernels | None,
         layers: Sequence[Layer | None],
         raw: Sequence[Rows],
-        may_round: bool,
+        wide: bool,
     ) -> "PanelKernel":
-        """With other `layers` on the `raw` rows, where there are any.
-
-        With `may_round` it stays in the precision of the `points`, if the experts' noise allows it.
-        """
+        """With other `layers` on the `raw` rows, where there are any. `wide` asks for float64."""
         kernel, points = _through_layers(kernel, layers, points, raw)
-        if not may_round or (experts and (experts.noises < _FLOAT32_NOISE * experts.sizes).any()):
-            points = points.astype(np.float64)
-        gram = kernel.gram(points, points)
-        tiles = ExpertTiles(experts, kernel, gram, points.gates, points.gates) if experts else None
-        return cls(kernel, points, gram, experts, tiles)
+        points = points.astype(np.float64) if wide else points
+        return cls(kernel, points, kernel.gram(points, points))
 
-    def expert_factor(self, at: int) -> Array:
-        assert self.experts and self.tiles
-        return self.experts.factor(self.tiles, at, self.points.noise)
+
+class PanelExperts(NamedTuple):
+    """The experts' kernels on the panel, and the joint model's `noise`."""
+
+    kernels: ExpertKernels
+    tiles: ExpertTiles
+    noise: Array
+
+    @classmethod
+    def of(cls, panel: PanelKernel, kernels: ExpertKernels, narrow: bool) -> "PanelExperts":
+        """In the panel's precision, or with `narrow` in float32, if the noise allows it."""
+        kernel, points, gram = panel
+        is_quiet = (kernels.noises < _FLOAT32_NOISE * kernels.sizes).any()
+        if is_quiet and gram[0].dtype == np.float32:
+            points = points.astype(np.float64)
+            gram = kernel.gram(points, points)
+        elif narrow and not is_quiet:
+            gram = [tile.astype(np.float32) for tile in gram]
+        tiles = ExpertTiles(kernels, kernel, gram, points.gates, points.gates)
+        return cls(kernels, tiles, points.noise)
+
+    def factor(self, at: int) -> Array:
+        return self.kernels.factor(self.tiles, at, self.noise)
+
+    def coefficients(self, rounds: Rounds, at: int) -> Array:
+        return solve(self.factor(at), rounds.y)
+
+    def hold_out(self, rounds: Rounds, rows: Array, at: int) -> tuple[Array, Array]:
+        """One expert's held-out means, and its coefficients."""
+        root = self.factor(at)
+        solved = solve(root, rounds.y)
+        return rounds.mean(into_inverse(root), solved)[rows], solved
 
 
 def hold_out(
-    graph: Graph, panel: Ref, rounds: Ref, rows: Ref, experts: int, by_term: bool
+    graph: Graph, panel: Ref, experts: Ref, count: int, rounds: Ref, rows: Ref, by_term: bool
 ) -> tuple[Ref, list[Ref]]:
     """Tasks that predict these `rows` from the rest of a `PanelKernel`, one for each model.
 
     They give the `PanelPredictions`, whose joint mean is a single term unless `by_term`, and the
-    coefficients of each of the `experts`.
+    coefficients of each of the `count` experts.
     """
     joint = graph.add(_joint, panel, rounds, rows, by_term)
     plain = graph.add(_plain, panel, rounds, rows)
-    looks = graph.add(_looks, panel, rounds, rows)
-    each = [graph.add(_expert, panel, rounds, rows, at) for at in range(experts)]
+    looks = graph.add(_looks, panel, rounds, rows) if count else None
+    each = [graph.add(PanelExperts.hold_out, experts, rounds, rows, at) for at in range(count)]
     predictions = graph.add(_predictions, rows, joint, plain, each, looks)
     return predictions, [graph.add(_coefficients, one) for one in each]
-
-
-def solve_expert(panel: PanelKernel, rounds: Rounds, at: int) -> Array:
-    """Only the coefficients of one expert."""
-    return solve(panel.expert_factor(at), rounds.y)
 
 
 def _through_layers(
@@ -182,20 +197,11 @@ def _plain(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
     return rounds.mean(into_inverse(root), solved)[rows]
 
 
-def _expert(panel: PanelKernel, rounds: Rounds, rows: Array, at: int) -> tuple[Array, Array]:
-    """Its held-out means, and its coefficients."""
-    root = panel.expert_factor(at)
-    solved = solve(root, rounds.y)
-    return rounds.mean(into_inverse(root), solved)[rows], solved
-
-
 def _coefficients(expert: tuple[Array, Array]) -> Array:
     return expert[1]
 
 
 def _looks(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
-    if not panel.experts:
-        return np.zeros((len(rows), 0, 0))
     gram, points = [tile[rows] for tile in panel.gram], panel.points
     related = _same(rounds.groups, rows)
     return Looks().measure(panel.kernel, gram, points.take(rows), points, related)
@@ -206,9 +212,11 @@ def _predictions(
     joint: tuple[Array, Array],
     plain: Array,
     experts: list[tuple[Array, Array]],
-    looks: Array,
+    looks: Array | None,
 ) -> PanelPredictions:
-    means = np.stack([mean for mean, _ in experts], axis=1) if experts else joint[0][:, :0]
+    if looks is None:
+        return PanelPredictions(rows, *joint, plain, plain[:, :0], plain[:, :0])
+    means = np.stack([mean for mean, _ in experts], axis=1)
     return PanelPredictions(rows, *joint, plain, means, looks)
 
 

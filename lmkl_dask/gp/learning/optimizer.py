@@ -18,7 +18,7 @@ from lmkl_dask.lbfgs import Minimum, minimize
 from lmkl_dask.storage.checkpoints import Checkpoint
 from lmkl_dask.tiles.blas import NotPositiveDefiniteError
 
-_PROMISE = 5
+_PROMISE = 3
 """A descent that knows the curvature ends when all that is left is so many of its least gains."""
 
 
@@ -86,12 +86,12 @@ class Descent:
         loss, _, point = self._best()
         return Minimum(point, [*history, loss] if loss < history[-1] else history, True)
 
-    def curvature(self) -> Curvature | None:
-        """What the evaluations have shown of it."""
+    def curvature(self, scale: float) -> Curvature | None:
+        """Of `scale` times the loss, as the evaluations have shown it."""
         if len(self._seen) < 2:
             return None
         _, gradients, points = zip(*self._seen, strict=True)
-        return Curvature(points, gradients)
+        return Curvature(points, [scale * gradient for gradient in gradients])
 
     def _best(self) -> Evaluation:
         return min(self._seen, key=lambda entry: entry.loss)

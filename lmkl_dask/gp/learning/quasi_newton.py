@@ -1,4 +1,4 @@
-"""Finishes a minimisation that a cheaper estimate of the loss has begun, with its curvature.
+"""Finishes a minimisation from the answer and the curvature of a similar, cheaper one.
 
 SciPy's L-BFGS cannot be given a curvature, and would spend a dozen evaluations on finding it again.
 """
@@ -12,6 +12,8 @@ from scipy import optimize
 from lmkl_dask.arrays import Array
 from lmkl_dask.lbfgs import Minimum
 
+_FIRST_RADIUS = 0.5
+"""How far the first step may move a number. The optimizer's units are deviations of the priors."""
 _LEAST_SHARE = 0.2
 """Of the curvature along a step, which Powell's damping keeps where the loss shows less."""
 
@@ -53,7 +55,9 @@ class Curvature:
             return float((gradient + change / 2) @ step), gradient + change
 
         start = np.zeros_like(gradient)
-        found = optimize.minimize(model, start, jac=True, method="L-BFGS-B", bounds=bounds)
+        found = optimize.minimize(
+            model, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-15
+        )
         return found.x, -float(found.fun)
 
 
@@ -70,7 +74,7 @@ def refine(
 
     `watch` sees the losses as they come.
     """
-    point, radius = start, np.inf
+    point, radius = start, _FIRST_RADIUS
     loss, gradient = evaluate(point)
     watch(losses := [loss])
     while True:

@@ -1,14 +1,13 @@
 """Minimises the loss on the learning samples, in one stage or two.
 
-An evaluation costs the cube of the samples. So where they are many, the first stage minimises the
-loss as a third of them estimate it. That leaves a start and a curvature, from which the last stage
-needs only a few evaluations.
+An evaluation costs the cube of the samples. So where they are many, a first stage learns on a third
+of them. That leaves a start and a curvature, from which the last stage needs a few evaluations.
 """
 
 import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from lmkl_dask.gp.kernel.weights import GateFeatures, Weights
 from lmkl_dask.gp.learning.noise_levels import with_noise_levels
 from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.gp.learning.optimizer import Descent
+from lmkl_dask.gp.learning.quasi_newton import Curvature
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.planner import first_stage_size
 from lmkl_dask.gp.problem import Problem
@@ -33,8 +33,9 @@ from lmkl_dask.tiles.store import TileStore
 _RESOURCES = ("store", "tile_size", "memory_budget", "time_budget", "device")
 """Settings whose change leaves the logged steps valid."""
 _CV_POWERS = (1.0, 0.25, 0.5, 2.0, 4.0, 8.0)
-_FLOAT32_NOISE = 2e-3
-"""The least noise, as a share of the diagonal of K, with which float32 gives a smooth loss."""
+_FLOAT32_NOISE = 1e-3
+"""The least usual noise, as a share of the diagonal of K, that gives a smooth loss in float32."""
+_DTYPES = {True: np.float32, False: np.float64}
 _GROWTH = 2.3
 """The time of an evaluation grows with about this power of the samples."""
 _FEWEST_EVALUATIONS = 2
@@ -68,7 +69,7 @@ class Stages:
     features: GateFeatures
     means: Weights
     warm: Weights | None
-    _first: _Outcome | None = None
+    _before: _Outcome | None = None
 
     def run_first(self) -> None:
         """It does nothing where the samples are few."""
@@ -77,27 +78,37 @@ class Stages:
             return
         rows = np.sort(np.argsort(problem.data.shuffle_keys[self.entries])[:count])
         size = math.ceil(count / math.ceil(count / plan.learn_tile_size))
-        dtype = self._precision(self.means)
+        dtype = _DTYPES[self._suits_float32(self.means)]
         gram = GramTensor(self.samples.take(rows, size), None, plan.keep_gram, True, dtype)
-        self._first = self._minimize(self._objective(gram, rows), rows, 0.0)
+        self._before = self._minimize(self._objective(gram, rows), rows, 0.0)
 
     def run_last(self, store: TileStore | None) -> tuple[Weights, Summary]:
-        problem, rows, first = self.problem, np.arange(len(self.entries)), self._first
-        dtype, seconds = np.float64, 0.0
-        if first:
-            dtype = self._precision(first.weights)
-            growth = (len(rows) / first.samples) ** _GROWTH
-            seconds = _FEWEST_EVALUATIONS * growth * first.descent.seconds
-        keep = problem.plan.keep_gram and seconds <= problem.deadline.seconds_left
-        objective = self._objective(GramTensor(self.samples, store, keep, True, dtype), rows)
-        last = self._minimize(objective, rows, seconds)
-        told, weights = first if first and not last.minimum.losses else last, last.weights
+        """A descent in float32 that ends with too little noise for it goes on in float64."""
+        problem, first = self.problem, self._before
+        rounds = first is not None and self._suits_float32(first.weights)
+        objective, last = self._on_all(store, rounds)
+        if rounds and not self._suits_float32(last.weights):
+            del objective
+            self._before = last
+            objective, last = self._on_all(store, False)
+        told = self._before if self._before and not last.minimum.losses else last
+        weights = last.weights
         if self._learns_target_noise() and told.minimum.losses:
             has_time = _LEVEL_EVALUATIONS * last.descent.seconds < problem.deadline.seconds_left
             held_out = partial(objective.held_out, jitter=last.jitter)
             weights = with_noise_levels(held_out, weights, self._tries_levels() and has_time)
         counts = (told.descent.evaluations, last.descent.out_of_time)
         return weights, Summary(objective, weights, told.minimum, *counts)
+
+    def _on_all(self, store: TileStore | None, rounds: bool) -> tuple[Objective, _Outcome]:
+        problem, rows, seconds = self.problem, np.arange(len(self.entries)), 0.0
+        if before := self._before:
+            growth = (len(rows) / before.samples) ** _GROWTH
+            seconds = _FEWEST_EVALUATIONS * growth * before.descent.seconds
+        keep = problem.plan.keep_gram and seconds <= problem.deadline.seconds_left
+        gram = GramTensor(self.samples, store, keep, True, _DTYPES[rounds])
+        objective = self._objective(gram, rows)
+        return objective, self._minimize(objective, rows, seconds)
 
     def _objective(self, gram: GramTensor, rows: Array) -> Objective:
         problem, features = self.problem, self.features.take(rows)
@@ -114,43 +125,48 @@ class Stages:
         count, columns = self.problem.data.targets.shape
         return self._learns_target_noise() and columns > 1 and count * columns <= MOST_CELLS
 
-    def _precision(self, weights: Weights) -> Any:
-        """Of a staged descent from these weights. Priors keep it near them."""
-        settings = self.problem.settings
-        if settings.precision == "float64" or not settings.shrinkage or self._tries_levels():
-            return np.float64
+    def _suits_float32(self, weights: Weights) -> bool:
+        """Only where the solve rounds too, and priors keep the descent near these weights."""
+        plan, settings = self.problem.plan, self.problem.settings
+        if plan.precision == "float64" or not settings.shrinkage or self._tries_levels():
+            return False
         gates, noise = weights.gates_and_noise(self.features)
         sizes = [np.full(len(noise), layer.factor * layer.diagonal_mean) for layer in self.layers]
         shares = noise / self.problem.observed(self.entries).weights
         shares /= weights.mixture.diagonal(sizes, gates) + 1e-300
-        return np.float32 if shares.min() >= _FLOAT32_NOISE else np.float64
+        return bool(np.median(shares) >= _FLOAT32_NOISE)
 
     def _means(self, objective: Objective) -> Weights:
         """The priors' means, with the widths chosen on the first stage's samples if asked for."""
-        if self.problem.settings.widths == "cv" and not self._first:
+        if self.problem.settings.widths == "cv" and not self._before:
             self.means = _best_width(objective, self.means)
         return self.means
 
+    def _curvature(self) -> Curvature | None:
+        """Without priors, it would say too little of the directions that no step has tried."""
+        if not (self._before and self.problem.settings.shrinkage):
+            return None
+        return self._before.descent.curvature(len(self.entries) / self._before.samples)
+
     def _minimize(self, objective: Objective, rows: Array, seconds: float) -> _Outcome:
-        """The loss on these `rows` stands for that on all. It starts only with `seconds` left."""
+        """The loss on these `rows` of the entries. It starts only with `seconds` left."""
         problem, settings = self.problem, self.problem.settings
         means = self._means(objective)
         start = self.warm.carried_to(means) if self.warm else means
-        start = self._first.weights if self._first else start
+        start = self._before.weights if self._before else start
         context = objective.context(means)
         parameters = ParameterVector(means.groups, context)
         origin = parameters.vector(start.groups)
         per_sample = 1 if context.classes and settings.objective == "loo" else context.columns
-        least_gain = settings.tol * len(self.entries) * per_sample
+        least_gain = settings.tol * len(rows) * per_sample
         given = [self.layers, self.reference, problem.data.hashes[self.entries[rows]]]
         chosen = asdict(settings) | dict.fromkeys(_RESOURCES)
         depends = [*given, tuple(objective.observed), means, origin, chosen]
-        scale = len(self.entries) / len(rows)
 
         def attempt(jitter: float) -> tuple[Minimum, Descent]:
             def evaluate(vector: Array) -> tuple[float, Array]:
                 weights = means.with_groups(parameters.groups(vector))
-                return parameters.with_priors(vector, *objective.evaluate(weights, jitter), scale)
+                return parameters.with_priors(vector, *objective.evaluate(weights, jitter))
 
             folder = problem.checkpoints
             log = folder and folder / "steps" / digest([depends, jitter])[:16]
@@ -158,9 +174,8 @@ class Stages:
             if not settings.max_iter or not len(parameters):
                 return Minimum(origin, [], True), descent
             limits = (parameters.bounds(), settings.max_iter, least_gain)
-            known = self._first.descent.curvature() if self._first and settings.shrinkage else None
             with problem.session.progress.stage("learn") as advance:
-                return descent.run(origin, *limits, advance, known), descent
+                return descent.run(origin, *limits, advance, self._curvature()), descent
 
         (minimum, descent), jitter = with_jitter(attempt)
         weights = means.with_groups(parameters.groups(minimum.point))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import minimize_scalar
 from scipy.special import log_ndtr, ndtri
 
 from lmkl_dask.arrays import Array, log_softmax, row_means, softmax
@@ -16,6 +16,8 @@ from lmkl_dask.gp.training_set import TrainingSet
 
 _LEEWAY = 0.2
 """The deviation of the prior on the log sharpness."""
+_USUAL_LOG_TAU = float(np.log(2.0))
+_MOST_NEWTON_STEPS = 50
 
 
 class Classes(Likelihood, kind="classes"):
@@ -175,15 +177,24 @@ def best_temperature(scores: Array, observed: Observed) -> tuple[float, float]:
     weights = observed.weights * ~observed.lone
     truth = np.einsum("ic,ic->i", scores, observed.values)
 
-    def slope(log_tau: float) -> float:
-        shares = np.exp(np.exp(log_tau) * scores)
-        means = np.einsum("ic,ic->i", shares, scores) / shares.sum(axis=1)
-        return weights @ (means - truth) + (log_tau - np.log(2.0)) / np.exp(log_tau)
-
     # Only scores far beyond the targets' size can have their best τ outside these bounds.
     low, high = -12.0, 12.0
-    log_tau = (
-        low if slope(low) > 0 else high if slope(high) < 0 else brentq(slope, low, high, xtol=1e-4)
-    )
-    tau = float(np.exp(log_tau))
-    return tau, float(weights @ (np.log(np.exp(tau * scores).sum(axis=1)) - tau * truth))
+    # Of tiny scores, the prior makes a false minimum near 2. So the search starts at their size.
+    log_tau = float(np.clip(-np.log(scores.std() + 1e-300), low, high))
+    squares = scores**2
+    for _ in range(_MOST_NEWTON_STEPS):
+        tau = np.exp(log_tau)
+        shares = np.exp(tau * scores)
+        totals = np.einsum("ic->i", shares)
+        means = np.einsum("ic,ic->i", shares, scores) / totals
+        variances = np.einsum("ic,ic->i", shares, squares) / totals - means**2
+        pull = tau * weights @ (means - truth)
+        slope = pull + log_tau - _USUAL_LOG_TAU
+        low, high = (low, log_tau) if slope > 0 else (log_tau, high)
+        # Newton's step in log τ, or a bisection where that would leave the bracket.
+        step = -slope / (tau**2 * weights @ variances + max(pull, 0) + 1)
+        step = step if low <= log_tau + step <= high else (low + high) / 2 - log_tau
+        log_tau += step
+        if abs(step) < 1e-4:
+            break
+    return float(np.exp(log_tau)), float(weights @ (np.log(totals) - tau * truth) + pull * step)
