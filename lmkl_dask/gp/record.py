@@ -34,9 +34,6 @@ from lmkl_dask.storage.schema import Stored
 
 Figures = dict[str, dict[str, float]]
 
-_FLOAT32_FROM = 400
-"""A smaller panel would gain too little from float32."""
-
 
 @dataclass(frozen=True)
 class HeldOutAnswers(Stored, kind="held_out_answers"):
@@ -124,9 +121,7 @@ def assess(
         layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
         (own,) = session.share([tuple(layers)])
         seen = graph.add(PanelKernel.of, shared, points, own, raw_rows, stands_in)
-        # A fold's experts are not served, and their rounding errors only enter means.
-        narrow = fold >= 0 and len(panel.hashes) >= _FLOAT32_FROM
-        return seen, graph.add(PanelExperts.of, seen, kernels, narrow) if count else None
+        return seen, graph.add(PanelExperts.of, seen, kernels) if count else None
 
     folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
     parts, coefficients = {}, {}

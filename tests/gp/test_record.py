@@ -49,6 +49,22 @@ def test_the_record_is_that_of_a_fit_on_all_other_samples(most, solver, size, mo
     assert model.model_.posterior.coefficients.shape == (90, 2)
 
 
+@pytest.mark.parametrize("least_noise", [0, np.inf])
+def test_a_panel_in_float32_is_held_out_as_in_float64(least_noise, monkeypatch):
+    """Experts with less than the `least_noise` go back to float64."""
+    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
+    monkeypatch.setattr("lmkl_dask.gp.learning.held_out._FLOAT32_NOISE", least_noise)
+    views, y = waves(200)
+    wide, narrow = (
+        regressor(precision=precision, max_iter=3, scaling="none").fit(views, y)
+        for precision in ("float64", "float32")
+    )
+    assert_allclose(narrow.loo_scores_, wide.loo_scores_, atol=1e-3)
+    opinions = [one.model_.record.views.opinions for one in (narrow, wide)]
+    assert_allclose(*opinions, atol=1e-2)
+    assert_allclose(narrow.predict(views), wide.predict(views), atol=1e-2)
+
+
 def test_samples_that_share_a_probe_are_held_out_nearly_exactly(monkeypatch):
     monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
     monkeypatch.setattr("lmkl_dask.gp.plan._SAMPLES_PER_PROBED", 60)

@@ -104,15 +104,13 @@ class PanelExperts(NamedTuple):
     noise: Array
 
     @classmethod
-    def of(cls, panel: PanelKernel, kernels: ExpertKernels, narrow: bool) -> "PanelExperts":
-        """In the panel's precision, or with `narrow` in float32, if the noise allows it."""
+    def of(cls, panel: PanelKernel, kernels: ExpertKernels) -> "PanelExperts":
+        """In the panel's precision, unless an expert has too little noise for float32."""
         kernel, points, gram = panel
         is_quiet = (kernels.noises < _FLOAT32_NOISE * kernels.sizes).any()
         if is_quiet and gram[0].dtype == np.float32:
             points = points.astype(np.float64)
             gram = kernel.gram(points, points)
-        elif narrow and not is_quiet:
-            gram = [tile.astype(np.float32) for tile in gram]
         tiles = ExpertTiles(kernels, kernel, gram, points.gates, points.gates)
         return cls(kernels, tiles, points.noise)
 
