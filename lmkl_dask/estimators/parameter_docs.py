@@ -58,8 +58,8 @@ GAUSSIAN_PROCESS = COMMON | {
     "regions where the exact solve would need over an hour.",
     "device": '"cpu", or through PyTorch "cuda" or "torch:cpu", for the solvers "iterative" and '
     '"regions" and for prediction. A loaded model starts on "cpu".',
-    "n_landmarks": 'How many landmarks "regions" and "nystrom" take, which is also the size of a '
-    'region. "auto" takes 2,048 and 8,192, or what fits the memory and the time.',
+    "n_landmarks": 'How many landmarks "regions" and "nystrom" take. A region has four times as '
+    'many samples. "auto" takes 1,024 and 8,192, or what fits the memory and the time.',
     "learn_samples": 'On how many samples the weights are learned: "auto", "all" or a number. '
     "The final solve uses all samples.",
     "precision": 'Of the final solve: "float64", "float32", or "int8", which is float32 with the '

@@ -96,7 +96,6 @@ class Plan(Stored, kind="plan"):
     model_size: Annotated[int, "model_size"] = 0
     expert_samples: Annotated[int, "expert_samples"] = EXPERT_SAMPLES
     region_size: Annotated[int, "region_size"] = 0
-    """Also the number of the landmarks that go with the regions."""
     panel_size: Annotated[int, "panel_size"] = 0
     kept_tiles: Annotated[float, "kept_tiles"] = 0.0
     """The share of K that stays in memory between passes, or of the regions' factors."""

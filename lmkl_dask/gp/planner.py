@@ -156,8 +156,10 @@ def continued_plan(shape: ProblemSize, settings: Settings, session: Session, pla
 
     What decides the model stays. Tiles stay too where they fit, and with them checkpoints.
     """
-    sizes = {"learn_samples": plan.learn_samples, "n_landmarks": plan.n_landmarks or "auto"}
-    sizes["n_landmarks"] = plan.region_size if plan.solver == "regions" else sizes["n_landmarks"]
+    sizes = {
+        "learn_samples": plan.learn_samples,
+        "n_landmarks": plan.n_landmarks or settings.n_landmarks,
+    }
     settings = replace(settings, solver=plan.solver, time_budget=None, **sizes)  # type: ignore[arg-type]
     with suppress(InputError):
         largest = max(plan.tile_size, plan.learn_tile_size)

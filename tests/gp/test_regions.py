@@ -15,7 +15,7 @@ from lmkl_dask.storage.stored_rows import StoredRows
 from tests.problems import blobs, classifier, regressor, take, waves
 
 HELD = {"max_iter": 0, "learn_samples": 100, "failure_rate": 0, "adapt_to_missing": False}
-REGIONS = HELD | {"solver": "regions", "n_landmarks": 40, "tile_size": 96}
+REGIONS = HELD | {"solver": "regions", "n_landmarks": 10, "tile_size": 96}
 WIDE = {"widths": (12, 9), "spread": 2.0}
 
 
@@ -38,7 +38,7 @@ def dense_means(fitted, y, views, noise_factor=1.0, without=()):
     ranks = ((theirs[:, None] - centres) ** 2).sum(axis=2).argsort(axis=1).argsort(axis=1) + 1
     left = across - theirs @ own.T
     masses = [left[:, cut] @ np.linalg.inv(rest[cut, cut]).sum(axis=1) for cut in cuts]
-    weights = np.maximum(masses, 1e-3) * (ranks.T <= 4)
+    weights = np.maximum(masses, 1e-3) * (ranks.T <= 6)
     weights /= np.linalg.norm(weights, axis=0)
     mean = theirs @ own.T @ solved
     for cut, weight in zip(cuts, weights, strict=True):
@@ -89,7 +89,7 @@ def test_regions_close_most_of_the_gap_that_landmarks_leave(seed):
         {"kernels": {"kind": "rbf", "width": 0.3}, "noise": 0.01, "scaling": "none"},
     )
     for name in ("nystrom", "regions", "exact"):
-        model = regressor(**HELD | settings, solver=name, n_landmarks=100)
+        model = regressor(**HELD | settings, solver=name, n_landmarks=50)
         model.fit(X[:1500], y[:1500])
         errors[name] = np.mean((model.predict(X[1500:]) - y[1500:]) ** 2)
     assert errors["regions"] - errors["exact"] < (errors["nystrom"] - errors["exact"]) / 3
@@ -124,7 +124,7 @@ def test_variances_come_from_the_regions_while_their_factors_fit(most_bytes, sou
     for module in ("posterior", "regions.posterior"):
         monkeypatch.setattr(f"lmkl_dask.gp.solvers.{module}.EXACT_UP_TO", 0)
     monkeypatch.setattr("lmkl_dask.gp.solvers.regions.posterior._MOST_FACTOR_BYTES", most_bytes)
-    near = regressor(**REGIONS | {"n_landmarks": 100}).fit(views, y).posterior(new)
+    near = regressor(**REGIONS | {"n_landmarks": 80}).fit(views, y).posterior(new)
     assert near.attrs["variance"] == source
     assert np.abs(near["latent_variance"] / exact - 1).median() < 0.05
 
@@ -132,7 +132,7 @@ def test_variances_come_from_the_regions_while_their_factors_fit(most_bytes, sou
 def test_it_takes_more_samples_and_explains_itself():
     (views, codes), (new, truth) = blobs(400, 4), blobs(300, 4, seed=1)
     first = (codes < 3) & (np.arange(400) < 300)
-    model = classifier(solver="regions", n_landmarks=60, max_iter=3)
+    model = classifier(solver="regions", n_landmarks=25, max_iter=3)
     model.fit(take(views, first), codes[first]).partial_fit(take(views, ~first), codes[~first])
     assert model.plan_.solver == "regions" and len(model.model_.posterior.gates) == 400
     assert (
@@ -142,12 +142,12 @@ def test_it_takes_more_samples_and_explains_itself():
     assert model.audit()["suspect_label"].sum() < 5
 
 
-@pytest.mark.parametrize("stage", ["_sums", "factorize"])
-def test_an_interrupted_solve_repeats_only_what_it_had_not_finished(stage, tmp_path, monkeypatch):
+@pytest.mark.parametrize("share", [0.4, 0.9])
+def test_an_interrupted_solve_repeats_only_what_it_had_not_finished(share, tmp_path, monkeypatch):
     monkeypatch.setattr(solver, "_MOST_KEPT_BYTES", 0)
     monkeypatch.setattr("lmkl_dask.storage.checkpoints.LEAST_SECONDS", 0)
     monkeypatch.setattr("lmkl_dask.storage.checkpoints._WORK_PER_WRITE", 0)
-    data, calls, task = make_dataset(*blobs(400, **WIDE)), [], getattr(solver, stage)
+    data, calls, task = make_dataset(*blobs(400, **WIDE)), [], solver.regions_of
 
     def counted(*arguments):
         calls.append(None)
@@ -155,16 +155,16 @@ def test_an_interrupted_solve_repeats_only_what_it_had_not_finished(stage, tmp_p
             raise KeyboardInterrupt
         return task(*arguments)
 
-    monkeypatch.setattr(solver, stage, counted)
+    monkeypatch.setattr(solver, "regions_of", counted)
     with dask.config.set(num_workers=1):
         fails_at = 0
         whole = train(data, tmp_path / "whole", **REGIONS)
         needed = len(calls)
-        fails_at = 2 * needed - 2
+        fails_at = needed + int(share * needed)
         with pytest.raises(KeyboardInterrupt):
             train(data, tmp_path / "run", **REGIONS)
         continued = train(data, tmp_path / "run", **REGIONS)
-    assert len(calls) - fails_at <= 4 < needed
+    assert len(calls) - 2 * needed <= 2 and needed == 20
     assert_allclose(continued.predict_proba(data), whole.predict_proba(data), atol=1e-9)
 
 
@@ -173,3 +173,16 @@ def test_pytorch_equals_numpy():
     views, labels = blobs(200, **WIDE)
     models = [classifier(**REGIONS, device=at).fit(views, labels) for at in ("cpu", "torch:cpu")]
     assert_allclose(*(model.predict_proba(views) for model in models), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_regions_of_equal_size_find_clusters_of_equal_size_in_any_order_of_rows(seed):
+    views, labels = blobs(360, classes=9, seed=seed, spread=0.3, widths=(12, 9))
+    rows = np.random.default_rng(seed).permutation(360)
+    found = [
+        order[classifier(**REGIONS).fit(take(views, order), labels[order]).model_.posterior.order]
+        for order in (np.arange(360), rows)
+    ]
+    assert np.array_equal(*found)
+    regions = labels[found[0]].reshape(9, 40)
+    assert np.mean(regions == np.median(regions, axis=1, keepdims=True)) > 0.9

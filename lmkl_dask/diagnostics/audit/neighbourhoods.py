@@ -53,9 +53,9 @@ def neighbourhoods(covariance: Covariance, points: Sequence[Ref]) -> list[Part]:
     count = len(covariance)
     if count <= EXACT_UP_TO:
         return [Part(np.arange(count), count)]
-    regions = math.ceil(count / MEMBERS)
-    order, drawn = neighbour_order(covariance, points, regions), covariance.data.draw(4 * GUESTS)
-    return [with_guests(members, drawn, GUESTS) for members in np.array_split(order, regions)]
+    size = math.ceil(count / math.ceil(count / MEMBERS))
+    order, drawn = neighbour_order(covariance, points, size), covariance.data.draw(4 * GUESTS)
+    return [with_guests(order[cut], drawn, GUESTS) for cut in spans(count, size)]
 
 
 def with_guests(members: Array, guests: Array, most: int) -> Part:

@@ -88,7 +88,7 @@ class IterativeSolver(Solver):
         setting_up = (2 * cores + 4) * size**2 - kept * cells - 5 * count * columns
         tasks = cores * tile * (tile * (shape.layers + 2) + 2 * shape.features)
         memory = held + tasks + max(min(partial, count**2 / plan.panel_size * columns), setting_up)
-        flops = count * (factor_flops(shape, size) + size**2) + 3 * size**3
+        flops = count * (factor_flops(shape, size, size) + size**2) + 3 * size**3
         each = cells * ((1 - kept) * shape.cell_flops + kept * _KEPT_CELL_FLOPS + 4 * columns)
         each += count * size * (10 * columns + 2.5 * _KEPT_CELL_FLOPS)
         passes = round(2 + 2.6 * math.log(1 / plan.tolerance))
@@ -120,7 +120,7 @@ class _Attempt:
     ) -> None:
         self._covariance, self._y, self._options = covariance, y, options
         self._session, self._precision = covariance.session, precision
-        self._partition = Partition(covariance, options, precision)
+        self._partition = Partition(covariance, options, precision, landmarks_per_row=1)
         self._preconditioner: Preconditioner | None = None
         self._is_late = False
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
-from lmkl_dask.arrays import Array, spans
+from lmkl_dask.arrays import Array, spans, squared_norms
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import (
@@ -19,27 +20,34 @@ from lmkl_dask.gp.kernel.covariance import (
     joined_in_order,
 )
 
-_ANCHORS = 256
-_COMPONENTS = 32
-_DRAWN_PER_REGION, _FEWEST_DRAWN = 32, 8192
+ANCHORS = 256
+_COMPONENTS = 64
+_DRAWN_PER_REGION, _FEWEST_DRAWN = 64, 8192
+_ROUNDS, _BIDS = 10, 15
+"""Of k-means, and of the prices in each."""
+_CHOICES = 4
+"""The regions that a sample bids for."""
 
 
-class _Split(NamedTuple):
-    """A tree of hyperplanes over `regions` regions. A leaf has no halves."""
+class _Regions(NamedTuple):
+    """A sample prefers the region with the largest place · centre - price."""
 
-    regions: int
-    direction: Array
-    threshold: float
-    halves: tuple["_Split", ...] = ()
+    origin: Array
+    centres: Array
+    prices: Array
 
 
-def neighbour_order(covariance: Covariance, points: Sequence[Ref], regions: int) -> Array:
-    """By recursive two-means on kernel principal components. `points` are cut at the spans."""
+def neighbour_order(covariance: Covariance, points: Sequence[Ref], size: int) -> Array:
+    """Every `size` samples of it are a cluster of k-means on the kernel's principal components.
+
+    `points` are cut at the covariance's spans.
+    """
     session, kernel, graph = covariance.session, covariance.shared_kernel, Graph()
-    if regions == 1:
+    sizes = np.array([cut.stop - cut.start for cut in spans(len(covariance), size)])
+    if len(sizes) == 1:
         return np.arange(len(covariance))
-    drawn = covariance.data.draw(max(_DRAWN_PER_REGION * regions, _FEWEST_DRAWN))
-    anchors = gather(graph, points, covariance.spans, drawn[:_ANCHORS])
+    drawn = covariance.data.draw(max(_DRAWN_PER_REGION * len(sizes), _FEWEST_DRAWN))
+    anchors = gather(graph, points, covariance.spans, drawn[:ANCHORS])
     basis = graph.add(_principal_directions, kernel, anchors)
     places = session.keep(graph, [graph.add(_place, kernel, block, basis) for block in points])
     graph = Graph()
@@ -47,10 +55,15 @@ def neighbour_order(covariance: Covariance, points: Sequence[Ref], regions: int)
         graph.add(np.take, block, rows, 0)
         for block, rows in zip(places, _by_span(drawn, covariance.spans), strict=True)
     ]
-    tree = graph.add(_grow, graph.add(np.concatenate, parts), regions)
-    keys = session.compute(graph, [graph.add(_keys, tree, block) for block in places])
+    in_drawn_order = graph.add(
+        np.take, graph.add(np.concatenate, parts), drawn.argsort().argsort(), 0
+    )
+    regions = graph.add(_balanced_k_means, in_drawn_order, sizes)
+    bids = session.compute(graph, [graph.add(_bids, regions, block) for block in places])
     # Ties go by content, so that the order of the rows does not matter.
-    return np.lexsort((covariance.data.hashes, np.concatenate(keys)))
+    by_content = np.argsort(covariance.data.hashes)
+    choices, values = (np.concatenate(field)[by_content] for field in zip(*bids, strict=True))
+    return by_content[_auction(choices, values, sizes)[0]]
 
 
 def gather(graph: Graph, blocks: Sequence[Ref], cuts: Sequence[slice], rows: Array) -> Ref:
@@ -89,29 +102,63 @@ def _place(kernel: PointKernel, points: Points, basis: tuple[Points, Array]) -> 
     return (kernel.tile(points, basis[0]) @ basis[1]).astype(np.float32)
 
 
-def _grow(places: Array, regions: int) -> _Split:
+def _balanced_k_means(places: Array, sizes: Array) -> _Regions:
+    """Each region gets its share of these places. Halving them again and again gives the start."""
+    origin = places.mean(axis=0)
+    ends = np.round(np.cumsum(sizes) * len(places) / sizes.sum()).astype(int)
+    shares, directions = np.diff(ends, prepend=0), _directions(places, origin)
+    order, prices = _halved(directions, shares), np.zeros(len(sizes))
+    for _ in range(_ROUNDS):
+        sums = [part.sum(axis=0) for part in np.split(directions[order], ends[:-1])]
+        regions = _Regions(
+            origin, np.array(sums) / shares.clip(1)[:, None].astype(np.float32), prices
+        )
+        order, raised = _auction(*_bids(regions, places), shares)
+        prices = prices + raised
+    return regions._replace(prices=prices)
+
+
+def _directions(places: Array, origin: Array) -> Array:
+    """Samples that are far from all others would else gather at the origin, whatever they show."""
+    return normalize(places - origin)
+
+
+def _halved(places: Array, sizes: Array) -> Array:
+    """An order by recursive two-means, in which the regions have these `sizes`."""
+    lower, upper = np.split(sizes, [len(sizes) // 2])
+    if not (lower.sum() and upper.sum()):
+        return np.arange(len(places))
     centred = places - places.mean(axis=0)
     direction = np.linalg.eigh(centred.T.astype(float) @ centred)[1][:, -1]
     direction *= np.sign(direction[np.abs(direction).argmax()])
-    if regions == 1 or len(places) < 4:
-        return _Split(regions, direction, float(np.median(places @ direction)))
-    lower = regions // 2
-    count = int(np.clip(round(len(places) * lower / regions), 1, len(places) - 1))
     for _ in range(5):
-        halves = np.split(places[np.argsort(places @ direction)], [count])
-        direction = (halves[1].mean(axis=0) - halves[0].mean(axis=0)).astype(float)
-    halves = np.split(places[np.argsort(places @ direction)], [count])
-    threshold = float((halves[0][-1] + halves[1][0]) @ direction / 2)
-    grown = _grow(halves[0], lower), _grow(halves[1], regions - lower)
-    return _Split(regions, direction, threshold, grown)
+        first, second = np.split(np.argsort(places @ direction), [lower.sum()])
+        direction = places[second].mean(axis=0) - places[first].mean(axis=0)
+    return np.append(first[_halved(places[first], lower)], second[_halved(places[second], upper)])
 
 
-def _keys(tree: _Split, places: Array) -> Array:
-    """The number of each sample's leaf, and as a fraction its place along the leaf."""
-    side = places @ tree.direction - tree.threshold
-    if not tree.halves or not len(places):
-        return 0.5 + np.arctan(side) / 4
-    keys, (lower, upper) = np.empty(len(places)), tree.halves
-    keys[side <= 0] = _keys(lower, places[side <= 0])
-    keys[side > 0] = lower.regions + _keys(upper, places[side > 0])
-    return keys
+def _bids(regions: _Regions, places: Array) -> tuple[Array, Array]:
+    """As (sample, choice): each sample's best regions, and what they are worth to it."""
+    values = _directions(places, regions.origin) @ regions.centres.T
+    values -= squared_norms(regions.centres) / 2 + regions.prices
+    count = min(_CHOICES, len(regions.centres))
+    choices = np.argpartition(values, -count, axis=1)[:, -count:].astype(np.int32)
+    return choices, np.take_along_axis(values, choices, axis=1)
+
+
+def _auction(choices: Array, values: Array, sizes: Array) -> tuple[Array, Array]:
+    """The samples in the order of their regions, and the prices that nearly give these `sizes`.
+
+    A region that still has too many gives those that care least to the regions that have too few.
+    """
+    prices, step = np.zeros(len(sizes), values.dtype), np.ptp(values, axis=1).mean() / 5
+    for _ in range(_BIDS):
+        offers = values - prices[choices]
+        won = choices[np.arange(len(choices)), offers.argmax(axis=1)]
+        counts = np.bincount(won, minlength=len(sizes))
+        prices += step * (counts - sizes) / (counts + sizes).clip(1) * 2
+    second, best = np.sort(offers, axis=1)[:, -2:].T
+    order = np.lexsort((second - best, won))
+    ranks = np.arange(len(order)) - (np.cumsum(counts) - counts)[won[order]]
+    won[order[ranks >= sizes[won[order]]]] = np.arange(len(sizes)).repeat((sizes - counts).clip(0))
+    return np.argsort(won, kind="stable"), prices

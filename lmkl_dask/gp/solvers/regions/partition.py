@@ -28,23 +28,31 @@ def region_sizes(
 
 
 class Partition:
-    """The `panels` of points are cut at `cuts`. There are as many `landmarks` as a region has rows.
+    """The `panels` of points are cut at `cuts`.
 
-    `order` gives each row's entry in the training set, and `landmarks` are rows.
+    `order` gives each row's entry in the training set, and `landmarks` are rows. Their number
+    is a share of the rows of a region.
     """
 
-    def __init__(self, covariance: Covariance, options: SolveOptions, precision: str) -> None:
+    def __init__(
+        self,
+        covariance: Covariance,
+        options: SolveOptions,
+        precision: str,
+        landmarks_per_row: float,
+    ) -> None:
         count = len(covariance)
         self.covariance = covariance
         self.precision = precision
         self.region_size = min(options.region_size or count, count)
         self.cuts = spans(count, options.panel_size or count)
         blocks = covariance.points(precision)
-        self.order = neighbour_order(covariance, blocks, math.ceil(count / self.region_size))
+        self.order = neighbour_order(covariance, blocks, self.region_size)
         covariance.forget_points()
         size = self.cuts[0].stop
         self.panels = deal(covariance.session, blocks, covariance.tile_size, self.order, size)
-        self.landmarks = np.argsort(self.order)[covariance.data.draw(self.region_size)]
+        drawn = covariance.data.draw(math.ceil(landmarks_per_row * self.region_size))
+        self.landmarks = np.argsort(self.order)[drawn]
 
     @cached_property
     def fingerprint(self) -> str:

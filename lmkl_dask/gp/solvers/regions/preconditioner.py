@@ -8,7 +8,7 @@ with the noise, as C Cᵀ. With G = C⁻¹ F and I + GᵀG = S Sᵀ, Woodbury's 
 M also stands in for K where its inverse is needed, in variances.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,9 +74,10 @@ class Preconditioner:
         return add_up(graph, parts)
 
 
-def factor_flops(shape: ProblemSize, size: int) -> float:
+def factor_flops(shape: ProblemSize, size: int, landmarks: float) -> float:
     """The operations that `factorize` takes for one sample."""
-    return size * (1.75 * shape.cell_flops + 4.2 * size)
+    cells = landmarks + (size + min(size, Device.tile_size)) / 2
+    return cells * shape.cell_flops + landmarks**2 + 2.2 * size * landmarks + size**2
 
 
 def make_preconditioner(
@@ -135,6 +136,13 @@ def _features(kernel: PointKernel, device: Device, points: Points, landmarks: La
 def factorize(
     kernel: PointKernel, device: Device, panel: Points, landmarks: Landmarks, size: int
 ) -> list[Region]:
+    return list(regions_of(kernel, device, panel, landmarks, size))
+
+
+def regions_of(
+    kernel: PointKernel, device: Device, panel: Points, landmarks: Landmarks, size: int
+) -> Iterator[Region]:
+    """One at a time, within a task that is on the device."""
     there = device.put_points(panel)
 
     def region(rows: slice) -> Region:
@@ -148,7 +156,7 @@ def factorize(
         whitened = device.times_lower(inverse, features, left=True)
         return Region(rows, device.hold(inverse), device.hold(whitened), centre)
 
-    return [region(rows) for rows in spans(len(panel.noise), size)]
+    return map(region, spans(len(panel.noise), size))
 
 
 @on_device

@@ -18,6 +18,7 @@ from lmkl_dask.gp.plan import Cost, Plan, ProblemSize, shrinking
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.solvers.base import SolveOptions, Solver, Targets
 from lmkl_dask.gp.solvers.posterior import collect, collect_rows
+from lmkl_dask.gp.solvers.regions.order import ANCHORS
 from lmkl_dask.gp.solvers.regions.partition import Partition, region_sizes
 from lmkl_dask.gp.solvers.regions.posterior import RegionPosterior
 from lmkl_dask.gp.solvers.regions.preconditioner import (
@@ -25,6 +26,7 @@ from lmkl_dask.gp.solvers.regions.preconditioner import (
     Region,
     factor_flops,
     factorize,
+    regions_of,
     root_landmarks,
 )
 from lmkl_dask.storage.checkpoints import Checkpoint, Occasionally
@@ -32,8 +34,10 @@ from lmkl_dask.storage.schema import digest
 from lmkl_dask.tiles.jitter import with_jitter
 from lmkl_dask.tiles.layout import add_up
 
-_REGION = 2048
-_NEAREST = 4
+_LANDMARKS = 1024
+_ROWS_PER_LANDMARK = 4
+"""Of a region. For their cost, larger regions earn more than further landmarks."""
+_NEAREST = 6
 _LEAST_MASS = 1e-3
 """A sample far from all regions weighs them alike."""
 _PANELS_PER_CORE = 2
@@ -53,31 +57,31 @@ class RegionSolver(Solver):
     ) -> Iterator[Plan]:
         """Factors are kept if they fit. Then the regions shrink."""
         free = settings.n_landmarks == "auto"
-        for wanted in shrinking(_REGION if free else settings.n_landmarks, free):
+        landmarks = _LANDMARKS if free else settings.n_landmarks
+        for wanted in shrinking(_ROWS_PER_LANDMARK * landmarks, free):
             size, panel = region_sizes(shape, plan.itemsize, wanted, 8 * cores)
             sized = replace(plan, region_size=size, panel_size=panel)
-            factors = 2 * plan.itemsize * shape.samples * size
+            factors = plan.itemsize * shape.samples * (size + size / _ROWS_PER_LANDMARK)
             if factors <= _MOST_KEPT_BYTES * cores:
                 yield replace(sized, kept_tiles=1.0)
             yield sized
 
     def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, size, columns = shape.samples, plan.region_size, shape.columns
-        flying = count if plan.kept_tiles else _PANELS_PER_CORE * cores * plan.panel_size
-        factors = (
-            2 * size * min(flying, count) + (3 * cores + 2 * _PANELS_PER_CORE * cores) * size**2
-        )
+        rank = size / _ROWS_PER_LANDMARK
+        factors = plan.kept_tiles * count * (size + rank) + cores * size * (3 * size + 3 * rank)
         features = count * shape.row_bytes(plan.itemsize)
         # The points are held twice while they are dealt out, and again while they are collected.
         memory = features + max(features, plan.itemsize * factors)
         memory += 5 * plan.itemsize * count * columns
-        flops = (2 - plan.kept_tiles) * count * factor_flops(shape, size)
-        flops += count * size * (size + 12 * columns) + 3 * size**2 * (size + shape.cell_flops)
-        met = min(2 * (_NEAREST + 1) * size, 2 * (count + size))
+        flops = (2 - plan.kept_tiles) * count * factor_flops(shape, size, rank)
+        flops += count * (rank**2 + 6 * (size + rank) * columns + ANCHORS * shape.cell_flops)
+        met = 2 * rank + min(_NEAREST, count / size) * (size + rank)
         return Cost(memory, flops, plan.itemsize * count * columns, basis_met=met)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> RegionPosterior:
-        partition, graph = Partition(covariance, options, options.precisions[0]), Graph()
+        partition = Partition(covariance, options, options.precisions[0], 1 / _ROWS_PER_LANDMARK)
+        graph = Graph()
         how = covariance.shared_kernel, options.device
         rooted = graph.add(root_landmarks, *how, partition.landmark_points())
         (landmarks,) = covariance.session.keep(graph, [rooted])
@@ -116,7 +120,7 @@ def solve_regions(
     whole, directions = session.keep(
         graph, [graph.add(_unwhitened, options.device, landmarks, block) for block in blocks]
     )
-    rows = (1 + len(centres)) * partition.region_size
+    rows = (1 + len(centres)) * len(partition.landmarks)
     posterior.projections = collect_rows(session, [whole, *field("projections")], rows)
     (posterior.directions,) = session.fetch([directions])
     posterior.offsets = -squared_norms(centres) / 2
@@ -160,18 +164,16 @@ class _Sweeps:
             advance(done)
             for wave in spans(count - done, self._width):
                 numbers, graph = range(done, count)[wave], Graph()
-                factors = {
-                    at: self._factors.get(at) or graph.add(factorize, *self._operands(at))
-                    for at in numbers
-                }
+                if self._options.kept_tiles:
+                    lacking = [at for at in numbers if at not in self._factors]
+                    tasks = [graph.add(factorize, *self._operands(at)) for at in lacking]
+                    self._factors |= zip(lacking, session.keep(graph, tasks), strict=True)
+                graph = Graph()
                 parts = [
-                    graph.add(_sums, self._options.device, factors[at], self._y[at])
+                    graph.add(_sums, self._factors.get(at), self._y[at], *self._operands(at))
                     for at in numbers
                 ]
-                wanted = list(factors.values()) if self._options.kept_tiles else []
-                *kept, summed = session.keep(graph, [*wanted, add_up(graph, total + parts)])
-                self._factors |= zip(numbers, kept, strict=False)
-                total = [summed]
+                total = session.keep(graph, [add_up(graph, total + parts)])
                 if checkpoint.path and occasionally.is_due():
                     with occasionally.writing():
                         checkpoint.save([numbers.stop, *session.fetch(total)])
@@ -215,13 +217,21 @@ class _Solution(NamedTuple):
 
 
 @on_device
-def _sums(device: Device, regions: list[Region], y: Held) -> Array:
-    there, size = device.put(y), len(regions[0].centre)
-    total = np.zeros((size, size + there.shape[1]))
-    for one in regions:
+def _sums(
+    regions: list[Region] | None,
+    y: Held,
+    kernel: PointKernel,
+    device: Device,
+    panel: Points,
+    landmarks: Landmarks,
+    size: int,
+) -> Array:
+    there, rank = device.put(y), len(landmarks.points.noise)
+    total = np.zeros((rank, rank + there.shape[1]))
+    for one in regions or regions_of(kernel, device, panel, landmarks, size):
         whitened = device.put(one.whitened)
-        total[:, :size] += device.get(whitened.T @ whitened)
-        total[:, size:] += device.get(whitened.T @ (device.put(one.inverse) @ there[one.rows]))
+        total[:, :rank] += device.get(whitened.T @ whitened)
+        total[:, rank:] += device.get(whitened.T @ (device.put(one.inverse) @ there[one.rows]))
     return total
 
 
@@ -262,7 +272,7 @@ def _solve_panel(
         )
 
     def solve() -> list[Array]:
-        each = map(solve_region, regions or factorize(kernel, device, panel, landmarks, size))
+        each = map(solve_region, regions or regions_of(kernel, device, panel, landmarks, size))
         return [np.concatenate(field) for field in zip(*each, strict=True)]
 
     return _Solution(*checkpoint.load_or_make(solve))
