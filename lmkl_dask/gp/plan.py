@@ -29,6 +29,9 @@ NARROWEST_ROUNDED = 16
 """With fewer features in a layer, integers gain no time."""
 CELL_FLOPS = 250
 """One cell of one layer costs as much, in passes and exp, as this many operations of a product."""
+_FUSED_CELL_FLOPS = 100
+_SAVED_BY_ROUNDING = 0.7
+"""Of the two operations for a feature, as measured with AVX2."""
 
 
 class ProblemSize(NamedTuple):
@@ -52,7 +55,8 @@ class ProblemSize(NamedTuple):
     @property
     def cell_flops(self) -> float:
         """The operations that one entry of K takes."""
-        counted = 2 * self.features - self.rounded + CELL_FLOPS * self.layers
+        each = _FUSED_CELL_FLOPS if self.rounded else CELL_FLOPS
+        counted = 2 * self.features - _SAVED_BY_ROUNDING * self.rounded + each * self.layers
         return self.measured_cell_flops or counted
 
     def row_bytes(self, itemsize: int) -> float:

@@ -171,6 +171,7 @@ def _conclude(
             observed,
             panel.failure_rate,
             panel.adapts_to_missing,
+            own_share,
         )
         belief = fusion.believe(likelihood, evidence)
         outputs = fusion.predict(likelihood, calibration, outputs, evidence, belief)

@@ -88,8 +88,12 @@ class Fusion(Stored, kind="view_mixture"):
         observed: Observed,
         failure_rate: float,
         adapts_to_missing: bool,
+        own_share: float,
     ) -> Self:
-        """From held-out samples: their evidence, and the `joint` model's scores."""
+        """From held-out samples: their evidence, and the `joint` model's scores.
+
+        The experts have seen `own_share` of that model's samples, and their products get no more.
+        """
         alone = held.scores[:, experts.kernels.alone]
         shares = (held.present + 1e-12) / (held.present + 1e-12).sum(axis=0)
         usual = likelihood.mix(alone.transpose(1, 0, 2), shares.T)
@@ -112,9 +116,8 @@ class Fusion(Stored, kind="view_mixture"):
         )
         if not fusion.expects_failures:
             return fusion
-        fusion = replace(
-            fusion, product_share=fusion._best_share(likelihood, held, joint, observed)
-        )
+        best = fusion._best_share(likelihood, held, joint, observed)
+        fusion = replace(fusion, product_share=min(best, own_share))
         scores, _ = fusion._mixture(likelihood, joint, held, fusion.believe(likelihood, held))
         return replace(fusion, sharpness=likelihood.sharpness(scores, observed))
 
