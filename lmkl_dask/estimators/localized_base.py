@@ -22,7 +22,7 @@ from lmkl_dask.gp.fit import fit_model
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
-from lmkl_dask.gp.planner import make_plan, solvers_for
+from lmkl_dask.gp.planning.planner import make_plan, solvers_for
 from lmkl_dask.gp.predict import make_room
 from lmkl_dask.gp.problem import FitInputs
 from lmkl_dask.gp.settings import Settings, resolve_settings

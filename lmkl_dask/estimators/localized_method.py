@@ -16,7 +16,7 @@ from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.fit import pose, store_gram
 from lmkl_dask.gp.plan import Plan
-from lmkl_dask.gp.planner import continued_plan, extendable_plan, make_plan
+from lmkl_dask.gp.planning.planner import continued_plan, extendable_plan, make_plan
 from lmkl_dask.gp.predict import Request
 from lmkl_dask.storage.schema import digest
 

@@ -24,7 +24,8 @@ from lmkl_dask.gp.learning.probes import Probes
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
 from lmkl_dask.gp.plan import Plan, ProblemSize, panel_size
-from lmkl_dask.gp.planner import finishing_seconds, revised_plan, solvers_for
+from lmkl_dask.gp.planning.planner import finishing_seconds, revised_plan, solvers_for
+from lmkl_dask.gp.planning.speed import SIDE, working_speed
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.record import Panel, Record, assess
 from lmkl_dask.gp.selection.cross_fit import CrossFit
@@ -34,7 +35,6 @@ from lmkl_dask.gp.solvers.noise_levels import solve_by_noise
 from lmkl_dask.gp.solvers.nystrom import LandmarkPosterior
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gp.solvers.regions.posterior import RegionPosterior
-from lmkl_dask.gp.speed import SIDE, working_speed
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.storage.paths import resolve_path
 

@@ -18,7 +18,7 @@ from lmkl_dask.gp.learning.clustering import fit_reference
 from lmkl_dask.gp.learning.learn import learn, write_gram
 from lmkl_dask.gp.model import GivenRows, Model, RawRows
 from lmkl_dask.gp.plan import Plan
-from lmkl_dask.gp.planner import seconds_after_learning
+from lmkl_dask.gp.planning.planner import seconds_after_learning
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.rounding import with_rounding
 from lmkl_dask.gp.selection.cross_fit import cross_fit

@@ -27,7 +27,7 @@ from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points, join_points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.model import GivenRows, Labels, Model
-from lmkl_dask.gp.planner import make_plan
+from lmkl_dask.gp.planning.planner import make_plan
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import training_set

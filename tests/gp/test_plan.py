@@ -3,7 +3,7 @@ import pytest
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Resources, ThreadSession
 from lmkl_dask.gp.plan import ProblemSize
-from lmkl_dask.gp.planner import make_plan
+from lmkl_dask.gp.planning.planner import make_plan
 from tests.problems import classifier
 
 

@@ -76,7 +76,7 @@ def test_float32_agrees_with_float64():
 
 
 def test_a_large_residual_falls_back_to_float64(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.FLOAT64_UP_TO", 10)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.FLOAT64_UP_TO", 10)
     assert classifier().fit(*blobs()).plan_.precision == "float32"
     monkeypatch.setattr(exact, "RESIDUAL_LIMIT", 1e-12)
     assert classifier().fit(*blobs()).plan_.precision == "float64"

@@ -38,7 +38,7 @@ def refitted_without(model, groups):
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize(("most", "solver"), [(500, "exact"), (30, "exact"), (30, "iterative")])
 def test_the_record_is_that_of_a_fit_on_all_other_samples(most, solver, size, monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", most)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", most)
     (views, y), groups = waves(90, noise=0.02), np.arange(90) // size
     noisy = y + np.random.default_rng(0).normal(size=90)
     model = regressor(solver=solver, **QUICK).fit(views, np.c_[y, noisy], groups=groups)
@@ -52,7 +52,7 @@ def test_the_record_is_that_of_a_fit_on_all_other_samples(most, solver, size, mo
 @pytest.mark.parametrize("least_noise", [0, np.inf])
 def test_a_panel_in_float32_is_held_out_as_in_float64(least_noise, monkeypatch):
     """Experts with less than the `least_noise` go back to float64."""
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 60)
     monkeypatch.setattr("lmkl_dask.gp.learning.held_out._FLOAT32_NOISE", least_noise)
     views, y = waves(200)
     wide, narrow = (
@@ -66,7 +66,7 @@ def test_a_panel_in_float32_is_held_out_as_in_float64(least_noise, monkeypatch):
 
 
 def test_samples_that_share_a_probe_are_held_out_nearly_exactly(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 60)
     monkeypatch.setattr("lmkl_dask.gp.plan._SAMPLES_PER_PROBED", 60)
     model = regressor(**QUICK).fit(*waves(240))
     exact, record = refitted_without(model, np.arange(240)), model.model_.record
@@ -75,7 +75,7 @@ def test_samples_that_share_a_probe_are_held_out_nearly_exactly(monkeypatch):
 
 
 def test_landmarks_are_held_out_as_their_model_is(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 30)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 30)
     views, y = waves(90)
     inner = regressor(solver="nystrom", n_landmarks=20, **QUICK).fit(views, y).model_
     points = inner.kernel.embed(list(views.values()), RowCodes.new(np.full(90, -1)), "float64")
@@ -89,7 +89,7 @@ def test_landmarks_are_held_out_as_their_model_is(monkeypatch):
 
 
 def test_no_fitted_step_sees_the_samples_that_a_large_model_holds_out(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 60)
     views, y = waves(200)
     first = regressor(max_iter=3, solver="exact").fit(views, y)
     held = first.held_out()["sample"].values
@@ -100,21 +100,21 @@ def test_no_fitted_step_sees_the_samples_that_a_large_model_holds_out(monkeypatc
 
 
 def test_groups_too_large_to_hold_out_are_said_to_have_a_stand_in(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 60)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 60)
     model = regressor(**QUICK).fit(*waves(280), groups=np.arange(280) % 4)
     assert not model.model_.record.full_size
     assert list(model.loo_scores_["model"]) == ["learned", "plain average"]
 
 
 def test_a_stand_in_has_each_large_group_in_its_proportion(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 100)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 100)
     groups = np.repeat([0, 1, 2], [300, 70, 70])
     held = regressor(**QUICK).fit(*waves(440), groups=groups).held_out()
     assert np.bincount(groups[held["sample"]], minlength=3).min() >= 8
 
 
 def test_an_update_past_the_panel_is_not_flattered_by_the_weights_of_columns(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 160)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 160)
     gaps = []
     for seed in range(3):
         X = np.random.default_rng(seed).normal(size=(1170, 400))
@@ -136,7 +136,7 @@ def self_knowledge(model, views, labels):
 @pytest.mark.parametrize("how", ["fit", "partial_fit", "large"])
 def test_confidence_score_and_sets_are_true_of_new_samples(how, monkeypatch):
     if how == "large":
-        monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 200)
+        monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 200)
     found = []
     for seed in range(3):
         views, labels = blobs(520 if how == "large" else 280, seed=seed, **MANY)

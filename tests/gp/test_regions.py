@@ -96,7 +96,7 @@ def test_regions_close_most_of_the_gap_that_landmarks_leave(seed):
 
 
 def test_the_record_is_that_of_the_same_regions_without_each_sample(monkeypatch):
-    monkeypatch.setattr("lmkl_dask.gp.planner.EXPERT_SAMPLES", 20)
+    monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 20)
     views, y = waves(300)
     fitted = regressor(**REGIONS).fit(views, y).model_
     target = fitted.likelihood.encode(y[:, None])

@@ -11,7 +11,7 @@ from lmkl_dask.execution.graph import Graph
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.gp.kernel.covariance import Covariance, Points
 from lmkl_dask.gp.kernel.devices import Device
-from lmkl_dask.gp.planner import SOLVERS, solvers_for
+from lmkl_dask.gp.planning.planner import SOLVERS, solvers_for
 from lmkl_dask.gp.solvers.base import SolveOptions
 from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver
 from lmkl_dask.gp.training_set import training_set

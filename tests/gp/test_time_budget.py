@@ -11,8 +11,8 @@ from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.errors import InputError, NumericalWarning
 from lmkl_dask.gp.deadline import Deadline, as_job
 from lmkl_dask.gp.learning.objective import Objective
+from lmkl_dask.gp.planning.speed import Speed
 from lmkl_dask.gp.solvers.iterative.conjugate_gradients import ConjugateGradients
-from lmkl_dask.gp.speed import Speed
 from tests.gp.test_plan import planned
 from tests.problems import blobs, classifier
 
@@ -37,7 +37,7 @@ def clock(monkeypatch):
 
     clock.charge = charge
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
-    monkeypatch.setattr("lmkl_dask.gp.planner.float32_rate", lambda: 6e10)
+    monkeypatch.setattr("lmkl_dask.gp.planning.timing.float32_rate", lambda: 6e10)
     monkeypatch.setattr("lmkl_dask.gp.condition.working_speed", lambda *_: Speed(6e10, 600))
     return clock
 

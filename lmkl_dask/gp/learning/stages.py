@@ -20,7 +20,7 @@ from lmkl_dask.gp.learning.objective import Objective
 from lmkl_dask.gp.learning.optimizer import Descent
 from lmkl_dask.gp.learning.quasi_newton import Curvature
 from lmkl_dask.gp.learning.summary import Summary
-from lmkl_dask.gp.planner import first_stage_size
+from lmkl_dask.gp.planning.timing import first_stage_size
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.solvers.noise_levels import MOST_CELLS
 from lmkl_dask.gram.layers import Layer

@@ -13,7 +13,8 @@ from lmkl_dask.errors import DataWarning
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.plan import FOLDS
-from lmkl_dask.gp.planner import choosing_seconds, has_room_for_linear_terms
+from lmkl_dask.gp.planning.planner import has_room_for_linear_terms
+from lmkl_dask.gp.planning.timing import choosing_seconds
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.selection.sampling import SampledRows
 from lmkl_dask.gp.selection.scalings import Examples, candidates, choose_scaling
