@@ -7,6 +7,7 @@ All parts take about two hours on two cores. `embeddings` needs the extra of tha
 
 import argparse
 import shutil
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -23,13 +24,16 @@ from PIL import Image
 from protocol import in_memory
 from scipy.linalg import cho_factor, cho_solve
 from speed import trained
-from traffic import one_pass
 
 from lmkl_dask import LocalizedGPClassifier, load, read
 from lmkl_dask.arrays import spans
 from lmkl_dask.data.convert import convert
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.execution.session import current_session
+from lmkl_dask.gp.kernel.devices import Device
+from lmkl_dask.gp.model import Model
+from lmkl_dask.gp.plan import PASS_TILE
+from lmkl_dask.gp.solvers.iterative.passes import Passes
 from lmkl_dask.images import extract
 
 QUIET = {"random_state": 0, "verbose": False}
@@ -104,6 +108,16 @@ def many_targets(work: Path) -> None:
     y = X @ random.normal(size=(16, 10_000)) + random.normal(size=(300, 10_000))
     np.savez(work / "targets.npz", a=X[:, :8], b=X[:, 8:], y=y)
     _on_two_workers(work, work / "targets.npz", "--task=regression")
+
+
+def one_pass(model: Model, panel: int) -> Callable[[], object]:
+    """A function that multiplies the model's coefficients by its kernel, with no tile kept."""
+    session, posterior = current_session(), model.posterior
+    cuts, (kernel,) = spans(len(posterior.gates), panel), session.share([model.kernel])
+    panels = session.share([posterior.basis.take(cut) for cut in cuts])
+    block = session.share([posterior.coefficients[cut] for cut in cuts])
+    passes = Passes(session, kernel, Device(), panels, PASS_TILE)
+    return lambda: passes.multiply(block, posterior.coefficients[:panel].nbytes)
 
 
 def passes(work: Path) -> None:

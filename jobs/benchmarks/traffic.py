@@ -1,4 +1,4 @@
-"""The tasks and bytes of a pass on eight workers, and the projection for ImageNet-1k.
+"""The tasks and bytes of a solve with regions on eight workers, and the projection for ImageNet-1k.
 
 python jobs/benchmarks/traffic.py WORK
 
@@ -7,94 +7,94 @@ Counts do not depend on the cores, so two suffice. The projection is an estimate
 
 import argparse
 import math
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
-from dask.system import CPU_COUNT
 from distributed import Client, get_task_stream
 from fashion import store
-from measuring import dask_cluster, product_rate
+from measuring import dask_cluster
 
 from lmkl_dask import LocalizedGPClassifier, read
-from lmkl_dask.arrays import spans
-from lmkl_dask.execution.session import current_session
-from lmkl_dask.gp.kernel.devices import Device
-from lmkl_dask.gp.model import Model
-from lmkl_dask.gp.plan import PASS_TILE, Plan, ProblemSize
-from lmkl_dask.gp.solvers.iterative.passes import Passes
-from lmkl_dask.gp.solvers.iterative.solver import IterativeSolver
+from lmkl_dask.execution.session import Resources, ThreadSession
+from lmkl_dask.gp.plan import Plan, ProblemSize
+from lmkl_dask.gp.planning.planner import make_plan
+from lmkl_dask.gp.solvers.regions import RegionSolver
+from lmkl_dask.gp.solvers.regions.order import MOST_SOURCES
 
-IMAGENET = ProblemSize(1_281_167, features=1152, layers=2, columns=1000, held=0)
-CORES, NETWORK, TASK_SECONDS = 8, 1.25e9, 0.002
-"""Of a projected worker: 8 cores like these, and 10 Gbit/s. The scheduler's time for a task."""
-
-
-def one_pass(model: Model, panel: int) -> Callable[[], object]:
-    """A function that multiplies the model's coefficients by its kernel, with no tile kept."""
-    session, posterior = current_session(), model.posterior
-    cuts, (kernel,) = spans(len(posterior.gates), panel), session.share([model.kernel])
-    panels = session.share([posterior.basis.take(cut) for cut in cuts])
-    block = session.share([posterior.coefficients[cut] for cut in cuts])
-    passes = Passes(session, kernel, Device(), panels, PASS_TILE)
-    return lambda: passes.multiply(block, posterior.coefficients[:panel].nbytes)
+IMAGENET = ProblemSize(1_281_167, features=1152, layers=2, columns=1000, held=0, rounded=1152)
+WORKERS, CORES, MEMORY = 16, 8, 32 * 2**30
+NETWORK, DISK, TASK_SECONDS = 1.25e9, 2e8, 0.002
+"""Bytes per second of a link and of the driver's disk, and the scheduler's time for a task."""
 
 
-def most_tasks(panels: int) -> float:
-    """For each pair of panels: the product, its two halves, and their share of the sums."""
-    return 3.5 * panels * (panels + 1) / 2
+def most_tasks(shape: ProblemSize, plan: Plan) -> float:
+    """Reading and placing each block, dealing its rows into panels, and solving each panel."""
+    blocks, panels = (math.ceil(shape.samples / size) for size in (plan.tile_size, plan.panel_size))
+    return blocks * (3 * shape.layers + 8) + panels * (min(blocks, MOST_SOURCES) + 12) + 50
 
 
-def most_bytes(shape: ProblemSize, panels: int, workers: int) -> float:
-    """Each panel reaches each other worker, and both halves of each product move once."""
-    panel = 4 * shape.samples / panels
-    spread = (workers - 1) * panels * panel * (shape.features + shape.columns)
-    return spread + panels**2 * panel * shape.columns
+def most_bytes(shape: ProblemSize, plan: Plan, workers: int) -> float:
+    """Between workers: each raw row once, its point four times, and what the sweeps exchange."""
+    rank, panels = plan.region_size / 4, shape.samples / plan.panel_size
+    rows = shape.samples * (4 * shape.features + 4 * shape.row_bytes(4) + 12 * shape.columns)
+    landmarks = rank * (shape.row_bytes(4) + 12 * rank + 16 * shape.columns)
+    reference = 8 * 800 * shape.features
+    return rows + (workers + panels) * landmarks + workers * reference
 
 
-def count_on_eight(work: Path) -> None:
-    model = LocalizedGPClassifier(max_iter=0, solver="iterative", random_state=0, verbose=False)
-    fitted, shape = model.fit(read(store(work, 12_000))).model_, ProblemSize(12_000, 1488, 4, 10, 0)
+def count_on_eight(work: Path, samples: int) -> None:
+    counted, solve = {}, RegionSolver.solve
 
-    def sent(client: Client) -> int:
-        return sum(
-            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
-        )
+    def sent() -> int:
+        each = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        return sum(each.values())
 
-    with dask_cluster(8, "2GiB") as address, Client(address) as client:
-        for panels in (10, 20):
-            multiply = one_pass(fitted, shape.samples // panels)
-            before = sent(client)
-            with get_task_stream() as stream:
-                multiply()
-            moved, bound = sent(client) - before, most_bytes(shape, panels, 8)
-            print(
-                f"{panels} panels: {len(stream.data)} tasks (bound {most_tasks(panels):.0f}); "
-                f"{moved / 1e6:.0f} MB moved (bound {bound / 1e6:.0f})"
-            )
+    def counting(*arguments: Any) -> Any:
+        before = sent()
+        with get_task_stream() as stream:
+            posterior = solve(*arguments)
+        counted.update(tasks=len(stream.data), bytes=sent() - before)
+        return posterior
+
+    settings = {"solver": "regions", "n_landmarks": 256, "max_iter": 0, "learn_samples": 500}
+    model = LocalizedGPClassifier(random_state=0, verbose=False, **settings)
+    with (
+        dask_cluster(8, "2GiB") as address,
+        Client(address) as client,
+        mock.patch.object(RegionSolver, "solve", counting),
+    ):
+        plan = model.fit(read(store(work, samples))).plan_
+    shape = ProblemSize(samples, 1488, 4, 10, 0, rounded=1488)
+    print(
+        f"N = {samples}: {counted['tasks']} tasks (bound {most_tasks(shape, plan):.0f}); "
+        f"{counted['bytes'] / 1e6:.0f} MB moved (bound {most_bytes(shape, plan, 8) / 1e6:.0f})"
+    )
+
+
+class Cluster(ThreadSession):
+    def resources(self) -> Resources:
+        return Resources(WORKERS, WORKERS * CORES, WORKERS * MEMORY, remote=True)
 
 
 def project() -> None:
-    """The solve's seconds if each of these alone held it up, by the planner's own counts."""
-    rate, solver = product_rate() / CPU_COUNT, IterativeSolver()
-    settings = LocalizedGPClassifier()._settings()
-    start = Plan("iterative", "float32", 2048, 0, 0, 0, False, tolerance=0.02)
-    for workers in (16, 128):
-        cores = workers * CORES
-        plans = solver.plans(IMAGENET, settings, start, cores)
-        plan = next(one for one in plans if not one.kept_tiles)
-        cost = solver.cost(IMAGENET, plan, cores)
-        panels = math.ceil(IMAGENET.samples / plan.panel_size)
-        seconds = {
-            "arithmetic": (cost.flops + cost.passes * cost.pass_flops) / (cores * rate),
-            "network": cost.passes * most_bytes(IMAGENET, panels, workers) / workers / NETWORK,
-            "scheduler": cost.passes * most_tasks(panels) * TASK_SECONDS,
-        }
-        minutes = {name: round(value / 60, 1) for name, value in seconds.items()}
-        print(f"{workers} workers, {cost.passes} passes, {cost.memory / 2**30:.0f} GiB:", minutes)
+    """The plan's own time, on cores like these, and what it does not count."""
+    plan = make_plan(IMAGENET, LocalizedGPClassifier(solver="regions")._settings(), Cluster())
+    # Y goes out, the model comes back, and goes out again to hold out the panel.
+    through_driver = 4 * IMAGENET.samples * IMAGENET.columns + 2 * plan.model_size
+    seconds = {
+        "the plan": plan.seconds,
+        "network": most_bytes(IMAGENET, plan, WORKERS) / WORKERS / NETWORK,
+        "scheduler": most_tasks(IMAGENET, plan) * TASK_SECONDS,
+        "driver": through_driver / NETWORK + 4 * plan.model_size / DISK,
+    }
+    seconds["all"] = sum(seconds.values())
+    print(plan, {name: round(value / 60, 1) for name, value in seconds.items()}, sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    count_on_eight(parser.parse_args().work)
+    for count in (12_000, 60_000):
+        count_on_eight(parser.parse_args().work, count)
     project()

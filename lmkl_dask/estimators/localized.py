@@ -54,7 +54,7 @@ class LocalizedGPClassifier(
         return self.classes_[np.concatenate([one.probability.argmax(axis=1) for one in batches])]
 
     def predict_proba(self, X: Any) -> Array:
-        """(sample, class) or (sample, tag), calibrated on held-out predictions."""
+        """(sample, class) or (sample, tag), calibrated on held-out predictions unless by probit."""
         return np.concatenate([one.probability for one in self._batches(X, Request())])
 
     def decision_function(self, X: Any) -> Array:

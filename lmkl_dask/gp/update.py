@@ -48,8 +48,8 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
     """Solve again on the model's samples and on `inputs`. Both have the same columns of Y."""
     if (labels := model.labels) is None:
         raise InputError(
-            "This model does not keep its training samples, since it has landmarks or was saved by "
-            "version 0.1. Fit it on all samples, or let lmkl retrain keep them."
+            "This model does not keep its training samples, since it has only landmarks or was "
+            "saved by version 0.1. Fit it on all samples, or let lmkl retrain keep them."
         )
 
     deadline = Deadline.of_budget(settings.time_budget)

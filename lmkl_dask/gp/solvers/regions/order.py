@@ -3,6 +3,7 @@
 A *region* is a run of that order, and a *panel* is some regions that one task works on.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _COMPONENTS = 64
 _DRAWN_PER_REGION, _FEWEST_DRAWN = 64, 8192
 _ROUNDS, _BIDS = 10, 15
 """Of k-means, and of the prices in each."""
+MOST_SOURCES = 64
+"""Each gives every panel a piece."""
 _CHOICES = 4
 """The regions that a sample bids for."""
 
@@ -75,7 +78,7 @@ def gather(graph: Graph, blocks: Sequence[Ref], cuts: Sequence[slice], rows: Arr
 
 def deal(session: Session, blocks: list[Ref], size: int, order: Array, panel: int) -> list[Ref]:
     """Move blocks of `size` points into panels in this `order`. It empties `blocks`."""
-    graph, together = Graph(), max(panel // size, 1)
+    graph, together = Graph(), max(panel // size, math.ceil(len(blocks) / MOST_SOURCES))
     # Blocks are joined first, or the pieces would be too many for the scheduler.
     joined = [graph.add(join_points, blocks[at]) for at in spans(len(blocks), together)]
     sources, cuts = session.keep(graph, joined), spans(len(order), together * size)
