@@ -19,8 +19,8 @@ from lmkl_dask.execution.session import ThreadSession
 from lmkl_dask.gp import predict
 from lmkl_dask.gp.cache import ModelCache
 from lmkl_dask.gp.solvers import exact
-from lmkl_dask.gp.solvers.iterative import posterior as iterative
 from lmkl_dask.gp.solvers.posterior import Posterior
+from lmkl_dask.gp.solvers.regions import posterior as regions
 from tests.problems import blobs, classifier, regressor, tagged, take, waves
 
 QUICK = {"max_iter": 0, "tile_size": 32}
@@ -62,7 +62,7 @@ def refuse(*_):
     ],
 )
 def test_a_sample_alone_gets_what_it_gets_among_many(make, data, settings, monkeypatch):
-    monkeypatch.setattr(iterative, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(regions, "EXACT_UP_TO", 0)
     model, views = make(**QUICK, **settings).fit(*data(70)), data(80, seed=1)[0]
     views["a"][1] = np.nan
     expected, health = model.posterior(views), model.view_health(views)

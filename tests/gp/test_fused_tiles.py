@@ -10,11 +10,11 @@ from scipy.spatial.distance import cdist
 
 import lmkl_dask
 from lmkl_dask.arrays import RoundedRows, dense
-from lmkl_dask.gp import planner
 from lmkl_dask.gp.kernel import fused
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.kernel.mixture import Mixture
+from lmkl_dask.gp.planning import planner
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.kernels import Gaussian, HeavyTailed, Laplacian, Linear, Polynomial
 from lmkl_dask.storage import stored_rows

@@ -12,11 +12,12 @@ from sklearn.metrics import log_loss, roc_auc_score
 from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.examples import digits, four_gaussians, spoil
 from lmkl_dask.errors import DataWarning
-from lmkl_dask.gp import deadline, planner
+from lmkl_dask.gp import deadline
 from lmkl_dask.gp.learning import optimizer, stages
 from lmkl_dask.gp.learning.quasi_newton import Curvature, refine
 from lmkl_dask.gp.likelihoods import Observed
 from lmkl_dask.gp.likelihoods.classes import best_temperature
+from lmkl_dask.gp.planning import timing
 from tests.problems import blobs, classifier, regressor, take, waves
 
 
@@ -154,7 +155,7 @@ def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, pr
     views, labels = blobs(450)
     labels[::7] = labels[::-7]
     direct = classifier(failure_rate=0).fit(views, labels)
-    monkeypatch.setitem(planner._STAGED_FROM, True, 400)
+    monkeypatch.setitem(timing._STAGED_FROM, True, 400)
     staged = classifier(failure_rate=0, precision=precision).fit(views, labels)
     assert staged.history_[0] < direct.history_[0]
     assert staged.history_[-1].item() == pytest.approx(direct.history_[-1].item(), abs=1)
@@ -164,7 +165,7 @@ def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, pr
 def test_learning_goes_on_in_float64_when_the_noise_turns_out_too_small(monkeypatch):
     used, real = [], stages.GramTensor
     monkeypatch.setattr(stages, "GramTensor", lambda *args: used.append(args[-1]) or real(*args))
-    monkeypatch.setitem(planner._STAGED_FROM, True, 100)
+    monkeypatch.setitem(timing._STAGED_FROM, True, 100)
     inputs = np.random.default_rng(0).uniform(size=(150, 2))
     model = regressor(precision="float32", scaling="standard", failure_rate=0)
     model.fit(inputs, np.sin(5 * inputs).prod(axis=1))
