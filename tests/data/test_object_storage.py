@@ -25,7 +25,8 @@ def test_files_and_folders(bucket, table, assert_holds):
 @pytest.mark.slow
 def test_the_life_of_a_store(bucket, table, assert_holds):
     store = f"{bucket}/data.zarr"
-    convert(table[:10], store)
+    convert(table[5:], store)
+    convert(table[:10], store, "overwrite")
     convert(table[10:], store, "append")
     assert_holds(read(store), table)
     for value in (1.5, 2.5):
@@ -37,8 +38,8 @@ def test_the_life_of_a_store(bucket, table, assert_holds):
     assert changed["label"][0] == "class 2.5"
     chunks = [file for file in UPath(store).rglob("c*") if file.is_file()]
     assert not any("lbp" in file.path for file in chunks)
-    convert(table[:5], store, "overwrite")
-    assert_holds(read(store), table[:5])
+    with pytest.raises(InputError, match="has labels that were set"):
+        convert(table[:5], store, "overwrite")
     assert [path.name for path in UPath(bucket).iterdir() if "zarr" in path.name] == ["data.zarr"]
 
 

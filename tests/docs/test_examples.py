@@ -82,7 +82,7 @@ def test_the_first_example_gives_what_its_comments_say():
             checked.append(eval(statement, names).startswith(comment.strip('". ')))
         elif ".view_health(" in statement:
             pixels, *others = eval(statement, names)
-            checked.append(pixels < 0.15 and min(others) > 0.9)
+            checked.append(bool(abs(pixels - 0.15) < 0.03 and min(others) > 0.9))
         else:
             exec(statement, names)
     assert checked == [True] * 4

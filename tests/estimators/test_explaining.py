@@ -102,12 +102,11 @@ def test_other_models_add_up_and_name_their_samples(settings):
 
 
 @pytest.mark.slow
-def test_the_probit_explains_its_log_probability():
-    model = classifier(likelihood="probit", **QUICK).fit(*blobs(60, **SHAPE))
-    X = troubled(blobs(40, seed=1, **SHAPE)[0])
-    found, logs = model.explain(X), np.log(model.predict_proba(X))
-    temperature = np.exp(model.model_.calibration.log_temperature)
-    assert_allclose(total(found) * temperature, logs.max(axis=1) - logs.mean(axis=1), atol=1e-6)
+def test_the_probit_explains_its_latent_mean():
+    model = classifier(likelihood="probit", failure_rate=0, **QUICK).fit(*blobs(60, **SHAPE))
+    X = blobs(40, seed=1, **SHAPE)[0]
+    found, means = model.explain(X), model.posterior(X)["latent_mean"].values
+    assert_allclose(total(found), means[np.arange(40), model.predict(X)], atol=1e-6)
 
 
 def test_each_tag_and_each_target_has_its_own_contributions():

@@ -36,9 +36,9 @@ class LeftOut(NamedTuple):
     strangers: Array
     """(sample, rank): the nearest entries outside its group."""
     distances: Array
-    """(sample, rank): to the nearest entries of any group that have the same views."""
+    """(sample, rank): to the nearest entries of any group. The first has the same views."""
     closest: Array
-    """The first of those."""
+    """That first one."""
 
 
 class Part(NamedTuple):
@@ -106,12 +106,14 @@ def _leave_out(
     if not patterns.any():  # with missing views, distances are not symmetric
         blas.mirror(distances)
     np.fill_diagonal(distances, np.inf)
-    strangers, alike = [], []
+    strangers, alike, around = [], [], []
     for strip in spans(members, _STRIP):
         apart = np.where(groups[strip, None] == groups, np.inf, distances[strip])
         strangers.append(Neighbours.among(apart, part.entries, crowd_size(total)))
         apart = np.where(patterns[strip, None] == patterns, distances[strip], np.inf)
-        alike.append(Neighbours.among(apart, part.entries, NEAR))
+        alike.append(Neighbours.among(apart, part.entries, 1))
+        # Few samples may have the same views, and the tenth of those would lie far off.
+        around.append(Neighbours.among(distances[strip], part.entries, NEAR).distances[:, 1:])
     del distances
     y, folds = likelihood.encode(dense(targets)), Folds(groups)
     factors = metric.kernel.weights.calibration.factors(y.shape[1])
@@ -123,5 +125,6 @@ def _leave_out(
         variance[:, own] = held.variance[:, None]
     variance = variance if np.ptp(factors) else variance[:, :1]
     outside, near = Neighbours.join(strangers), Neighbours.join(alike)
-    found = (outside.reach, outside.places[:, :NEAR], near.distances, near.places[:, 0])
+    nearest = np.hstack([near.distances, np.concatenate(around)])
+    found = (outside.reach, outside.places[:, :NEAR], nearest, near.places[:, 0])
     return LeftOut(mean[:members], variance[:members], *found)
