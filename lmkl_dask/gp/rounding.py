@@ -18,7 +18,7 @@ from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gram.layers import Layer
 
 _OF_NOISE = 0.01
-"""The share of the noise that all layers' errors together may add."""
+"""The share of a target's noise that all layers' errors together may add."""
 _OF_SIGNAL = 1e-3
 """The same of the kernel's variance. Under much noise, more would still change close decisions."""
 _MEASURED = 200
@@ -38,6 +38,8 @@ def with_rounding(
         return replace(kernel, rounded=()) if kernel.rounded else kernel
     noise = np.exp(weights.levels.log_noise) * problem.likelihood.unit / problem.data.weights.mean()
     noise *= weights.calibration.factors(problem.data.targets.shape[1]).min()
+    # A model of classes may learn next to no noise, and still errs by far more than any rounding.
+    noise = np.inf if problem.likelihood.has_classes else noise
     trust = summary.cluster_trust.max(axis=1)
     return replace(kernel, rounded=safe_layers(kernel, trust, noise, views))
 

@@ -79,18 +79,32 @@ class Device:
     def terms(self, kernel: PointKernel, rows: Points, cols: Points, block: Array) -> Array:
         return kernel.terms(rows, cols, block)
 
-    def inverse_root(self, matrix: Tensor, shift: Array) -> Tensor:
-        """L⁻¹, where L Lᵀ = matrix + diag(shift)."""
+    def root(self, matrix: Tensor, shift: Array) -> Tensor:
+        """L, where L Lᵀ = matrix + diag(shift). Only the lower triangle is read."""
         root = matrix.copy()
         root[np.diag_indices(len(root))] += shift
         blas.factorize(root)
+        return root
+
+    def inverse_root(self, matrix: Tensor, shift: Array) -> Tensor:
+        root = self.root(matrix, shift)
         blas.invert_triangular(root)
         return root
 
-    def times_lower(self, lower: Tensor, matrix: Tensor, left: bool) -> Tensor:
-        """lower @ matrix on the left, or else matrix @ lowerᵀ. It may overwrite `matrix`."""
-        blas.multiply_triangular(matrix, 1, lower, left, transpose=not left)
+    def solve_lower(self, lower: Tensor, block: Tensor, transpose: bool = False) -> Tensor:
+        """lower⁻¹ block, or lower⁻ᵀ block"""
+        solved = np.array(block, order="C")
+        blas.solve_triangular(solved, lower, left=True, transpose=transpose)
+        return solved
+
+    def times_upper(self, matrix: Tensor, lower: Tensor) -> Tensor:
+        """matrix @ lowerᵀ. It may overwrite `matrix`."""
+        blas.multiply_triangular(matrix, 1, lower, left=False, transpose=True)
         return matrix
+
+    def subtract_square(self, matrix: Tensor, factor: Tensor) -> None:
+        """At least the lower triangle of matrix -= factor @ factorᵀ"""
+        blas.add_square(matrix, -1, factor, transpose=False)
 
 
 class KernelOnDevice:

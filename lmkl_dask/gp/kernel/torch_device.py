@@ -97,16 +97,26 @@ class TorchDevice(Device):
         terms = [*(term.double() for term in terms), constant.expand_as(terms[0])]
         return self.get(import_torch().stack(terms, 1))
 
-    def inverse_root(self, matrix: Tensor, shift: Array) -> Tensor:
+    def root(self, matrix: Tensor, shift: Array) -> Tensor:
         torch = import_torch()
         root, failed = torch.linalg.cholesky_ex(matrix + torch.diag(self.put(shift).to(matrix)))
         if failed:
             raise NotPositiveDefiniteError("The matrix is not positive definite.")
-        identity = torch.eye(len(root), dtype=root.dtype, device=root.device)
-        return torch.linalg.solve_triangular(root, identity, upper=False)
+        return root
 
-    def times_lower(self, lower: Tensor, matrix: Tensor, left: bool) -> Tensor:
-        return lower @ matrix if left else matrix @ lower.T
+    def inverse_root(self, matrix: Tensor, shift: Array) -> Tensor:
+        identity = import_torch().eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+        return self.solve_lower(self.root(matrix, shift), identity)
+
+    def solve_lower(self, lower: Tensor, block: Tensor, transpose: bool = False) -> Tensor:
+        triangle = lower.T if transpose else lower
+        return import_torch().linalg.solve_triangular(triangle, block, upper=transpose)
+
+    def times_upper(self, matrix: Tensor, lower: Tensor) -> Tensor:
+        return matrix @ lower.T
+
+    def subtract_square(self, matrix: Tensor, factor: Tensor) -> None:
+        matrix.addmm_(factor, factor.T, alpha=-1)
 
 
 class _Resident:

@@ -41,6 +41,7 @@ SOLVERS: list[Solver] = [cls() for cls in implementations(Solver, solvers)]
 
 _TOLERANCES = {True: 0.02, False: 0.002}
 """Of an iterative solve in float32, by whether it is for classes."""
+_NOTABLY_MORE = 1.25
 _EXTENDABLE_TILE = 1280
 _EXPERT_COEFFICIENTS = 8e6
 
@@ -85,7 +86,12 @@ def revised_plan(
     shape = shape._replace(measured_cell_flops=speed.cell_flops) if speed else shape
     planner = _Planner(shape, settings, session, speed, seconds_left)
     (solver,) = solvers_for(plan.solver, settings.likelihood)
-    fits = plan.spills or planner.memory.fits(planner.cost(solver, plan))
+    cost = planner.cost(solver, plan)
+    fits, known = (
+        plan.spills or planner.memory.fits(cost),
+        planner.memory.with_estimates(plan, cost),
+    )
+    plan = known if known.peak_memory > _NOTABLY_MORE * plan.peak_memory else plan
     if fits and speed is None:
         return plan
     unsolved = replace(plan, n_landmarks=0, region_size=0, kept_tiles=0.0, limit="", spills=False)

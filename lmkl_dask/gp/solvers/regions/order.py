@@ -83,6 +83,7 @@ def deal(session: Session, blocks: list[Ref], size: int, order: Array, panel: in
     joined = [graph.add(join_points, blocks[at]) for at in spans(len(blocks), together)]
     sources, cuts = session.keep(graph, joined), spans(len(order), together * size)
     blocks.clear()
+    session.release_memory()
     graph = Graph()
     panels = [gather(graph, sources, cuts, order[cut]) for cut in spans(len(order), panel)]
     return session.keep(graph, panels)

@@ -51,6 +51,7 @@ class Partition:
         covariance.forget_points()
         size = self.cuts[0].stop
         self.panels = deal(covariance.session, blocks, covariance.tile_size, self.order, size)
+        covariance.session.release_memory()
         drawn = covariance.data.draw(math.ceil(landmarks_per_row * self.region_size))
         self.landmarks = np.argsort(self.order)[drawn]
 

@@ -33,8 +33,8 @@ class Landmarks(NamedTuple):
 
 class Region(NamedTuple):
     rows: slice
-    inverse: Held
-    """C⁻¹"""
+    root: Held
+    """C"""
     whitened: Held
     """G"""
     centre: Array
@@ -77,7 +77,7 @@ class Preconditioner:
 def factor_flops(shape: ProblemSize, size: int, landmarks: float) -> float:
     """The operations that `factorize` takes for one sample."""
     cells = landmarks + (size + min(size, Device.tile_size)) / 2
-    return cells * shape.cell_flops + landmarks**2 + 2.2 * size * landmarks + size**2
+    return cells * shape.cell_flops + landmarks**2 + 2.4 * size * landmarks + 0.6 * size**2
 
 
 def make_preconditioner(
@@ -129,7 +129,7 @@ def root_landmarks(kernel: PointKernel, device: Device, points: Points) -> Landm
 
 def _features(kernel: PointKernel, device: Device, points: Points, landmarks: Landmarks) -> Tensor:
     across = _tile(kernel, device, points, device.put_points(landmarks.points), False)
-    return device.times_lower(device.put(landmarks.inverse), across, left=False)
+    return device.times_upper(across, device.put(landmarks.inverse))
 
 
 @on_device
@@ -149,12 +149,12 @@ def regions_of(
         points, diagonal = there.take(rows), kernel.diagonal(panel.take(rows))
         features = _features(kernel, device, points, landmarks)
         rest, centre = _tile(kernel, device, points, points, True), device.get(features.mean(0))
-        rest -= features @ features.T
-        inverse, _ = with_jitter(
-            lambda jitter: device.inverse_root(rest, points.noise + 10 * jitter * diagonal)
+        device.subtract_square(rest, features)
+        root, _ = with_jitter(
+            lambda jitter: device.root(rest, points.noise + 10 * jitter * diagonal)
         )
-        whitened = device.times_lower(inverse, features, left=True)
-        return Region(rows, device.hold(inverse), device.hold(whitened), centre)
+        whitened = device.solve_lower(root, features)
+        return Region(rows, device.hold(root), device.hold(whitened), centre)
 
     return map(region, spans(len(panel.noise), size))
 
@@ -180,7 +180,9 @@ def _invert_inner(device: Device, squares: Held) -> Held:
 def _project(device: Device, regions: list[Region], vector: Held) -> Held:
     there, total = device.put(vector), 0
     for one in regions:
-        total += device.put(one.whitened).T @ (device.put(one.inverse) @ there[one.rows])
+        total += device.put(one.whitened).T @ device.solve_lower(
+            device.put(one.root), there[one.rows]
+        )
     return device.hold(total)
 
 
@@ -195,9 +197,9 @@ def _correct(device: Device, regions: list[Region], vector: Held, solved: Held) 
     there, solved = device.put(vector), device.put(solved)
     out = device.zeros(there.shape, there.dtype)
     for one in regions:
-        inverse = device.put(one.inverse)
-        rest = inverse @ there[one.rows] - device.put(one.whitened) @ solved
-        out[one.rows] = inverse.T @ rest
+        root = device.put(one.root)
+        rest = device.solve_lower(root, there[one.rows]) - device.put(one.whitened) @ solved
+        out[one.rows] = device.solve_lower(root, rest, transpose=True)
     return device.hold(out)
 
 
@@ -246,7 +248,7 @@ def _variances(
             members = device.put_points(panel).take(region.rows)
             whitened = device.put(region.whitened)
             across = device.tile(kernel, device.put_points(own), members)
-            w = across @ device.put(region.inverse).T - f @ whitened.T
+            w = device.solve_lower(device.put(region.root), across.T).T - f @ whitened.T
             rest = (f - w @ whitened) @ device.put(inner).T
             explained = device.get((f * f).sum(1) + (w * w).sum(1))
             uncertain = device.get((rest * rest).sum(1))

@@ -231,7 +231,8 @@ def _sums(
     for one in regions or regions_of(kernel, device, panel, landmarks, size):
         whitened = device.put(one.whitened)
         total[:, :rank] += device.get(whitened.T @ whitened)
-        total[:, rank:] += device.get(whitened.T @ (device.put(one.inverse) @ there[one.rows]))
+        targets = device.solve_lower(device.put(one.root), there[one.rows])
+        total[:, rank:] += device.get(whitened.T @ targets)
     return total
 
 
@@ -257,18 +258,19 @@ def _solve_panel(
     size: int,
 ) -> _Solution:
     def solve_region(region: Region) -> _Solution:
-        inverse, whitened = device.put(region.inverse), device.put(region.whitened)
+        root, whitened = device.put(region.root), device.put(region.whitened)
         own = device.put(y)[region.rows]
-        rest = inverse @ own - whitened @ device.cast(device.put(solved), own.dtype)
 
-        def solutions(right: Tensor) -> tuple[Array, Array]:
-            projected = device.put(landmarks.inverse).T @ (whitened.T @ right)
-            return device.get(inverse.T @ right), device.get(projected)
+        def solutions(rest: Tensor) -> tuple[Array, Array]:
+            projected = device.put(landmarks.inverse).T @ (whitened.T @ rest)
+            return device.get(device.solve_lower(root, rest, transpose=True)), device.get(projected)
 
-        masses, mass_projection = solutions(inverse.sum(1))
-        coefficients, projection = solutions(rest)
+        explained = whitened @ device.cast(device.put(solved), own.dtype)
+        coefficients, projection = solutions(device.solve_lower(root, own) - explained)
+        ones = device.zeros((len(own), 1), own.dtype) + 1
+        masses, mass_projection = solutions(device.solve_lower(root, ones))
         return _Solution(
-            coefficients, projection, masses, mass_projection[None], region.centre[None]
+            coefficients, projection, masses[:, 0], mass_projection.T, region.centre[None]
         )
 
     def solve() -> list[Array]:
