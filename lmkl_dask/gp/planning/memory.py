@@ -19,6 +19,8 @@ from lmkl_dask.validation import parse_size
 _TILES_PER_TASK = 10
 _PROCESS_BYTES = 340e6
 """Python with this package's libraries."""
+_COMPILER_BYTES = 250e6
+"""LLVM, and the strips of the compiled loops."""
 _SAMPLE_BYTES = 250
 """What the driver holds for each sample."""
 _LEARNING_BLOCKS = 14
@@ -49,7 +51,8 @@ class Memory(Workload):
     @property
     def _worker_processes(self) -> float:
         torch = TORCH_BYTES * (self.settings.device != "cpu")
-        return self.resources.workers * (self.resources.remote * _PROCESS_BYTES + torch)
+        own = self.resources.remote * _PROCESS_BYTES + torch
+        return self.resources.workers * (own + _COMPILER_BYTES * bool(self.shape.rounded))
 
     def _driver(self, stage: float) -> float:
         """The driver's arrays, of which the running stage has some."""

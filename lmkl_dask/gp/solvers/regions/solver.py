@@ -71,8 +71,8 @@ class RegionSolver(Solver):
         rank = size / _ROWS_PER_LANDMARK
         factors = plan.kept_tiles * count * (size + rank) + cores * size * (3 * size + 3 * rank)
         features = count * shape.row_bytes(plan.itemsize)
-        # The points are held twice while they are dealt out, and again while they are collected.
-        memory = features + max(features, plan.itemsize * factors)
+        # While the points are dealt out, they are held twice, and some of them three times.
+        memory = features + max(1.5 * features, plan.itemsize * factors)
         memory += 5 * plan.itemsize * count * columns
         flops = (2 - plan.kept_tiles) * count * factor_flops(shape, size, rank)
         flops += count * (rank**2 + 6 * (size + rank) * columns + ANCHORS * shape.cell_flops)
