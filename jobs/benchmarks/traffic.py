@@ -35,12 +35,12 @@ def most_tasks(shape: ProblemSize, plan: Plan) -> float:
 
 
 def most_bytes(shape: ProblemSize, plan: Plan, workers: int) -> float:
-    """Between workers: each raw row once, its point four times, and what the sweeps exchange."""
+    """Between workers: each raw row twice, its point to each, and what the sweeps exchange."""
     rank, panels = plan.region_size / 4, shape.samples / plan.panel_size
-    rows = shape.samples * (4 * shape.features + 4 * shape.row_bytes(4) + 12 * shape.columns)
+    row = 8 * shape.features + (3 + workers) * shape.row_bytes(4) + 12 * shape.columns
     landmarks = rank * (shape.row_bytes(4) + 12 * rank + 16 * shape.columns)
     reference = 8 * 800 * shape.features
-    return rows + (workers + panels) * landmarks + workers * reference
+    return shape.samples * row + (workers + panels) * landmarks + workers * reference
 
 
 def count_on_eight(work: Path, samples: int) -> None:
