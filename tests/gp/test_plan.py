@@ -22,7 +22,7 @@ def planned(samples, layers=4, **settings):
     [
         (500, "exact", "float64"),
         (60_000, "iterative", "float32"),
-        (1_000_000, "regions", "float32"),
+        (500_000, "regions", "float32"),
         (20_000_000, "nystrom", "float32"),
     ],
 )
