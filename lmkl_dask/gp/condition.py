@@ -100,7 +100,7 @@ def condition(
     columns = data.targets.shape[1]
     y: Targets = _Encoded(data.targets, likelihood.solver_targets)
     factors = kernel.weights.calibration.factors(columns)
-    problem = replace(problem, plan=_plan_for_the_rest(problem, kernel, factors, points))
+    problem = _planned_again(problem, kernel, factors, points)
     covariance = Covariance(session, kernel, data, problem.plan.tile_size, likelihood.unit, points)
     observed, probes = problem.observed(entries), None
     if panel.probed:
@@ -168,9 +168,10 @@ def _known_shape(problem: Problem, kernel: LocalizedKernel, factors: Array) -> P
     )
 
 
-def _plan_for_the_rest(
+def _planned_again(
     problem: Problem, kernel: LocalizedKernel, factors: Array, points: Points | None
-) -> Plan:
+) -> Problem:
+    """With the plan for the learned kernel, and the deadline of the solve."""
     session, settings, speed = problem.session, problem.settings, None
     if settings.time_budget is not None:
         covariance, graph = Covariance(session, kernel, problem.data, SIDE, points=points), Graph()
@@ -181,7 +182,8 @@ def _plan_for_the_rest(
     plan = revised_plan(shape, settings, session, problem.plan, speed, left)
     if plan != problem.plan:
         session.progress.say(f"new plan: {plan}")
-    return plan
+    deadline = problem.deadline.before(finishing_seconds(shape, settings, session, plan))
+    return replace(problem, plan=plan, deadline=deadline)
 
 
 def _as_solved(plan: Plan, posterior: Posterior) -> Plan:
@@ -246,7 +248,6 @@ def _solve(
     warm: Model | None,
 ) -> Posterior:
     settings, plan = problem.settings, problem.plan
-    shape = _known_shape(problem, learned.kernel, factors)
     gram = resolve_path(settings.store) if settings.store else None
     options = SolveOptions(
         _precisions(problem, learned, factors.min()),
@@ -263,7 +264,7 @@ def _solve(
         kept_tiles=plan.kept_tiles,
         planned_precision=plan.precision,
         tolerance=plan.tolerance,
-        deadline=problem.deadline.before(finishing_seconds(shape, settings, problem.session, plan)),
+        deadline=problem.deadline,
     )
     (solver,) = solvers_for(plan.solver, settings.likelihood)
     problem.session.release_memory()

@@ -28,13 +28,8 @@ def with_rounding(
     problem: Problem, kernel: LocalizedKernel, summary: Summary, views: Sequence[Rows]
 ) -> LocalizedKernel:
     """The kernel as this fit rounds it. `views` holds raw rows of some training samples."""
-    settings, weights = problem.settings, kernel.weights
-    is_wanted = settings.precision == "int8" or (
-        settings.precision == "auto"
-        and problem.plan.precision == "float32"
-        and settings.device == "cpu"
-    )
-    if not is_wanted:
+    weights = kernel.weights
+    if not problem.settings.may_round(problem.plan.precision == "float32"):
         return replace(kernel, rounded=()) if kernel.rounded else kernel
     noise = np.exp(weights.levels.log_noise) * problem.likelihood.unit / problem.data.weights.mean()
     noise *= weights.calibration.factors(problem.data.targets.shape[1]).min()

@@ -102,6 +102,11 @@ class Settings:
     tol: float
     tile_size: Any
 
+    def may_round(self, is_float32: bool) -> bool:
+        """Whether features are rounded to 8 bits where that is safe."""
+        by_default = self.precision == "auto" and is_float32 and self.device == "cpu"
+        return by_default or self.precision == "int8"
+
 
 def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Settings:
     if parameters["recipe"] not in RECIPES:

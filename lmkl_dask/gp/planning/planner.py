@@ -8,7 +8,6 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 
 import numpy as np
 from dask.utils import format_time
@@ -87,16 +86,18 @@ def revised_plan(
     planner = _Planner(shape, settings, session, speed, seconds_left)
     (solver,) = solvers_for(plan.solver, settings.likelihood)
     cost = planner.cost(solver, plan)
-    fits, known = (
-        plan.spills or planner.memory.fits(cost),
-        planner.memory.with_estimates(plan, cost),
-    )
+    fits = plan.spills or planner.memory.fits(cost)
+    known = planner.memory.with_estimates(plan, cost)
     plan = known if known.peak_memory > _NOTABLY_MORE * plan.peak_memory else plan
     if fits and speed is None:
         return plan
     unsolved = replace(plan, n_landmarks=0, region_size=0, kept_tiles=0.0, limit="", spills=False)
     revised = planner.with_estimates(*planner.solving(unsolved))
-    choices = attrgetter("solver", "n_landmarks", "region_size")
+
+    def choices(one: Plan) -> tuple[str, int, int]:
+        regions = math.ceil(shape.samples / (one.region_size or shape.samples))
+        return one.solver, one.n_landmarks, regions
+
     # The same tiles keep a run's checkpoints valid.
     if fits and choices(revised) == choices(plan):
         return plan
@@ -173,8 +174,7 @@ def extendable_plan(plan: Plan, settings: Settings, earlier: Plan | None) -> Pla
 
 def _expected(shape: ProblemSize, settings: Settings) -> ProblemSize:
     """Before learning, which settles the rounding and the levels of noise."""
-    is_large = shape.samples > FLOAT64_UP_TO and settings.device == "cpu"
-    rounds = settings.precision == "int8" or (settings.precision == "auto" and is_large)
+    rounds = settings.may_round(shape.samples > FLOAT64_UP_TO)
     has_levels = not shape.classes and shape.columns > 1 and settings.noise == "learned"
     return shape._replace(rounded=shape.rounded * rounds, solves=1 + has_levels)
 

@@ -58,7 +58,7 @@ class Preconditioner:
         """M⁻¹ times a block that is cut into panels."""
         pairs = list(zip(self.factors, vectors, strict=True))
         projected = add_up(graph, [graph.add(_project, self.device, *pair) for pair in pairs])
-        solved = graph.add(_solve_inner, self.device, self.inner, projected)
+        solved = graph.add(solve_inner, self.device, self.inner, projected)
         return [graph.add(_correct, self.device, *pair, solved) for pair in pairs]
 
     def of_function(self, graph: Graph, points: Ref) -> Ref:
@@ -99,7 +99,7 @@ def make_preconditioner(
         parts = [graph.add(_squares, device, factor) for factor in factors[wave]]
         total = session.keep(graph, [add_up(graph, total + parts)])
     graph = Graph()
-    (inner,) = session.keep(graph, [graph.add(_invert_inner, device, *total)])
+    (inner,) = session.keep(graph, [graph.add(invert_inner, device, *total)])
     return Preconditioner(kernel, device, panels, rooted, factors, inner)
 
 
@@ -169,7 +169,7 @@ def _squares(device: Device, regions: list[Region]) -> Held:
 
 
 @on_device
-def _invert_inner(device: Device, squares: Held) -> Held:
+def invert_inner(device: Device, squares: Held) -> Held:
     squares = device.put(squares)
     matrix, diagonal = device.cast(squares, "float64"), device.get(squares.diagonal())
     inverse, _ = with_jitter(lambda jitter: device.inverse_root(matrix, 1 + jitter * diagonal))
@@ -187,7 +187,7 @@ def _project(device: Device, regions: list[Region], vector: Held) -> Held:
 
 
 @on_device
-def _solve_inner(device: Device, inner: Held, projected: Held) -> Held:
+def solve_inner(device: Device, inner: Held, projected: Held) -> Held:
     inverse = device.put(inner)
     return device.hold(inverse.T @ (inverse @ device.put(projected)))
 

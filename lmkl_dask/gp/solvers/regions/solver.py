@@ -26,12 +26,13 @@ from lmkl_dask.gp.solvers.regions.preconditioner import (
     Region,
     factor_flops,
     factorize,
+    invert_inner,
     regions_of,
     root_landmarks,
+    solve_inner,
 )
 from lmkl_dask.storage.checkpoints import Checkpoint, Occasionally
 from lmkl_dask.storage.schema import digest
-from lmkl_dask.tiles.jitter import with_jitter
 from lmkl_dask.tiles.layout import add_up
 
 _LANDMARKS = 1024
@@ -239,10 +240,7 @@ def _sums(
 def _solve_landmarks(sums: Array) -> Array:
     """u = (I + GᵀG)⁻¹ Gᵀ C⁻¹ Y"""
     squares, projected = np.split(sums, [len(sums)], axis=1)
-    inverse, _ = with_jitter(
-        lambda jitter: Device().inverse_root(squares, 1 + jitter * np.diagonal(squares))
-    )
-    return inverse.T @ (inverse @ projected)
+    return solve_inner(Device(), invert_inner(Device(), squares.copy()), projected.copy())
 
 
 @on_device
