@@ -12,7 +12,6 @@ import numpy as np
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
-from lmkl_dask.gp.fusion.experts import ExpertTiles
 from lmkl_dask.gp.fusion.formula import Fusion
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
@@ -108,7 +107,7 @@ def _of_experts(
     for strip in fusion.strips(len(terms)):
         rows = points.take(strip)
         gram = kernel.gram(rows, experts.basis)
-        tiles = ExpertTiles(experts.kernels, kernel, gram, rows.gates, experts.gates)
+        tiles = experts.tiles(kernel, gram, rows.gates)
         for view, heard in enumerate(members):
             own = terms[strip, :-1] * heard[:, None]
             scores = experts.scores(tiles.of(slice(None), heard), own, rows.gates) - experts.offsets

@@ -30,6 +30,7 @@ from lmkl_dask.gp.kernel.torch_device import device_named
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Outputs
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.solvers.regions.posterior import RegionPosterior
 from lmkl_dask.gp.solvers.variances import VarianceSource
 from lmkl_dask.storage.stored_rows import StoredRows
 
@@ -179,7 +180,10 @@ def map_blocks(
     `send` hands what the task needs to the workers. It is called again if a worker is lost.
     """
     count, cores, done = len(clusters), session.resources().cores, 0
-    cells = len(model.kernel.layers) * len(model.likelihood.prior)
+    columns = len(model.likelihood.prior)
+    if isinstance(model.posterior, RegionPosterior):  # its tasks share the landmarks' tiles
+        columns = max(columns, len(model.posterior.landmarks) // 16)
+    cells = len(model.kernel.layers) * columns
     most = min(block_size(views), 2048, max(_BLOCK_CELLS // cells, 16))
     size = max(math.ceil(count / cores / math.ceil(count / cores / most)), min(256, most))
 

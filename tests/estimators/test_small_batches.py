@@ -57,6 +57,7 @@ def refuse(*_):
         (classifier, blobs, {"likelihood": "probit"}),
         (classifier, blobs, {"solver": "nystrom", "n_landmarks": 40}),
         (classifier, blobs, {"solver": "iterative"}),
+        (classifier, blobs, {"solver": "regions"}),
         (classifier, tagged, {"keep_factor": True}),
         (regressor, waves, {"rank": 2}),
     ],

@@ -65,6 +65,10 @@ def assert_tiles_equal_the_formula(rounded, rank, counts):
     np.testing.assert_allclose(kernel.tile(rows, cols), layers.sum(axis=0), rtol=1e-6)
     terms = (layers @ block).transpose(1, 0, 2)
     np.testing.assert_allclose(kernel.terms(rows, cols, block), terms, atol=2e-5)
+    chosen = np.arange(counts[0])[::-2]
+    for dtype in (np.float32, np.float64):
+        tiles = kernel.term_tiles(rows.astype(dtype), cols.astype(dtype))
+        np.testing.assert_allclose(tiles.times(block, chosen), terms[chosen], atol=2e-5)
     wide = kernel.tile(rows.astype(np.float64), cols.astype(np.float64))
     np.testing.assert_allclose(wide, layers.sum(axis=0), rtol=1e-7)
 

@@ -7,6 +7,7 @@ layers.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
@@ -80,10 +81,10 @@ class ExpertKernels(Stored, kind="expert_kernels"):
         usual = (squares > 0) * self.usual_gates[:layers, None] ** 2
         return np.sqrt(self.members @ usual / (self.members @ squares + 1e-300))
 
-    def joint_gates(self, gates: Array) -> Array:
-        """(expert, sample)"""
+    def factors(self, gates: Array) -> Array:
+        """(2, expert, sample): the `norms`, and the gates of each expert's own joint view."""
         has_all = self.joint_shares @ gates[:, : self.members.shape[1]].any(axis=2).T > 1 - 1e-9
-        return self.usual_gates[-1] * has_all
+        return np.array([self.norms(gates), self.usual_gates[-1] * has_all])
 
     def own_terms(self, terms: Array, gates: Array) -> Array:
         """(sample, expert, column): the joint model's `terms` on each expert's layers."""
@@ -106,7 +107,10 @@ def expert_members(kernel: LocalizedKernel) -> tuple[Array, Array]:
 
 
 class ExpertTiles:
-    """The experts' kernels between two blocks of samples, without their intercepts."""
+    """The experts' kernels between two blocks of samples, without their intercepts.
+
+    `col_factors` are the `factors` of the columns' gates, where these are known.
+    """
 
     def __init__(
         self,
@@ -115,16 +119,19 @@ class ExpertTiles:
         gram: Sequence[Array],
         row_gates: Array,
         col_gates: Array,
+        col_factors: Array | None = None,
     ) -> None:
         mixture, dtype = kernel.weights.mixture, gram[0].dtype
+        layers = mixture._replace(joint=()).layers(gram, row_gates, col_gates)
         self._shape = (-1, *gram[0].shape)
         self._members = experts.members.astype(dtype)
-        self._layers = mixture.layers(gram, row_gates, col_gates).reshape(len(gram), -1)
-        self._norms = [experts.norms(gates).astype(dtype) for gates in (row_gates, col_gates)]
+        self._layers = layers.reshape(len(gram), -1)
+        col_factors = experts.factors(col_gates) if col_factors is None else col_factors
+        sides = experts.factors(row_gates).astype(dtype), col_factors.astype(dtype, copy=False)
+        self._norms, self._joint = zip(*sides, strict=True)
         self._joint_shares = (experts.joint_shares * mixture.powers[-1]).astype(dtype)
         if self._joint_shares.any():
             self._logs = np.reshape(gram, (len(gram), -1))
-            self._joint = [experts.joint_gates(one).astype(dtype) for one in (row_gates, col_gates)]
 
     def of(self, experts: slice, heard: Array | None = None) -> Array:
         """(expert, row, column). `heard` picks the layers to sum, the joint view being the last."""
@@ -198,6 +205,14 @@ class Experts(Stored, kind="experts"):
     @property
     def basis(self) -> Points:
         return Points(self.features, self.gates, np.zeros(len(self.gates)))
+
+    @cached_property
+    def _factors(self) -> Array:
+        return self.kernels.factors(self.gates)
+
+    def tiles(self, kernel: LocalizedKernel, gram: Sequence[Array], gates: Array) -> ExpertTiles:
+        """Between the samples with these `gates` and the basis."""
+        return ExpertTiles(self.kernels, kernel, gram, gates, self.gates, self._factors)
 
     def scores(self, tiles: Array, terms: Array, gates: Array) -> Array:
         """(sample, expert, column), from the experts' `tiles` between the samples and the basis."""

@@ -26,7 +26,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from lmkl_dask.arrays import Array, softmax, spans
-from lmkl_dask.gp.fusion.experts import Experts, ExpertTiles
+from lmkl_dask.gp.fusion.experts import Experts
 from lmkl_dask.gp.fusion.looks import Looks
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
@@ -127,12 +127,11 @@ class Fusion(Stored, kind="view_mixture"):
 
     def evidence(self, kernel: LocalizedKernel, points: Points, terms: Array) -> Evidence:
         """`terms` are those of the joint model's mean, as (sample, term, column)."""
-        basis, kernels = self.experts.basis, self.experts.kernels
-        scores, looks = [], []
+        basis, scores, looks = self.experts.basis, [], []
         for strip in self.strips(len(terms)):
             rows = points.take(strip)
             gram = kernel.gram(rows, basis)
-            tiles = ExpertTiles(kernels, kernel, gram, rows.gates, basis.gates).of(slice(None))
+            tiles = self.experts.tiles(kernel, gram, rows.gates).of(slice(None))
             scores.append(self.experts.scores(tiles, terms[strip], rows.gates))
             looks.append(self.looks.measure(kernel, gram, rows, basis))
         surprise = self.looks.surprise(np.concatenate(looks))

@@ -11,7 +11,7 @@ from typing import Annotated, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from lmkl_dask.arrays import Array, row_means
+from lmkl_dask.arrays import Array, row_means, spans
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.kernels import Precomputed
@@ -21,6 +21,8 @@ from lmkl_dask.storage.schema import Stored
 FEWEST_SAMPLES = 20
 """Fewer do not show what a sound view looks like."""
 _TAIL_BLUR = 0.12
+_STRIP = 8
+"""Looks whose distances to the fitted ones stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Looks(Stored, kind="looks"):
         for view, density in enumerate(self.densities):
             if density:
                 found[:, view] = density.surprise(looks[:, view])
-        return np.nan_to_num(found, copy=False)
+        return np.where(np.isnan(found), 0, found)
 
 
 @dataclass(frozen=True)
@@ -124,19 +126,21 @@ class LookDensity(Stored, kind="look_density"):
     def surprise(self, looks: Array, own: bool = False) -> Array:
         """With `own`, these are the fitted looks, and each is left out in turn."""
         points = (_measures(looks / self.unit, self.nearest) - self.centre) @ self.whitening
-        bumps = self._student(
-            cdist(points, self.points, "sqeuclidean"), len(self.points) ** (-1 / 3)
-        )
-        if own:
-            np.fill_diagonal(bumps, 0)
-        squares = (points**2).sum(axis=1)
-        sound = (1 - self.tail) * row_means(bumps) + self.tail * self._student(
-            squares, self.reach**2
-        )
+        near = [self._near(points, strip, own) for strip in spans(len(points), _STRIP)]
+        squares = np.vecdot(points, points)
+        sound = (1 - self.tail) * np.concatenate(near)
+        sound += self.tail * self._student(squares, self.reach**2)
         failed = self._student(squares, self.breadth**2)
         ratio = failed / ((1 - self.novel) * sound + self.novel * failed + 1e-300)
         # A row that training had is nothing new, wherever it lies.
         return np.log(self.hidden + (1 - self.hidden) * ratio * (looks[:, 0] != 0))
+
+    def _near(self, points: Array, strip: slice, own: bool) -> Array:
+        """The kernel density at a strip of the points."""
+        squares = cdist(points[strip], self.points, "sqeuclidean")
+        if own:
+            np.fill_diagonal(squares[:, strip], np.inf)
+        return row_means(self._student(squares, len(self.points) ** (-1 / 3)))
 
     def _student(self, squares: Array, variance: float) -> Array:
         spread = self.degrees * variance
@@ -151,4 +155,4 @@ def _measures(looks: Array, nearest: float) -> Array:
     """
     _, near, typical = looks.T
     centre = np.log(np.maximum(typical - 0.45, 0.02))
-    return np.column_stack([centre, np.maximum(near / (typical + 0.02), nearest)])
+    return np.array([centre, np.maximum(near / (typical + 0.02), nearest)]).T

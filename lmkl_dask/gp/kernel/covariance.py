@@ -10,6 +10,7 @@ from lmkl_dask.arrays import Array, Rows, spans, stack_rows, with_norms
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import RowCodes
+from lmkl_dask.gp.kernel.mixture import TermTiles
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.storage.schema import digest
 from lmkl_dask.tiles.jitter import add_to_diagonal
@@ -57,6 +58,8 @@ class PointKernel(Protocol):
     def tile(self, rows: Points, cols: Points) -> Array: ...
 
     def terms(self, rows: Points, cols: Points, block: Array) -> Array: ...
+
+    def term_tiles(self, rows: Points, cols: Points) -> TermTiles: ...
 
     def diagonal(self, points: Points) -> Array: ...
 

@@ -15,6 +15,7 @@ from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
+from lmkl_dask.gp.kernel.mixture import TermTiles
 from lmkl_dask.tiles import blas
 
 T = TypeVar("T")
@@ -124,6 +125,9 @@ class KernelOnDevice:
     def terms(self, rows: Points, cols: Points, block: Array) -> Array:
         with self._device.turn():
             return self._device.terms(self._kernel, rows, cols, block)
+
+    def term_tiles(self, rows: Points, cols: Points) -> TermTiles:
+        return self._kernel.term_tiles(rows, cols)
 
     def diagonal(self, points: Points) -> Array:
         return self._kernel.diagonal(points)

@@ -41,6 +41,10 @@ def gram(layers: Sequence[Layer], mixture: Mixture, rows: Points, cols: Points) 
     return list(_whole(layers, mixture, rows, cols, "gram"))
 
 
+def gated(layers: Sequence[Layer], mixture: Mixture, rows: Points, cols: Points) -> Array:
+    return _whole(layers, mixture, rows, cols, "layers")
+
+
 def terms(
     layers: Sequence[Layer], mixture: Mixture, rows: Points, cols: Points, block: Array
 ) -> Array:
@@ -49,9 +53,9 @@ def terms(
     out[:, -1] = mixture.intercept * (np.ones(width) @ block)
     block = block.astype(np.float32, copy=False)
     for strip, finish in _strips(layers, mixture, rows, cols, "layers"):
-        gated = np.empty((count, strip.stop - strip.start, width), np.float32)
-        finish(gated)
-        products = gated.reshape(-1, width) @ block
+        tiles = np.empty((count, strip.stop - strip.start, width), np.float32)
+        finish(tiles)
+        products = tiles.reshape(-1, width) @ block
         out[strip, :-1] = products.reshape(count, -1, block.shape[1]).transpose(1, 0, 2)
     return out
 
@@ -59,7 +63,7 @@ def terms(
 def _whole(
     layers: Sequence[Layer], mixture: Mixture, rows: Points, cols: Points, output: Output
 ) -> Array:
-    count = len(layers) if output == "gram" else 1
+    count = {"gram": len(layers), "layers": len(mixture.powers), "sum": 1}[output]
     out = np.empty((count, len(rows.gates), len(cols.gates)), np.float32)
     for strip, finish in _strips(layers, mixture, rows, cols, output):
         finish(out[:, strip])

@@ -13,6 +13,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.gp.blocks import RowCodes
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.gates.base import GateInputs
+from lmkl_dask.gp.kernel.mixture import TermTiles
 from lmkl_dask.gp.kernel.reference import Reference
 from lmkl_dask.gp.kernel.weights import GateFeatures, Weights
 from lmkl_dask.gram.layers import Layer, Prepared, prepare
@@ -46,7 +47,7 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
         parts = [RoundedRows.of(rows) if at in self.rounded else rows for at, rows in each]
         return Points(parts, *self.weights.gates_and_noise(features)), features
 
-    @property
+    @cached_property
     def views(self) -> Array:
         """The places of the views that have layers."""
         return np.unique([layer.position for layer in self.layers])
@@ -78,6 +79,15 @@ class LocalizedKernel(Stored, kind="localized_kernel"):
         if fused := _fused(rows, cols):
             return fused.terms(self.layers, self.weights.mixture, rows, cols, block)
         return self.weights.mixture.terms(self.gram(rows, cols), rows.gates, cols.gates, block)
+
+    def term_tiles(self, rows: Points, cols: Points) -> TermTiles:
+        """For the `terms` of several blocks."""
+        mixture = self.weights.mixture
+        if fused := _fused(rows, cols):
+            gated = fused.gated(self.layers, mixture, rows, cols)
+        else:
+            gated = mixture.layers(self.gram(rows, cols), rows.gates, cols.gates)
+        return TermTiles(gated, mixture.intercept)
 
     def diagonal(self, points: Points) -> Array:
         pairs = zip(self.layers, points.features, strict=True)

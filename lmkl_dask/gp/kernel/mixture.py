@@ -14,6 +14,22 @@ _STRIP_BYTES = 2**19
 """The work goes in strips of rows that stay in the cache."""
 
 
+class TermTiles(NamedTuple):
+    """A tile by its terms: the `gated` layers as (layer, row, column), and the intercept."""
+
+    gated: Array
+    intercept: float
+
+    def times(self, block: Array, rows: Array | None = None) -> Array:
+        """tile[rows] @ block as (row, term, column)."""
+        gated = self.gated if rows is None else self.gated.take(rows, axis=1)
+        products = gated.reshape(-1, len(block)) @ block.astype(gated.dtype, copy=False)
+        out = np.empty((gated.shape[1], len(gated) + 1, block.shape[1]))
+        out[:, :-1] = products.reshape(len(gated), -1, block.shape[1]).transpose(1, 0, 2)
+        out[:, -1] = self.intercept * (np.ones(len(block)) @ block)
+        return out
+
+
 class Mixture(NamedTuple):
     """`joint` lists the layers whose geometric mean is one more layer, the last."""
 
@@ -38,9 +54,9 @@ class Mixture(NamedTuple):
         return out
 
     def layers(self, gram: Sequence[Array], row_gates: Array, col_gates: Array) -> Array:
-        """Each layer's gated tile, as (layer, row, column), without the joint view."""
-        out = np.empty((len(gram), *gram[0].shape), gram[0].dtype)
-        for strip, layer, values in self._replace(joint=())._gated(gram, row_gates, col_gates):
+        """Each layer's gated tile, as (layer, row, column)."""
+        out = np.empty((len(gram) + bool(self.joint), *gram[0].shape), gram[0].dtype)
+        for strip, layer, values in self._gated(gram, row_gates, col_gates):
             out[layer, strip] = values
         return out
 

@@ -21,6 +21,7 @@ from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
 from lmkl_dask.gp.kernel.devices import Device
+from lmkl_dask.gp.kernel.mixture import TermTiles
 from lmkl_dask.gp.solvers.posterior import EXACT_UP_TO, Posterior, block_mean
 from lmkl_dask.gp.solvers.regions.order import gather
 from lmkl_dask.gp.solvers.regions.preconditioner import make_preconditioner
@@ -118,12 +119,13 @@ class RegionPosterior(PartitionedPosterior, kind="region_posterior"):
         ]
 
         def add(graph: Graph, points: Ref, apart: bool = False) -> Ref:
-            nearest = graph.add(_nearest, kernel, points, landmarks, *routing, self.nearest)
+            tiles = graph.add(_landmark_tiles, kernel, points, landmarks, apart)
+            nearest = graph.add(_nearest, tiles, *routing, self.nearest)
             corrections = [
-                graph.add(_corrections, kernel, points, nearest, landmarks, panel, apart)
+                graph.add(_corrections, kernel, points, nearest, tiles, panel, apart)
                 for panel in panels
             ]
-            mean = graph.add(block_mean, kernel, points, [[landmarks, coefficients]], apart)
+            mean = graph.add(_projected, tiles, coefficients, apart)
             return graph.add(_corrected, mean, corrections, self.least_mass)
 
         return add
@@ -133,16 +135,22 @@ class RegionPosterior(PartitionedPosterior, kind="region_posterior"):
         return size * (size <= _MOST_FACTOR_BYTES)
 
 
-def _nearest(
-    kernel: PointKernel,
-    points: Points,
-    landmarks: Points,
-    directions: Array,
-    offsets: Array,
-    count: int,
+def _landmark_tiles(kernel: PointKernel, rows: Points, landmarks: Points, apart: bool) -> TermTiles:
+    if apart:
+        return kernel.term_tiles(rows, landmarks)
+    return TermTiles(kernel.tile(rows, landmarks)[None], 0.0)
+
+
+def _projected(
+    tiles: TermTiles, projection: Array, apart: bool, rows: Array | None = None
 ) -> Array:
+    terms = tiles.times(projection, rows)
+    return terms if apart else terms.sum(axis=1)
+
+
+def _nearest(tiles: TermTiles, directions: Array, offsets: Array, count: int) -> Array:
     """(sample, rank): the numbers of regions."""
-    closeness = kernel.tile(points, landmarks) @ directions + offsets
+    closeness = (tiles.gated.sum(axis=0) + tiles.intercept) @ directions + offsets
     return np.argsort(-closeness, axis=1, kind="stable")[:, :count]
 
 
@@ -150,15 +158,16 @@ def _corrections(
     kernel: PointKernel,
     points: Points,
     nearest: Array,
-    landmarks: Points,
+    tiles: TermTiles,
     regions: list[_Region],
     apart: bool,
 ) -> list[_Correction]:
     found = []
     for region in regions:
         if len(rows := np.nonzero(nearest == region.number)[0]):
-            blocks = [[region.points, region.coefficients], [landmarks, -region.projection]]
-            both = block_mean(kernel, points.take(rows), blocks, apart)
+            own = [[region.points, region.coefficients]]
+            both = block_mean(kernel, points.take(rows), own, apart)
+            both -= _projected(tiles, region.projection, apart, rows)
             mass = both[..., -1].reshape(len(rows), -1).sum(axis=1)
             found.append(_Correction(rows, both[..., :-1], mass))
     return found
