@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lmkl_dask.data.xy import as_xy
     from lmkl_dask.estimators.localized import LocalizedGPClassifier, LocalizedGPRegressor
     from lmkl_dask.estimators.monitoring import monitor
+    from lmkl_dask.estimators.suggesting import suggest
     from lmkl_dask.gram.store import read_gram
     from lmkl_dask.runs.compare import compare
     from lmkl_dask.runs.loading import load
@@ -37,6 +38,7 @@ _HOMES = {
     "retrain": "runs.retraining.retrain",
     "status": "runs.status",
     "submit": "runs.submitting",
+    "suggest": "estimators.suggesting",
     "train": "runs.training",
 }
 
@@ -58,6 +60,7 @@ __all__ = [
     "retrain",
     "status",
     "submit",
+    "suggest",
     "train",
 ]
 

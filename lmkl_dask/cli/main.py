@@ -24,6 +24,7 @@ from lmkl_dask.cli.features_command import add_features
 from lmkl_dask.cli.monitor_command import add_monitor
 from lmkl_dask.cli.outputs import require_inputs_kept
 from lmkl_dask.cli.report_command import add_report
+from lmkl_dask.cli.suggest_command import add_suggest
 from lmkl_dask.errors import ClusterError, InputError
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.runs.stalls import StallError
@@ -42,6 +43,7 @@ _COMMANDS = (
     model_commands.add_train,
     model_commands.add_predict,
     model_commands.add_evaluate,
+    add_suggest,
     add_audit,
     add_monitor,
     add_compare,

@@ -46,6 +46,13 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     return kept.assign_attrs({OWN_IDS: has_own_ids(dataset)})
 
 
+def labelled_rows(labels: Array | None, count: int) -> Array:
+    """Whether each of `count` samples has a label in any column."""
+    if labels is None:
+        return np.zeros(count, bool)
+    return np.count_nonzero(~_gaps(labels).reshape(count, -1), axis=1) > 0
+
+
 def _without_unreadable_classes(dataset: xr.Dataset) -> xr.Dataset:
     if "problem" not in dataset.coords or dataset["label"].ndim > 1:
         return dataset

@@ -13,6 +13,7 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data import vocabulary
 from lmkl_dask.data.corrections import CORRECTION, KEY, rows_by_key, sample_of
 from lmkl_dask.data.gaps import ABSENT
+from lmkl_dask.data.label_studio import exported_labels, is_export
 from lmkl_dask.data.names import names, spellings
 from lmkl_dask.data.readers.expected import Expected
 from lmkl_dask.data.readers.join import Alignment
@@ -26,8 +27,9 @@ from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.data.store.sources import load_contents
+from lmkl_dask.data.tags import look_like_tags
 from lmkl_dask.errors import InputError
-from lmkl_dask.storage.paths import existing, is_location
+from lmkl_dask.storage.paths import Location, existing, is_location
 
 _OF_FILES = {"header", "skip_rows", "delimiter", "decimal", "encoding", "part", "shards"}
 _OF_LABELS = {"label", "tags", "keep_na"}
@@ -58,7 +60,7 @@ class _Columns:
             for at in range(table.shape[1]):
                 named = table.header or len(tables) == 1
                 lone = table.name if table.shape[1] == 1 else f"{table.name}/{at + 1}"
-                self.places[table.title(at) if named else lone] = (table, at)
+                self.places[_GUARD.sub("", table.title(at)) if named else lone] = (table, at)
         if len({table.shape[0] for table in tables}) > 1:
             raise InputError("Ids and labels must be the columns of one table.")
 
@@ -85,6 +87,8 @@ def is_review(table: Any, options: Mapping[str, Any]) -> bool:
     """Whether it is a file of `lmkl audit`, whose column `label` has the labels to correct."""
     if "label" in options or not is_location(table) or not existing(table).is_file():
         return False
+    if is_export(table):
+        return False
     titles = _Columns(load_contents(table, parse_options(options)).tables).places
     return KEY in titles and any(title.startswith(CORRECTION) for title in titles)
 
@@ -95,6 +99,8 @@ def read_labels(table: Any, draft: Draft, options: Mapping[str, Any]) -> GivenLa
         raise InputError(f"The option {name} does not apply to a table of labels.")
     if is_location(table) and is_store(existing(table)):
         table = open_dataset(existing(table))
+    elif is_export(table):
+        table, options = _frame_of_export(table, draft, options)
     if isinstance(table, xr.Dataset | xr.DataArray):
         table, options = _frame_of(table, options)
     elif isinstance(table, Mapping) and not any(map(pd.api.types.is_list_like, table.values())):
@@ -108,6 +114,10 @@ def read_labels(table: Any, draft: Draft, options: Mapping[str, Any]) -> GivenLa
             del columns.places[title]
     recorded = draft.attributes.get(RECORD, {})
     kept = {name: recorded[name] for name in ("tags", "keep_na") if name in recorded}
+    if _is_of_suggest(columns):  # the store's own names for ids and labels may match our columns
+        recorded = {"id": "sample"}
+        if "annotation_id" in columns.places and settings.label is None:
+            raise InputError("This is a CSV export of Label Studio. Export as JSON instead.")
     keys = _id_columns(columns, settings, recorded)
     titles = _label_columns(columns, settings, recorded, keys, draft)
     labelling = _labelling(columns, titles, draft, parse_options(kept | dict(options)))
@@ -125,6 +135,22 @@ def read_labels(table: Any, draft: Draft, options: Mapping[str, Any]) -> GivenLa
         attributes={RECORD: record, READING: {"label": f"set by id, from {some(titles)}"}},
         unused=[f"column {some(others, 10)}"] if others else [],
     )
+
+
+def _is_of_suggest(columns: _Columns) -> bool:
+    titles = columns.places.keys()
+    return {"sample", KEY} <= titles and any(title.startswith(_OF_A_MODEL) for title in titles)
+
+
+def _frame_of_export(
+    path: Location, draft: Draft, options: Mapping[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    has_tags = options.get("tags")
+    if has_tags is None and (stored := draft.column("label")) and stored.width > 1:
+        has_tags = look_like_tags(stored.values[~stored.gaps.any(axis=1)])
+    frame = exported_labels(path, options.get("id") or "sample", bool(has_tags))
+    lists = {"tags": bool(has_tags)} if list(frame) == ["sample", "label"] else {}
+    return frame, {"id": "sample", "label": "label" if lists else f"2:{frame.shape[1]}"} | lists
 
 
 def _frame_of(
@@ -180,6 +206,12 @@ def _label_columns(
     if found := list(dict.fromkeys(targets + listed)):
         return found
     free = [title for title in titles if not title.lower().startswith(_OF_A_MODEL)]
+    if _is_of_suggest(columns):
+        free = [title for title in free if not title.endswith("_raw")]
+        stored = draft.column("label")
+        fits = stored is None or stored.width == len(free)
+        if free and fits and not any(map(vocabulary.is_label_name, free)):
+            return free
     for found in (list(filter(vocabulary.is_label_name, free)), free):
         if len(found) == 1:
             return found
@@ -224,7 +256,7 @@ def _labels(
     values = np.full(columns.tables[0].shape[0], None) if values is None else values
     written = [spellings(_unguarded(columns.values(title, True))) for title in titles]
     stored = draft.column("label")
-    targets = labelling.found.get("targets", [])
+    targets = [_GUARD.sub("", name) for name in labelling.found.get("targets", [])]
     if values.ndim == 1 and len(titles) == 1 and stored and stored.width > 1 and _targets(draft):
         values = values[:, None]
         targets = titles
