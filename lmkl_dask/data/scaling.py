@@ -132,8 +132,8 @@ class Scaling(Stored, kind="scaling"):
         return width <= WIDE or any(step.operation == "dense" for step in self.steps)
 
     def damping_nuisance(self, reference: Rows, basis: Array) -> Self:
-        """Then damp what varies most apart from the labels, of which this is a `basis`."""
-        scaled = self.apply(reference)
+        """Then damp what varies most apart from the first rows' labels, which have this `basis`."""
+        scaled = self.apply(reference[: len(basis)])
         rest = scaled - scaled.mean(axis=0)
         rest -= basis @ (basis.T @ rest)
         # Directions that chance could have given would be fitted to the labels, and flatter them.

@@ -19,6 +19,7 @@ from lmkl_dask.gp.learning.learn import learn, write_gram
 from lmkl_dask.gp.model import GivenRows, Model, RawRows
 from lmkl_dask.gp.plan import Plan
 from lmkl_dask.gp.planning.planner import seconds_after_learning
+from lmkl_dask.gp.pool.drawing import draw_pool
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.rounding import with_rounding
 from lmkl_dask.gp.selection.cross_fit import cross_fit
@@ -88,7 +89,8 @@ def pose(
     plan = announce(session, plan, len(data))
     check_device(session, settings, None)
     likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
-    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
+    pool = draw_pool(session, inputs.unlabelled, data, 6000)
+    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints, pool=pool)
 
 
 def checked_training_set(session: Session, inputs: FitInputs) -> TrainingSet:
@@ -164,7 +166,7 @@ def _learn(problem: Problem, panel: Array, earlier: Model | None) -> Learned:
     selection = choose_layers(outside, sampled)
     sees_panel = len(panel) == len(problem.data)
     by_fold = cross_fit(problem, selection.layers, sampled) if sees_panel else None
-    reference, inputs = fit_reference(outside, selection.layers, *sampled.reference())
+    reference, inputs = fit_reference(outside, selection.layers, sampled)
     del sampled
     start = earlier.kernel if earlier else None
     learning = _for_learning(problem, outside)

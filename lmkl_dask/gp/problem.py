@@ -17,6 +17,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.deadline import Deadline
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.plan import NARROWEST_ROUNDED, Plan, ProblemSize
+from lmkl_dask.gp.pool.drawing import PoolRows
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.gram.layers import INNER_PRODUCT_KERNELS
@@ -85,6 +86,7 @@ class Problem:
     likelihood: Likelihood
     checkpoints: UPath | None
     deadline: Deadline = field(default_factory=Deadline)
+    pool: PoolRows | None = None
 
     def observed(self, entries: Array | slice) -> Observed:
         return self.likelihood.observed(self.data, entries)

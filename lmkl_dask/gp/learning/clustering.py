@@ -2,13 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.data.blocks import RowBlocks, block_size
-from lmkl_dask.data.checks import require_finite, scan
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.blocks import RowCodes
@@ -17,22 +15,24 @@ from lmkl_dask.gp.kernel.gates.base import GateInputs
 from lmkl_dask.gp.kernel.localized import gate_inputs
 from lmkl_dask.gp.kernel.reference import Comparison, Reference
 from lmkl_dask.gp.problem import Problem
+from lmkl_dask.gp.selection.sampling import SampledRows
 from lmkl_dask.gram.layers import Layer, prepare
 
-_UNLABELLED = 10_000
-"""How many unlabelled samples join the clustering."""
 _NEAR_COPY_SHARE = 0.2
 _FEWEST_FEATURES = 8
 """In fewer dimensions, one neighbour is often far closer than the next by chance."""
 
 
 def fit_reference(
-    problem: Problem, layers: list[Layer], entries: Array, rows: list[Rows]
+    problem: Problem, layers: list[Layer], sampled: SampledRows
 ) -> tuple[Reference | None, GateInputs]:
     """The reference set, if the fit needs one, and its own samples as the gates see them."""
     graph, wanted = Graph(), problem.settings.reliability or _has_clusters(problem)
-    shared = problem.session.share([tuple(layers), tuple(rows)])
-    task = graph.add(_fit_reference, *shared, problem.data.codes.take(entries), wanted)
+    shared = problem.session.share([tuple(layers), tuple(sampled.reference())])
+    own = problem.data.codes.take(sampled.entries[: sampled.size])
+    unknown = RowCodes.new(np.full(sampled.unlabelled[0].shape[0], -1))
+    codes = RowCodes(*map(np.append, own, unknown))
+    task = graph.add(_fit_reference, *shared, codes, wanted)
     return problem.session.compute(graph, [task])[0]
 
 
@@ -64,8 +64,8 @@ def make_clusters(
             raise InputError('clustering="sample" has no soft form.')
         return Centroids(positions)
     pool = positions[np.argsort(data.shuffle_keys[entries])]
-    if unlabelled := problem.inputs.unlabelled:
-        pool = np.concatenate([pool, _positions(problem, layers, reference, unlabelled.views)])
+    if problem.pool:
+        pool = np.concatenate([pool, _positions(problem, layers, reference, problem.pool.views)])
     pool = np.random.default_rng(seed).permutation(pool)
     choices = (settings.n_clusters, settings.clustering == "spectral", settings.soft_clusters, seed)
     graph = Graph()
@@ -74,12 +74,10 @@ def make_clusters(
 
 
 def _positions(
-    problem: Problem, layers: list[Layer], reference: Reference, views: dict[str, Any]
+    problem: Problem, layers: list[Layer], reference: Reference, rows: list[Rows]
 ) -> Array:
-    states = scan(problem.session, views).states
-    require_finite(states, [f"{name} (unlabelled)" for name in views])
-    order = np.random.default_rng(problem.inputs.seed).permutation(len(states))
-    blocks = RowBlocks(problem.session, views, block_size(views), np.sort(order[:_UNLABELLED]))
+    views = dict(zip(problem.data.views, rows, strict=True))
+    blocks = RowBlocks(problem.session, views, block_size(views))
     shared = problem.session.share([tuple(layers), reference])
     return np.concatenate(list(blocks.map(_block_positions, *shared, stage="unlabelled")))
 

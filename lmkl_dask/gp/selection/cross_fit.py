@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, stack_rows
 from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.execution.graph import Graph
 from lmkl_dask.gp.plan import FOLDS
@@ -44,27 +44,28 @@ def cross_fit(problem: Problem, layers: list[Layer], sampled: SampledRows) -> Cr
     session, graph = problem.session, Graph()
     folds = problem.data.folds(FOLDS)[sampled.entries]
     y = problem.observed(sampled.entries).y
-    shared = session.share([tuple(layers), tuple(sampled.rows), y])
-    tasks = [graph.add(_without, *shared, folds != fold, sampled.size) for fold in range(FOLDS)]
+    shared = session.share([tuple(layers), sampled, y])
+    tasks = [graph.add(_without, *shared, folds != fold) for fold in range(FOLDS)]
     return CrossFit(problem.data.hashes[sampled.entries], folds, session.compute(graph, tasks))
 
 
 def _without(
-    layers: Sequence[Layer], views: Sequence[Rows], y: Array, kept: Array, size: int
+    layers: Sequence[Layer], sampled: SampledRows, y: Array, kept: Array
 ) -> list[Layer | None]:
-    """Columns are weighed on all `kept` rows, and the rest is fitted on those among `size`."""
+    """Columns are weighed on all `kept` rows, and the rest is fitted on those of the reference."""
 
     def refit(layer: Layer) -> Layer | None:
-        raw = views[layer.position]
+        raw, more = sampled.rows[layer.position], sampled.unlabelled[layer.position]
         known = np.flatnonzero(kept & (row_states(raw) < MISSING))
-        count = np.count_nonzero(known < size)
+        count = np.count_nonzero(known < sampled.size)
         if not layer.scaling.steps or count < 2:
             return None
         rows, weights = as_trained(raw[known]), None
         if layer.scaling.weighs:
             weights = relevance(rows, y[known])
             weights = weights if weights.any() else np.ones(len(weights))
-        scaling = layer.scaling.refit(rows[:count], weights, lambda: label_basis(y[known[:count]]))
-        return layer.rescaled(scaling, rows[:count])
+        reference = stack_rows([rows[:count], as_trained(more[row_states(more) < MISSING])])
+        scaling = layer.scaling.refit(reference, weights, lambda: label_basis(y[known[:count]]))
+        return layer.rescaled(scaling, reference)
 
     return [refit(layer) for layer in layers]

@@ -35,6 +35,7 @@ def choose_layers(problem: Problem, sampled: SampledRows) -> Selection:
     scalings = scalings_by_view(settings.scaling, problem.data.views)
     observed, tries = problem.observed(sampled.entries), _has_time(problem)
     folds = problem.data.folds(FOLDS)[sampled.entries]
+    references = sampled.reference()
     for at, view in enumerate(problem.data.views):
         if not problem.data.present[:, at].any():
             _warn(f"View {view!r} is missing in every training sample, and gets no weight.")
@@ -42,13 +43,13 @@ def choose_layers(problem: Problem, sampled: SampledRows) -> Selection:
         own = tuple((name, one) for name, (of, one) in problem.inputs.kernels.items() if of == view)
         if scalings[view] == "auto":
             scalings[view] = problem.inputs.samples.attributes.get(view, {}).get("scaling", "auto")
-        (examples,) = session.share([Examples(sampled.rows[at], observed, folds)])
+        examples = Examples(sampled.rows[at], observed, folds)
         tasks.append(
             graph.add(
                 _view_layers,
                 at,
                 own,
-                examples,
+                *session.share([examples, references[at]]),
                 sampled.size,
                 scalings[view],
                 settings.normalize_kernels,
@@ -75,8 +76,8 @@ def _shaped(
     if not (free and settings.widths == "learned" and settings.noise == "learned"):
         return Selection(layers)
     room = has_room_for_linear_terms(problem.inputs.shape, settings, session, problem.plan)
-    entries, rows = sampled.reference()
-    given = [tuple(layers), free, tuple(rows), problem.likelihood, problem.observed(entries)]
+    rows, observed = sampled.reference(), problem.observed(sampled.entries[: sampled.size])
+    given = [tuple(layers), free, tuple(rows), problem.likelihood, observed]
     task = graph.add(choose_shapes, *session.share(given), len(problem.data), room)
     return session.compute(graph, [task], "shape")[0]
 
@@ -105,6 +106,7 @@ def _view_layers(
     position: int,
     kernels: Sequence[tuple[str, Kernel]],
     examples: Examples,
+    reference: Rows,
     count: int,
     scaling: str,
     normalize: bool,
@@ -114,7 +116,6 @@ def _view_layers(
     # A scaling that was given is meant for the first kernel on Euclidean features, and its like.
     first = next((at for at, (_, kernel) in enumerate(kernels) if kernel.euclidean), len(kernels))
     spared = {name for name, kernel in kernels[first:] if not kernel.euclidean}
-    reference = examples.rows[:count]
 
     def fit(name: str, kernel: Kernel, scaling: str | Scaling) -> Layer:
         if scaling == "auto" and not tries:
@@ -123,7 +124,8 @@ def _view_layers(
             present = row_states(examples.rows) < MISSING
             own = examples.take(present)
             own, gram = own._replace(rows=as_trained(own.rows)), _Gram(name, kernel, normalize)
-            scaling = choose_scaling(own, present[:count].sum(), gram, likelihood)
+            known = as_trained(reference[row_states(reference) < MISSING])
+            scaling = choose_scaling(own, present[:count].sum(), known, gram, likelihood)
         scaling = "none" if name in spared else scaling
         return Layer(name, position, kernel, reference, scaling, normalize)
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, Rows, stack_rows
 from lmkl_dask.data.blocks import gather_rows
+from lmkl_dask.data.checks import MISSING, row_states
 from lmkl_dask.errors import DataWarning
 from lmkl_dask.gp.plan import REFERENCE_SAMPLES
 from lmkl_dask.gp.problem import Problem
@@ -20,14 +21,19 @@ _TOLD_GAP = 15.0
 
 
 class SampledRows(NamedTuple):
-    """Some entries, and their raw rows in every view. The first `size` are the reference set."""
+    """Some entries, and their raw rows in every view.
+
+    The reference set is the first `size` of them, filled up with the `unlabelled` rows.
+    """
 
     entries: Array
     rows: list[Rows]
     size: int
+    unlabelled: list[Rows]
 
-    def reference(self) -> tuple[Array, list[Rows]]:
-        return self.entries[: self.size], [rows[: self.size] for rows in self.rows]
+    def reference(self) -> list[Rows]:
+        pairs = zip(self.rows, self.unlabelled, strict=True)
+        return [stack_rows([own[: self.size], more]) for own, more in pairs]
 
 
 def draw_rows(problem: Problem) -> SampledRows:
@@ -42,11 +48,26 @@ def draw_rows(problem: Problem) -> SampledRows:
     tame = _tame(problem, entries, rows)
     if not problem.likelihood.has_classes:
         _warn_of_wild_targets(problem, entries[:REFERENCE_SAMPLES])
+    unlabelled = _unlabelled(problem, REFERENCE_SAMPLES - count) or [one[:0] for one in rows]
     if tame.all():
-        return SampledRows(entries, rows, count)
+        return SampledRows(entries, rows, count, unlabelled)
     # The tests of columns go by ranks, so there the wild samples do no harm, and may tell much.
     kept = np.argsort(~tame, kind="stable")
-    return SampledRows(entries[kept], [one[kept] for one in rows], int(tame[:count].sum()))
+    size = int(tame[:count].sum())
+    return SampledRows(entries[kept], [one[kept] for one in rows], size, unlabelled)
+
+
+def _unlabelled(problem: Problem, count: int) -> list[Rows]:
+    """Up to `count` rows of the pool, without those that have wild cells."""
+    if not problem.pool or count <= 0:
+        return []
+    views = [rows[:count] for rows in problem.pool.views]
+    tame = np.ones(views[0].shape[0], bool)
+    for rows in views:
+        if len(present := np.flatnonzero(row_states(rows) < MISSING)):
+            wild = np.unique(wild_cells(rows[present]).rows)
+            tame[present[wild]] &= len(wild) > _MOST_WILD * len(present)
+    return [rows[tame] for rows in views]
 
 
 def _tame(problem: Problem, entries: Array, views: list[Rows]) -> Array:

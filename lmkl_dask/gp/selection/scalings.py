@@ -57,9 +57,11 @@ def candidates(likelihood: Likelihood, width: int) -> list[str]:
     return [name for name in names if "unit" not in name or width >= _FEWEST_FOR_UNIT]
 
 
-def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihood) -> Scaling:
-    """Columns are tested on `many` rows, and the rest is fitted on the first `count`."""
-    reference, few = many.take(slice(count)), many.take(slice(min(count, _ROWS)))
+def choose_scaling(
+    many: Examples, count: int, reference: Rows, gram: Gram, likelihood: Likelihood
+) -> Scaling:
+    """Columns are tested on `many` rows, whose first `count` begin the `reference` for the rest."""
+    few = many.take(slice(min(count, _ROWS)))
     screen = Screen(likelihood, few.observed)
 
     def loss(scaling: Scaling) -> float:
@@ -68,7 +70,7 @@ def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihoo
     def best_with(weights: Array | None) -> tuple[Scaling, float]:
         width = many.rows.shape[1] if weights is None else int(np.count_nonzero(weights))
         names = candidates(likelihood, width)
-        scalings = [Scaling(name, reference.rows, weights) for name in names]
+        scalings = [Scaling(name, reference, weights) for name in names]
         losses = np.array([loss(scaling) for scaling in scalings])
         at = int(losses.argmin()) if is_better(losses.min(), losses[0]) else 0
         return scalings[at], losses[at]
@@ -82,14 +84,14 @@ def choose_scaling(many: Examples, count: int, gram: Gram, likelihood: Likelihoo
             others = [many.take(many.folds != fold) for fold in range(FOLDS)]
             each = [relevance(one.rows, one.observed.y) for one in others]
             each = [one if one.any() else np.ones(len(one)) for one in each]
-            unseen = [Scaling(weighed.name, reference.rows, one) for one in each]
+            unseen = [Scaling(weighed.name, reference, one) for one in each]
             honest = _across_folds([gram(one.apply(few.rows)) for one in unseen], few, likelihood)
             plain = _across_folds([gram(scaling.apply(few.rows))] * FOLDS, few, likelihood)
             if is_better(honest, plain):
                 scaling, least = weighed, flattered
     width = np.count_nonzero(scaling.relevance(len(weights)))
     if width >= _NARROW and scaling.can_damp(len(weights)):
-        damped = scaling.damping_nuisance(reference.rows, label_basis(reference.observed.y))
+        damped = scaling.damping_nuisance(reference, label_basis(many.observed.y[:count]))
         # It helps all views together more than one alone, but few samples cannot show the way.
         if is_better(loss(damped), least, -_DAMPING_CREDIT * len(few.folds)):
             return damped

@@ -44,7 +44,10 @@ def choose_shapes(
     total: int,
     linear_fits: bool,
 ) -> Selection:
-    """Judge the mean of all layers on some of the `total` samples. The `free` ones may change."""
+    """Judge the mean of all layers on some of the `total` samples. The `free` ones may change.
+
+    The rows of the `views` begin with those that are `observed`.
+    """
     if len(observed.y) < _FEWEST_ROWS:
         return Selection(list(layers))
     trial = _Trial(list(layers), free, views, Screen(likelihood, observed.take(slice(_ROWS))))
@@ -129,7 +132,7 @@ class _Trial:
         return Layer(layer.name + suffix, layer.position, kernel, rows, scaling, normalize=True)
 
     def _gram(self, layer: Layer) -> Array:
-        rows = self._views[layer.position][:_ROWS]
+        rows = self._views[layer.position][: len(self._screen.observed.y)]
         present = row_states(rows) < MISSING
         features = layer.prepare(rows, present)
         return layer.tile(features, features) * np.outer(present, present)

@@ -1,0 +1,1 @@
+"""Learning from unlabelled samples, the *pool*."""
