@@ -38,6 +38,8 @@ def model_text(description: Mapping[str, Any]) -> str:
     lines = [f"{description['estimator']}: {what}; {state} after {iterations} iterations"]
     for model, scores in description.get("leave_one_out", {}).items():
         lines.append(f"Leave-one-out, {model + ':':19}{figures(scores)}")
+    if pool := description.get("unlabelled"):
+        lines.append(pool["summary"])
     if "vectors" in description:
         kernels = len(description["active_kernels"])
         lines.append(f"{description['vectors']} vectors, {kernels} active kernels")

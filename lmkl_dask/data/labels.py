@@ -21,13 +21,23 @@ _MOST_CLASSES = 100_000
 
 def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     """The samples that have a label, and all of their targets. A warning names the others."""
+    return labelled_and_pool(dataset, takes_pool=False)[0]
+
+
+def labelled_and_pool(
+    dataset: xr.Dataset, takes_pool: bool
+) -> tuple[xr.Dataset, xr.Dataset | None]:
+    """As `without_unlabelled`, and the other samples for a caller who `takes_pool`.
+
+    Those are named too while they are the fewer, since their labels may be lost by mistake.
+    """
     if "label" not in dataset.variables:
-        return dataset
+        return dataset, None
     dataset = _without_unreadable_classes(dataset)
     labels = dataset["label"].transpose("sample", ...).to_numpy()
     gaps = _gaps(labels).reshape(len(labels), -1).any(axis=1)
     if not gaps.any():
-        return dataset
+        return dataset, None
     if gaps.all():
         hint = " A sample needs all its label columns; write 0 where it lacks a tag."
         raise InputError("Every label y is missing or NaN." + hint * (labels.ndim == 2))
@@ -36,14 +46,21 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
     found += "" if has_own_ids(dataset) else " (rows, from 0)"
     if any(view.attrs.get("kernel") == "precomputed" for view in dataset.values()):
         raise InputError(f"{found}. Label them, or remove their rows and columns from the kernels.")
-    warn(f"{found}. They are left out.")
+    if not takes_pool:
+        warn(f"{found}. They are left out.")
+    elif gaps.mean() < 0.5:
+        warn(f"{found}. They count as unlabelled samples.")
+    own_ids = {OWN_IDS: has_own_ids(dataset)}
+    pool = (
+        dataset.isel(sample=gaps).drop_vars("label").assign_attrs(own_ids) if takes_pool else None
+    )
     kept, labels = dataset.isel(sample=~gaps), labels[~gaps]
     # Whole numbers had turned into floats only to hold the gaps.
     if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and not (labels % 1).any():
         kept["label"] = kept["label"].astype(np.int64)
     elif are_tags(labels):
         kept["label"] = kept["label"].astype(bool)
-    return kept.assign_attrs({OWN_IDS: has_own_ids(dataset)})
+    return kept.assign_attrs(own_ids), pool
 
 
 def labelled_rows(labels: Array | None, count: int) -> Array:

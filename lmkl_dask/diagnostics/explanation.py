@@ -41,7 +41,7 @@ def explain(
 
     def send() -> Task:
         kernel, head = session.share([model.kernel, Head.of(model)])
-        means = posterior.means(session, kernel)
+        means = model.means(session, kernel)
         variances = variance_source(session, model, Request())
         tiles = share_points(session, posterior.basis, posterior.tile_size) if count else []
 

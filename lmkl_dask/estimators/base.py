@@ -29,7 +29,7 @@ from lmkl_dask.estimators.inputs import (
     is_pairwise,
     new_samples,
     to_dataset,
-    training_dataset,
+    training_parts,
 )
 from lmkl_dask.estimators.method import Method, has_tags
 from lmkl_dask.estimators.one_sample import as_batch
@@ -70,8 +70,8 @@ class MultiViewEstimator(Stored, BaseEstimator):
 
     def _training_samples(
         self, X: Any, y: Any, groups: Any = None, **coordinates: Any
-    ) -> tuple[Samples, dict[str, tuple[str, Kernel]]]:
-        """The samples, and each layer's name with its view and unfitted kernel.
+    ) -> tuple[Samples, dict[str, tuple[str, Kernel]], xr.Dataset | None]:
+        """The samples, each layer's name with its view and unfitted kernel, and the pool.
 
         Further `coordinates`, such as weights, come back in the samples' own, matched by index
         and without the unlabelled samples. Cells are not yet checked: that is a pass on the
@@ -79,7 +79,8 @@ class MultiViewEstimator(Stored, BaseEstimator):
         """
         for name in ("feature_names_in_", "read_options_", "reading_", "target_names_"):
             self.__dict__.pop(name, None)
-        dataset = training_dataset(self, X, {"label": y, "group": groups, **coordinates})
+        given = {"label": y, "group": groups, **coordinates}
+        dataset, pool = training_parts(self, X, given, True, self._method(self).takes_pool)
         samples = Samples.from_dataset(dataset)
         if samples.labels is None:
             raise InputError(
@@ -96,7 +97,7 @@ class MultiViewEstimator(Stored, BaseEstimator):
             self.n_features_in_ = sum(self.layout_.widths.values())
         if is_pairwise(self):
             self.n_features_in_ = len(samples)
-        return self.layout_.training(samples), kernels
+        return self.layout_.training(samples), kernels, pool
 
     def _remember_origin(self, dataset: xr.Dataset) -> None:
         if RECORD in dataset.attrs:

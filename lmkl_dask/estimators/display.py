@@ -36,6 +36,8 @@ def fitted_html(model: Any) -> str:
             for case, words in (("alone", "Of each view alone"), ("without", "Without it")):
                 each = ", ".join(f"{name} {value:{form}}" for name, value in views[case].items())
                 lines += [f"{words}: {escape(each)}"] * (len(views) > 1)
+    if pool := getattr(model, "unlabelled_", None):
+        lines.append(escape(pool["summary"]))
     shares = view_shares(model)
     table = shares.nlargest(_MOST_VIEWS).to_frame("share of the trust")
     if hasattr(model, "cluster_weights_"):

@@ -15,8 +15,10 @@ from lmkl_dask.data.names import places
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.base import MultiViewEstimator, coordinate
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.pool.term import Pool
 from lmkl_dask.gp.predict import Prediction, Request, predict, session_for
 from lmkl_dask.gp.record import ViewRecord
 from lmkl_dask.gram.layers import LINEAR
@@ -57,6 +59,34 @@ class FittedProcess(MultiViewEstimator):
     def plan_(self) -> Plan:
         """How the fit ran."""
         return self.model_.plan
+
+    @property
+    def unlabelled_(self) -> dict[str, Any] | None:
+        """How many unlabelled `samples` the fit had, and how many got `soft_labels`.
+
+        It also has the `weight` of those, and a `summary` in words. None if there were none.
+        """
+        if not (pool := self.model_.pool):
+            return None
+        taught = len(pool.ids)
+        counts = {"samples": pool.given, "soft_labels": taught, "weight": pool.weight}
+        return counts | {"summary": f"{pool.given:,} unlabelled samples: {self._use_of(pool)}."}
+
+    def _use_of(self, pool: Pool) -> str:
+        model = self.model_
+        if pool.term:
+            return f"{len(pool.ids):,} got soft labels, with a weight of {pool.weight:.2f}"
+        if pool.rows:
+            return "soft labels made held-out predictions no better, and are not used"
+        if not method_of(self).takes_pool or self.layout_.precomputed:
+            return "they only joined the clustering"
+        if not model.likelihood.takes_soft_labels:
+            reason = "soft labels are only for classes under the default likelihood"
+        elif len(model.record.hashes) < len(model.posterior.gates):
+            reason = f"soft labels are only for up to {model.plan.expert_samples:,} labels"
+        else:
+            reason = "no new sample fit the memory and the time for soft labels"
+        return f"they hardly change the model, since {reason}"
 
     @property
     def jitter_(self) -> float:

@@ -13,7 +13,7 @@ from lmkl_dask.catalogue.columns import as_trained
 from lmkl_dask.catalogue.reading import read_for_model
 from lmkl_dask.data.dataset import column_names, has_own_ids, make_dataset, per_sample
 from lmkl_dask.data.indexes import follow, ids_of, index_of, joint_index
-from lmkl_dask.data.labels import without_unlabelled
+from lmkl_dask.data.labels import labelled_and_pool
 from lmkl_dask.data.reading import some
 from lmkl_dask.data.samples import Samples, kernels_dataset
 from lmkl_dask.data.tags import in_tag_order
@@ -117,6 +117,13 @@ def training_dataset(
     estimator: Any, X: Any, given: Mapping[str, Any], reset: bool = True
 ) -> xr.Dataset:
     """X with the `given` coordinates, such as `label` and `group`, matched to its samples."""
+    return training_parts(estimator, X, given, reset, takes_pool=False)[0]
+
+
+def training_parts(
+    estimator: Any, X: Any, given: Mapping[str, Any], reset: bool, takes_pool: bool
+) -> tuple[xr.Dataset, xr.Dataset | None]:
+    """As `training_dataset`, and the samples without a label for a caller who `takes_pool`."""
     X = X if reset else as_batch(estimator, X)
     dataset = _dataset(estimator, X, reset)
     if "sample" not in dataset.dims:
@@ -137,7 +144,7 @@ def training_dataset(
     # Among bare arrays, scikit-learn's convention holds: NaN is an error.
     y = given["label"]
     bare = y is not None and (index_of(y) is None or _sample_index(X) is None)
-    return dataset if bare else without_unlabelled(dataset)
+    return (dataset, None) if bare else labelled_and_pool(dataset, takes_pool)
 
 
 def _with_targets(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:

@@ -57,6 +57,7 @@ class LocalizedGP(Auditing):
     intercept: bool | None = None
     adapt_to_missing: bool | None = None
     failure_rate: float | str = "auto"
+    unlabelled_weight: float | str | None = None
     solver: str = "auto"
     n_landmarks: int | str = "auto"
     learn_samples: int | str = "auto"
@@ -91,7 +92,8 @@ class LocalizedGP(Auditing):
 
         A Dataset's coordinates `label`, `group` and `cluster` stand in for `y`, `groups` and
         `clusters`. Samples of one group are left out together. `clusters` replaces the
-        clustering. `unlabelled` has the form of X, and joins the clustering.
+        clustering. The model also learns from `unlabelled`, which has the form of X, and from
+        those samples of a Dataset that have no label.
         """
         with self._all_or_nothing():
             inputs = self._inputs(X, y, sample_weight, groups, clusters, unlabelled)
@@ -152,7 +154,7 @@ class LocalizedGP(Auditing):
             self._likelihood(),
             weights,
             clusters,
-            None,
+            [],
             self._seed(),
         )
         return inputs, model
@@ -190,7 +192,7 @@ class LocalizedGP(Auditing):
     ) -> FitInputs:
         self._settings()
         weights = None if np.isscalar(sample_weight) else sample_weight
-        samples, kernels = self._training_samples(
+        samples, kernels, pool = self._training_samples(
             X, y, groups, cluster=clusters, sample_weight=weights
         )
         assert samples.labels is not None
@@ -202,7 +204,7 @@ class LocalizedGP(Auditing):
         if clusters is not None:
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
             self.cluster_names_ = np.asarray(names)
-        others = None if unlabelled is None else self._matching_samples(unlabelled)
+        pools = [self._matching_samples(one) for one in (unlabelled, pool) if one is not None]
         asked = {view: own.get("kernel") for view, own in samples.attributes.items()}
         return FitInputs(
             samples,
@@ -211,7 +213,7 @@ class LocalizedGP(Auditing):
             self._likelihood(),
             weights,
             codes,
-            others,
+            pools,
             self._seed(),
             unnamed=unnamed_views(self.kernels, asked),
         )

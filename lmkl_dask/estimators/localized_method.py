@@ -22,20 +22,25 @@ from lmkl_dask.storage.schema import digest
 
 
 class LocalizedMethod(Method):
+    @property
+    def takes_pool(self) -> bool:
+        return bool(self.estimator._settings().unlabelled_weight != 0)
+
     def parameters(self) -> dict[str, Any]:
         filled = asdict(self.estimator._settings())
         given = self.estimator.get_params(deep=False)
         return {name: filled.get(name, value) for name, value in given.items()}
 
     def plan(self, dataset: xr.Dataset, recorded: Mapping[str, Any] | None = None) -> Plan:
-        shape = copy(self.estimator)._inputs(dataset).shape
+        shape = copy(self.estimator)._inputs(dataset, unlabelled=self.pool).shape
         job = (shape, self.estimator._settings(), current_session())
         return continued_plan(*job, Plan.from_dict(recorded)) if recorded else make_plan(*job)
 
     def holding(self, dataset: xr.Dataset, earlier: Any) -> tuple[Plan, list[str]]:
         now = copy(self.estimator)
         settings = now._settings()
-        plan = make_plan(now._inputs(dataset).shape, settings, current_session())
+        shape = now._inputs(dataset, unlabelled=self.pool).shape
+        plan = make_plan(shape, settings, current_session())
         if not self._is_like(earlier):
             return extendable_plan(plan, settings, None), ["settings"]
         changed = {
@@ -54,7 +59,7 @@ class LocalizedMethod(Method):
         warm_start: WarmStart | None,
     ) -> None:
         estimator, earlier, hold = self.estimator, None, False
-        inputs = replace(estimator._inputs(dataset), cells=cells)
+        inputs = replace(estimator._inputs(dataset, unlabelled=self.pool), cells=cells)
         if warm_start and self._is_like(warm_start.estimator):
             earlier, hold = warm_start.estimator.model_, warm_start.hold
             if hold:  # the weights know their clusters by the earlier names
@@ -71,7 +76,7 @@ class LocalizedMethod(Method):
 
     def write_gram(self, dataset: xr.Dataset, everything: bool) -> None:
         session, settings = current_session(self.estimator.verbose), self.estimator._settings()
-        inputs = self.estimator._inputs(dataset)
+        inputs = self.estimator._inputs(dataset, unlabelled=self.pool)
         plan = make_plan(inputs.shape, settings, session)
         retrying(session, lambda: store_gram(pose(session, settings, inputs, plan), everything))
 
@@ -106,6 +111,7 @@ class LocalizedMethod(Method):
             "recipe": model.recipe,
             "leave_one_out": record.figures if self.leave_one_out() else {},
             "held_out_samples": int(np.count_nonzero(~record.answers.lone)),
+            "unlabelled": model.unlabelled_,
             "view_scores": self._view_scores(),
             "cluster_trust": dict(
                 zip(trust["view"].values.tolist(), trust.values.tolist(), strict=True)

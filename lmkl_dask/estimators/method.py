@@ -46,10 +46,18 @@ class WarmStart:
 
 
 class Method:
-    """Wraps an estimator, so that callers need not know which family it belongs to."""
+    """Wraps an estimator, so that callers need not know which family it belongs to.
 
-    def __init__(self, estimator: Any) -> None:
+    The `pool` has the unlabelled samples that go with a dataset, for a method that `takes_pool`.
+    """
+
+    def __init__(self, estimator: Any, pool: xr.Dataset | None = None) -> None:
         self.estimator = estimator
+        self.pool = pool
+
+    @property
+    def takes_pool(self) -> bool:
+        return False
 
     def parameters(self) -> dict[str, Any]:
         """Check the parameters, and return them with every default filled in."""
@@ -121,5 +129,5 @@ def has_tags(estimator: Any) -> bool:
     return getattr(estimator, "has_tags_", False)
 
 
-def method_of(estimator: Any) -> Method:
-    return estimator._method(estimator)
+def method_of(estimator: Any, pool: xr.Dataset | None = None) -> Method:
+    return estimator._method(estimator, pool)

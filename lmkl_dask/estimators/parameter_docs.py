@@ -50,6 +50,8 @@ GAUSSIAN_PROCESS = COMMON | {
     "failed. Otherwise their gates are only set to 0.",
     "failure_rate": 'The chance that a new sample has a failed view. "auto" is 0.3, and 0 under '
     'recipe="paper". With 0, every view that is there is taken as sound.',
+    "unlabelled_weight": "How much the soft labels of unlabelled samples count, from 0 to 1, or "
+    '"learned" from held-out labels. With 0, such samples only join the clustering.',
     "solver": '"exact" (Cholesky), "iterative" (conjugate gradients), "regions" (landmarks and '
     'regions, in time linear in N), "nystrom" (landmarks alone), or "auto": the fastest way to the '
     "exact answer that fits the memory and the time, and else regions.",

@@ -26,6 +26,7 @@ from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
 from lmkl_dask.gp.plan import Plan, ProblemSize, panel_size
 from lmkl_dask.gp.planning.planner import finishing_seconds, revised_plan, solvers_for
 from lmkl_dask.gp.planning.speed import SIDE, working_speed
+from lmkl_dask.gp.pool.term import Pool, teach
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.record import Panel, Record, assess
 from lmkl_dask.gp.selection.cross_fit import CrossFit
@@ -116,8 +117,14 @@ def condition(
     if probes:
         in_full_model = probes.hold_out(covariance, posterior, own)
         posterior.keep_columns(columns)
+    shared = covariance.shared_kernel
     del covariance
     session.release_memory()
+
+    taught, lessons = problem.pool and problem.pool.take(slice(plan.soft_labels)), None
+    if taught:
+        precision = "float64" if settings.precision == "float64" else "float32"
+        lessons = teach(session, shared, likelihood, observed, own, taught, precision)
 
     has_rows = len(raw.hashes) == len(entries)
     cross_fit = learned.cross_fit if has_rows and not probes else None
@@ -129,10 +136,15 @@ def condition(
         settings.adapt_to_missing,
         is_unseen=has_rows,
         in_full_model=in_full_model,
+        pool_weight=settings.unlabelled_weight,
     )
-    calibration, fusion, record = assess(
-        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views
+    calibration, fusion, record, weight = assess(
+        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views, lessons
     )
+    pool = Pool(problem.pool_size) if problem.pool_size else None
+    if lessons:
+        term = lessons.term(session, shared, own, weight) if weight else None
+        pool = Pool(problem.pool_size, taught, weight, term)
     model = Model(
         kernel,
         likelihood,
@@ -144,6 +156,7 @@ def condition(
         fusion,
         cross_fit,
         raw,
+        pool=pool,
     )
     if isinstance(posterior, LandmarkPosterior):
         ids = Ids(given.ids.values[given.firsts[posterior.chosen]]) if given else None

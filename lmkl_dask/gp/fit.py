@@ -27,8 +27,10 @@ from lmkl_dask.gp.selection.layers import choose_layers
 from lmkl_dask.gp.selection.sampling import draw_rows
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet, training_set
-from lmkl_dask.kernels import Precomputed
 from lmkl_dask.storage.checkpoints import Checkpoint
+
+_LEAST_POOL = 2000
+"""Unlabelled samples for the clusters and the reference set, if fewer get soft labels."""
 
 
 def fit_model(
@@ -89,15 +91,16 @@ def pose(
     plan = announce(session, plan, len(data))
     check_device(session, settings, None)
     likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
-    pool = draw_pool(session, inputs.unlabelled, data, 6000)
-    return Problem(session, settings, plan, inputs, data, likelihood, checkpoints, pool=pool)
+    pool = draw_pool(session, inputs.pools, data, max(plan.soft_labels, _LEAST_POOL))
+    problem = Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
+    return replace(problem, pool=pool, pool_size=sum(map(len, inputs.pools)))
 
 
 def checked_training_set(session: Session, inputs: FitInputs) -> TrainingSet:
     """Check every cell, and merge copies."""
     samples = inputs.samples
     # The last column of a precomputed row is its place, which would make copies differ.
-    placed = _precomputed(inputs)
+    placed = inputs.precomputed
     views = {name: view[:, :-1] if name in placed else view for name, view in samples.views.items()}
     cells = scan(session, views) if placed or inputs.cells is None else inputs.cells
     require_finite(cells.states, list(samples.views))
@@ -130,16 +133,12 @@ def given_rows(inputs: FitInputs, data: TrainingSet) -> GivenRows:
 
 
 def raw_rows(session: Session, inputs: FitInputs, rows: Array, hashes: Array) -> RawRows:
-    views, placed = inputs.samples.views, _precomputed(inputs)
+    views, placed = inputs.samples.views, inputs.precomputed
     wanted = {name: view for name, view in views.items() if name not in placed}
     if not len(rows):
         return RawRows(hashes, [])
     found = dict(zip(wanted, gather_rows(session, wanted, rows), strict=True))
     return RawRows(hashes, [found.get(name) for name in views])
-
-
-def _precomputed(inputs: FitInputs) -> set[str]:
-    return {view for view, kernel in inputs.kernels.values() if isinstance(kernel, Precomputed)}
 
 
 def _outside(problem: Problem, panel: Array) -> Problem:

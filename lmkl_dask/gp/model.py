@@ -1,5 +1,6 @@
 """A fitted model: all that prediction needs, and what is reported of the fit."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from lmkl_dask.arrays import Array, Rows, stack_rows
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.fusion.formula import Fusion
 from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points
@@ -17,6 +20,7 @@ from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood
 from lmkl_dask.gp.plan import Plan
+from lmkl_dask.gp.pool.term import Pool
 from lmkl_dask.gp.record import Record
 from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -99,6 +103,20 @@ class Model(Stored, kind="gaussian_process"):
     landmark_ids: Annotated[Ids | None, "landmark_ids"] = None
     conformal: Annotated[Stored | None, "conformal"] = None
     """The errors on the samples that were given to `conformalize`."""
+    pool: Annotated[Pool | None, "pool"] = None
+
+    def means(self, session: Session, kernel: Ref, size: int | None = None) -> Callable[..., Ref]:
+        """As `Posterior.means`, with what the pool adds."""
+        own = self.posterior.means(session, kernel, size)
+        if not (term := self.pool and self.pool.term):
+            return own
+        added = term.means(session, kernel, size)
+
+        def both(graph: Graph, rows: Ref, apart: bool = False) -> Ref:
+            narrow = graph.add(Points.astype, rows, term.precision)
+            return graph.add(np.add, own(graph, rows, apart), added(graph, narrow, apart))
+
+        return both
 
     @cached_property
     def basis_ids(self) -> Array | None:

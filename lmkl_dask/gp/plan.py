@@ -13,6 +13,7 @@ from lmkl_dask.storage.schema import Stored
 REFERENCE_SAMPLES = 800
 EXPERT_SAMPLES = 2000
 """The most samples that are held out, which are also the experts' basis."""
+SOFT_LABELS = 5000
 FOLDS = 4
 """Scalings are fitted again without each."""
 _SAMPLES_PER_PROBED = 600
@@ -39,7 +40,8 @@ class ProblemSize(NamedTuple):
 
     `features` counts the stored numbers of a sample over all layers, `columns` the classes or
     targets, and `held` the bytes of data that the driver holds. Of the features, some may be
-    `rounded` to 8 bits. Each level of noise takes one of the `solves`.
+    `rounded` to 8 bits. Each level of noise takes one of the `solves`. The `pool` counts the
+    unlabelled samples that could take soft labels.
     """
 
     samples: int
@@ -51,6 +53,7 @@ class ProblemSize(NamedTuple):
     rounded: float = 0.0
     solves: int = 1
     measured_cell_flops: float = 0.0
+    pool: int = 0
 
     @property
     def cell_flops(self) -> float:
@@ -109,6 +112,8 @@ class Plan(Stored, kind="plan"):
     driver_memory: Annotated[int, "driver_memory"] = 0
     worker_memory: Annotated[int, "worker_memory"] = 0
     """Of all workers together. Threads share the driver's process."""
+    soft_labels: Annotated[int, "soft_labels"] = 0
+    """The most unlabelled samples that get one."""
 
     @property
     def itemsize(self) -> int:
@@ -129,13 +134,14 @@ class Plan(Stored, kind="plan"):
             solver = f"on landmarks and regions of {self.region_size:,}"
         kept = f" ({self.kept_tiles:.0%} kept)" * bool(self.region_size)
         short = f", short of the exact answer for lack of {self.limit}" * bool(self.limit)
+        soft = f"; {self.soft_labels:,} soft labels" * bool(self.soft_labels)
         return (
             f"learn on {self.learn_samples:,} samples (Gram tiles "
             f"{'kept' if self.keep_gram else 'remade'}); solve {solver} in {self.precision}, tiles "
-            f"of {self.tile_size:,}{kept}{', spilling to disk' * self.spills}{short}; about "
-            f"{format_time(self.seconds)}, {format_bytes(self.peak_memory)} of memory (driver "
-            f"{format_bytes(self.driver_memory)}, workers {format_bytes(self.worker_memory)}), "
-            f"and a model of {format_bytes(self.model_size)}"
+            f"of {self.tile_size:,}{kept}{', spilling to disk' * self.spills}{short}{soft}; "
+            f"about {format_time(self.seconds)}, {format_bytes(self.peak_memory)} of memory "
+            f"(driver {format_bytes(self.driver_memory)}, workers "
+            f"{format_bytes(self.worker_memory)}), and a model of {format_bytes(self.model_size)}"
         )
 
 

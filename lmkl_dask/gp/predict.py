@@ -269,7 +269,7 @@ def _send(session: Session, model: Model, request: Request, device: str) -> Task
         (kernel,) = session.share([KernelOnDevice(model.kernel, chosen)])
     # A device hands back terms, which are far smaller than its tiles.
     apart = bool(model.fusion) or device != "cpu"
-    means = model.posterior.means(session, kernel, size)
+    means = model.means(session, kernel, size)
     return _task(head, means, variance_source(session, model, request, device), request, apart)
 
 
@@ -314,7 +314,7 @@ def _made_ready(session: Session, model: Model) -> tuple[Head, Callable[..., Ref
             coefficients=fusion.experts.coefficients.astype(model.posterior.precision, copy=False),
         )
         fusion = replace(fusion, experts=experts)
-    means = model.posterior.means(session, kernel, _SMALL_BATCH_BASIS)
+    means = model.means(session, kernel, _SMALL_BATCH_BASIS)
     return head._replace(kernel=kernel, fusion=fusion), means
 
 

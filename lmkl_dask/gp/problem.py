@@ -21,7 +21,7 @@ from lmkl_dask.gp.pool.drawing import PoolRows
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.gram.layers import INNER_PRODUCT_KERNELS
-from lmkl_dask.kernels import Kernel
+from lmkl_dask.kernels import Kernel, Precomputed
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class FitInputs:
     likelihood: type[Likelihood]
     weights: Array
     clusters: Array
-    unlabelled: Samples | None
+    pools: list[Samples]
     seed: int
     cells: Scan | None = None
     unnamed: frozenset[str] = frozenset()
@@ -69,9 +69,16 @@ class FitInputs:
             if not isinstance(view, da.Array)
         )
         columns, classes = self.values.shape[1], self.likelihood.has_classes
-        return ProblemSize(
+        shape = ProblemSize(
             len(self.samples), features, len(kernels), columns, held, classes, rounded
         )
+        takes_soft_labels = self.likelihood.takes_soft_labels and not self.precomputed
+        return shape._replace(pool=sum(map(len, self.pools)) * takes_soft_labels)
+
+    @property
+    def precomputed(self) -> set[str]:
+        """The views that are kernels."""
+        return {view for view, kernel in self.kernels.values() if isinstance(kernel, Precomputed)}
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,8 @@ class Problem:
     checkpoints: UPath | None
     deadline: Deadline = field(default_factory=Deadline)
     pool: PoolRows | None = None
+    pool_size: int = 0
+    """Of the unlabelled samples that were given, from which the `pool` was drawn."""
 
     def observed(self, entries: Array | slice) -> Observed:
         return self.likelihood.observed(self.data, entries)

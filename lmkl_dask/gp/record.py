@@ -29,6 +29,7 @@ from lmkl_dask.gp.learning.held_out import (
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.learning.probes import HeldOutTerms
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed, Outputs
+from lmkl_dask.gp.pool.term import Lessons, best_weight
 from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.storage.schema import Stored
 
@@ -88,12 +89,14 @@ class Panel(NamedTuple):
     """Whether the scalings can be kept from having seen them."""
     in_full_model: HeldOutTerms | None = None
     """If there are more samples than these."""
+    pool_weight: float | str = "learned"
 
 
 class Assessment(NamedTuple):
     calibration: Calibration
     fusion: Fusion | None
     record: Record
+    pool_weight: float
 
 
 def assess(
@@ -104,6 +107,7 @@ def assess(
     points: Ref,
     cross_fit: CrossFit | None = None,
     raw: Sequence[object] = (),
+    lessons: Lessons | None = None,
 ) -> Assessment:
     """Hold out the panel, whose `points` are on the workers. A `cross_fit` needs its `raw` rows."""
     graph, kernels, count = Graph(), None, 0
@@ -116,21 +120,23 @@ def assess(
     # Unless the whole model has held the panel out, the panel's own joint model makes the record.
     stands_in = panel.in_full_model is None
 
-    def version(fold: int) -> tuple[Ref, Ref]:
-        """The panel and its experts, under the layers made without a fold, or the served ones."""
+    def version(fold: int) -> tuple[Ref, Ref, Ref]:
+        """The layers made without a fold, or the served ones; and the panel and experts on them."""
         layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
         (own,) = session.share([tuple(layers)])
         seen = graph.add(PanelKernel.of, shared, points, own, raw_rows, stands_in)
-        return seen, graph.add(PanelExperts.of, seen, kernels) if count else None
+        return own, seen, graph.add(PanelExperts.of, seen, kernels) if count else None
 
     folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
     parts, coefficients = {}, {}
     for fold in np.unique(folds):
         (rows,) = session.share([np.flatnonzero(folds == fold)])
-        found = hold_out(graph, *version(fold), count, rounds, rows, by_term=stands_in)
+        layers, seen, experts = version(fold)
+        of_pool = lessons and lessons.held_out(graph, seen, layers, rows)
+        found = hold_out(graph, seen, experts, count, rounds, rows, of_pool, by_term=stands_in)
         parts[fold], coefficients[fold] = found
     if count and -1 not in coefficients:
-        solving = (PanelExperts.coefficients, version(-1)[1], rounds)
+        solving = (PanelExperts.coefficients, version(-1)[2], rounds)
         coefficients[-1] = [graph.add(*solving, at) for at in range(count)]
     experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
     given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
@@ -147,6 +153,12 @@ def _conclude(
 ) -> Assessment:
     likelihood, observed, found = served.gaussian(), panel.observed, PanelPredictions.join(parts)
     terms, variance = panel.in_full_model or (found.terms, found.variance)
+    weight = 0.0
+    if found.of_pool.size:
+        means = terms.sum(axis=1), found.of_pool.sum(axis=1)
+        given = panel.pool_weight
+        weight = best_weight(likelihood, observed, *means) if isinstance(given, str) else given
+        terms = terms + weight * found.of_pool
     mean = terms.sum(axis=1)
     calibration, outputs = _calibrate(kernel, likelihood, observed, points, mean, variance)
 
@@ -194,7 +206,7 @@ def _conclude(
     )
     full_size = bool(panel.in_full_model) or len(mean) == panel.total
     record = Record(answers, figures, panel.hashes, mean, views, full_size)
-    return Assessment(calibration, fusion, record)
+    return Assessment(calibration, fusion, record, weight)
 
 
 def _calibrate(

@@ -26,6 +26,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "intercept": True,
         "adapt_to_missing": True,
         "failure_rate": USUAL_FAILURE_RATE,
+        "unlabelled_weight": "learned",
     },
     "paper": {
         "n_clusters": 4,
@@ -41,6 +42,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "intercept": False,
         "adapt_to_missing": False,
         "failure_rate": 0.0,
+        "unlabelled_weight": 0.0,
     },
 }
 
@@ -60,6 +62,7 @@ _NUMBERS: dict[str, tuple[type, float, tuple[Any, ...]]] = {
     "tile_size": (Integral, 1, ("auto", None)),
     "learn_samples": (Integral, 2, ("auto", "all")),
     "noise": (Real, 0, ("learned",)),
+    "unlabelled_weight": (Real, 0, ("learned",)),
     "alpha_prior": (Real, 0, ()),
     "tol": (Real, 0, ()),
     "failure_rate": (Real, 0, ("auto",)),
@@ -88,6 +91,7 @@ class Settings:
     intercept: bool
     adapt_to_missing: bool
     failure_rate: float
+    unlabelled_weight: Any
     likelihood: str
     solver: str
     n_landmarks: Any
@@ -128,6 +132,8 @@ def resolve_settings(parameters: Mapping[str, Any], classification: bool) -> Set
         values["failure_rate"] = defaults["failure_rate"]
     if values["failure_rate"] >= 1:
         raise InputError(f"failure_rate must be below 1, not {values['failure_rate']!r}.")
+    if values["unlabelled_weight"] != "learned" and values["unlabelled_weight"] > 1:
+        raise InputError(f"unlabelled_weight is at most 1, not {values['unlabelled_weight']!r}.")
     if values["time_budget"] is not None:
         parse_duration("time_budget", values["time_budget"])
     scaling = values["scaling"]

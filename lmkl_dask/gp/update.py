@@ -28,6 +28,7 @@ from lmkl_dask.gp.kernel.covariance import Points, join_points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.model import GivenRows, Labels, Model
 from lmkl_dask.gp.planning.planner import make_plan
+from lmkl_dask.gp.pool.drawing import PoolRows
 from lmkl_dask.gp.problem import FitInputs, Problem
 from lmkl_dask.gp.settings import Settings
 from lmkl_dask.gp.training_set import training_set
@@ -66,12 +67,14 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
         cells = Scan(np.where(both.has_views, 0, MISSING)[:, None], both.hashes)
         data = training_set({}, cells, both.targets, both.weights, both.groups, seed=inputs.seed)
 
-        shape = inputs.shape._replace(samples=len(data))
+        pool = _still_unlabelled(model, data.hashes)
+        shape = inputs.shape._replace(samples=len(data), pool=len(pool or ()))
         plan = make_plan(shape, replace(settings, learn_samples=2, max_iter=0), session)
         plan = announce(session, replace(plan, learn_samples=model.plan.learn_samples), len(data))
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
         likelihood = likelihood.held_from(model.likelihood)
         problem = Problem(session, settings, plan, inputs, data, likelihood, None, deadline)
+        problem = replace(problem, pool=pool, pool_size=model.pool.given if model.pool else 0)
 
         panel = choose_panel(problem, model.cross_fit)
         wanted = data.hashes[panel.entries]
@@ -92,6 +95,11 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
 
     with one_blas_thread():
         return retrying(session, attempt)
+
+
+def _still_unlabelled(model: Model, hashes: Array) -> PoolRows | None:
+    rows = model.pool.rows if model.pool else None
+    return rows and rows.take(np.flatnonzero(~np.isin(rows.hashes, hashes)))
 
 
 def _old_samples(labels: Labels) -> _Samples:

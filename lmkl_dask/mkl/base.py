@@ -79,7 +79,7 @@ class ClassicalEstimator(MultiViewEstimator):
 
     def _fit(self, X: Any, y: Any) -> None:
         self._check_parameters()
-        samples, kernels = self._training_samples(X, y)
+        samples, kernels, _ = self._training_samples(X, y)
         if len(samples) < 2:
             raise InputError("The data has only 1 sample.")
         targets, codes = self._encode(samples.labels)

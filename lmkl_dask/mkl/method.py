@@ -18,7 +18,7 @@ class ClassicalMethod(Method):
         return self.estimator.get_params(deep=False)
 
     def plan(self, dataset: xr.Dataset, recorded: Mapping[str, Any] | None = None) -> StackPlan:
-        samples, kernels = copy(self.estimator)._training_samples(dataset, None)
+        samples, kernels, _ = copy(self.estimator)._training_samples(dataset, None)
         plan = self.estimator._plan(len(samples), len(kernels))
         plan.require_fits()
         return plan

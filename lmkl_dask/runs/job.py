@@ -5,17 +5,18 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from upath import UPath
 
-from lmkl_dask.data.labels import without_unlabelled
+from lmkl_dask.data.labels import labelled_and_pool, without_unlabelled
 from lmkl_dask.data.reading import reading_lines, reading_of
 from lmkl_dask.data.tags import are_tags, has_columns, look_like_tags, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.estimators.method import method_of
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.execution.progress import Progress
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
@@ -29,6 +30,11 @@ _TABLES = ("data", "model", "cluster", "retrain", "plan")
 """A run's job.toml records its [plan]; a new run makes its own."""
 _KEYS = (*_WORDS, "out", *_TABLES)
 _MOST_PLAIN_CLASSES = 20
+
+
+class TrainingData(NamedTuple):
+    labelled: xr.Dataset
+    pool: xr.Dataset | None
 
 
 @dataclass(frozen=True)
@@ -64,11 +70,21 @@ class Job:
 
     def read(self, work_folder: str | None = None) -> xr.Dataset:
         """The samples that have a label."""
+        return without_unlabelled(self._read_all(work_folder))
+
+    def read_with_pool(self, work_folder: str | None = None) -> TrainingData:
+        """Also those without a label, if the method learns from them."""
+        dataset = self._read_all(work_folder)
+        is_default = self.method == DEFAULT_METHOD
+        takes_pool = is_default and method_of(self.estimator("classification")).takes_pool
+        return TrainingData(*labelled_and_pool(dataset, takes_pool))
+
+    def _read_all(self, work_folder: str | None) -> xr.Dataset:
         if (dataset := self.dataset) is None:
             assert self.path is not None
             tags = None if self.task == "auto" else self.task == "multilabel"
             dataset = training_data(self.path, self.data, work_folder, tags)
-        return without_unlabelled(with_coordinates(dataset))
+        return with_coordinates(dataset)
 
     def tell(self, dataset: xr.Dataset) -> None:
         """Say in the log what was taken as label, ids, groups and views."""

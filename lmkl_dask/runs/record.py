@@ -121,6 +121,8 @@ def difference(
         return f"{folder} belongs to another job, which differs in {names}."
     if earlier["data"] != now["data"]:
         return f"The data has changed since {folder} was begun."
+    if earlier.get("pool", now["pool"]) != now["pool"]:
+        return f"The unlabelled samples have changed since {folder} was begun."
     if earlier.get("names", now["names"]) != now["names"]:
         return f"The names of the data's columns or targets have changed since {folder} was begun."
     return None

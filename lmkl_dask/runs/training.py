@@ -11,20 +11,21 @@ import xarray as xr
 from lmkl_dask.data.checks import Scan, require_finite, scan
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
-from lmkl_dask.estimators.method import WarmStart, method_of
+from lmkl_dask.estimators.method import Method, WarmStart, method_of
 from lmkl_dask.estimators.saving import load_model
 from lmkl_dask.execution.connect import connect
 from lmkl_dask.execution.recovery import retrying
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.gp.deadline import as_job, seconds_spent
 from lmkl_dask.runs.folder import JobFolder, RunFolder
-from lmkl_dask.runs.job import Job, make_job
+from lmkl_dask.runs.job import Job, TrainingData, make_job
 from lmkl_dask.runs.loading import know_all_classes
 from lmkl_dask.runs.record import difference, job_content, job_record
 from lmkl_dask.runs.status import reporting
 from lmkl_dask.storage.files import copy_tree, write_json
 from lmkl_dask.storage.leases import require_claim
 from lmkl_dask.storage.paths import Location, resolve_path
+from lmkl_dask.storage.schema import digest
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Fit:
     dataset: xr.Dataset
     cells: Scan
     record: dict[str, Any]
+    pool: xr.Dataset | None
+
+    @property
+    def method(self) -> Method:
+        return method_of(self.estimator, self.pool)
 
 
 def train(
@@ -63,9 +69,9 @@ def train(
         if run.has_begun():
             with _beside(run) as replacement:
                 return _train_again(job, run, replacement, overwrite)
-        dataset = job.read(str(run.path))
-        plan = _first_plan(job, dataset)
-        return complete(checked_fit(job, dataset, run), run, run, plan)
+        data = job.read_with_pool(str(run.path))
+        plan = _first_plan(job, data)
+        return complete(checked_fit(job, data, run), run, run, plan)
 
 
 @contextmanager
@@ -76,9 +82,9 @@ def _once_workers_are_there(spent: float) -> Iterator[None]:
         yield
 
 
-def _first_plan(job: Job, dataset: xr.Dataset) -> Any:
+def _first_plan(job: Job, data: TrainingData) -> Any:
     """A job that cannot fit is refused before its data is read."""
-    return method_of(job.estimator(job.task_for(dataset))).plan(dataset)
+    return method_of(job.estimator(job.task_for(data.labelled)), data.pool).plan(data.labelled)
 
 
 @contextmanager
@@ -98,9 +104,9 @@ def _beside(run: RunFolder) -> Iterator[RunFolder]:
 
 def _train_again(job: Job, run: RunFolder, replacement: RunFolder, overwrite: bool) -> Any:
     """Continue the run or its replacement, or with `overwrite` begin a replacement."""
-    dataset = job.read(str(replacement.path))
-    plan = _first_plan(job, dataset) if overwrite else None
-    fit = checked_fit(job, dataset, run)
+    data = job.read_with_pool(str(replacement.path))
+    plan = _first_plan(job, data) if overwrite else None
+    fit = checked_fit(job, data, run)
     fault = difference(run.record(), fit.record, fit.estimator, run.path)
     if not fault and not (overwrite and run.finished()):
         return complete(fit, run, run)
@@ -125,7 +131,8 @@ def working_in(folder: JobFolder, job: Job) -> Iterator[None]:
         yield
 
 
-def checked_fit(job: Job, dataset: xr.Dataset, folder: JobFolder) -> Fit:
+def checked_fit(job: Job, data: TrainingData, folder: JobFolder) -> Fit:
+    dataset, pool = data
     job.tell(dataset)
     task = job.task_for(dataset)
     estimator, samples = job.estimator(task), Samples.from_dataset(dataset)
@@ -138,7 +145,12 @@ def checked_fit(job: Job, dataset: xr.Dataset, folder: JobFolder) -> Fit:
     cells = retrying(session, checked)
     require_finite(cells.states, list(samples.views))
     record = job_record(job, task, estimator, dataset, cells)
-    return Fit(job, task, estimator, dataset, cells, record)
+    record["pool"] = None if pool is None else retrying(session, lambda: _content(session, pool))
+    return Fit(job, task, estimator, dataset, cells, record, pool)
+
+
+def _content(session: Session, pool: xr.Dataset) -> str:
+    return digest(scan(session, Samples.from_dataset(pool).views).hashes)
 
 
 def _require_access(session: Session, job: Job, samples: Samples, folder: JobFolder) -> None:
@@ -167,9 +179,9 @@ def complete(
         know_all_classes()
         return load_model(run.model)
     if fresh or earlier["resources"] != fit.record["resources"]:
-        plan = plan or method_of(estimator).plan(fit.dataset)
+        plan = plan or fit.method.plan(fit.dataset)
     else:
-        plan = method_of(estimator).plan(fit.dataset, earlier["plan"])
+        plan = fit.method.plan(fit.dataset, earlier["plan"])
     if fresh:
         run.clear()
     content = job_content(fit.job, fit.task, estimator, plan)
@@ -193,7 +205,7 @@ def complete(
 def _fit(fit: Fit, run: RunFolder, plan: Any, warm_start: WarmStart | None) -> None:
     estimator, given = fit.estimator, fit.estimator.store
     estimator.store = given or str(run.gram)
-    method_of(estimator).fit(fit.dataset, plan, fit.cells, run.checkpoints, warm_start)
+    fit.method.fit(fit.dataset, plan, fit.cells, run.checkpoints, warm_start)
     # A clone of the model must not write into this run.
     estimator.store = given
 
@@ -211,8 +223,8 @@ def write_gram(job: Job, out: str) -> str:
 
 
 def _write_gram(job: Job, store: str, run: str | None) -> str:
-    dataset = job.read(run)
+    dataset, pool = job.read_with_pool(run)
     job.tell(dataset)
     estimator = job.estimator(job.task_for(dataset)).set_params(store=store)
-    method_of(estimator).write_gram(dataset, run is None and "learn_samples" not in job.model)
+    method_of(estimator, pool).write_gram(dataset, run is None and "learn_samples" not in job.model)
     return store

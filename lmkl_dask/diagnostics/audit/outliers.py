@@ -1,7 +1,7 @@
 """Scores how foreign a sample looks: far from the training samples, and like no class."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -124,7 +124,8 @@ def outlier_scores(session: Session, model: Model, views: dict[str, Any], cluste
         return OutlierScale.of(signs_of(model, usual.reach, held))
 
     def send() -> Task:
-        search, means = make_search(), posterior.means(session, *session.share([model.kernel]))
+        search = make_search()
+        means = replace(model, posterior=posterior).means(session, *session.share([model.kernel]))
 
         def task(graph: Graph, block: Ref) -> Ref:
             points = graph.add(points_of, block)

@@ -41,6 +41,8 @@ class PanelPredictions(NamedTuple):
     experts: Array
     """(sample, expert, column)"""
     looks: Array
+    of_pool: Array
+    """What soft labels would add to the `terms`. It is empty if there are none."""
 
     @classmethod
     def join(cls, parts: Sequence["PanelPredictions"]) -> "PanelPredictions":
@@ -91,7 +93,7 @@ class PanelKernel(NamedTuple):
         wide: bool,
     ) -> "PanelKernel":
         """With other `layers` on the `raw` rows, where there are any. `wide` asks for float64."""
-        kernel, points = _through_layers(kernel, layers, points, raw)
+        kernel, points = through_layers(kernel, layers, points, raw)
         points = points.astype(np.float64) if wide else points
         return cls(kernel, points, kernel.gram(points, points))
 
@@ -128,7 +130,14 @@ class PanelExperts(NamedTuple):
 
 
 def hold_out(
-    graph: Graph, panel: Ref, experts: Ref, count: int, rounds: Ref, rows: Ref, by_term: bool
+    graph: Graph,
+    panel: Ref,
+    experts: Ref,
+    count: int,
+    rounds: Ref,
+    rows: Ref,
+    of_pool: Ref | None,
+    by_term: bool,
 ) -> tuple[Ref, list[Ref]]:
     """Tasks that predict these `rows` from the rest of a `PanelKernel`, one for each model.
 
@@ -139,11 +148,11 @@ def hold_out(
     plain = graph.add(_plain, panel, rounds, rows)
     looks = graph.add(_looks, panel, rounds, rows) if count else None
     each = [graph.add(PanelExperts.hold_out, experts, rounds, rows, at) for at in range(count)]
-    predictions = graph.add(_predictions, rows, joint, plain, each, looks)
+    predictions = graph.add(_predictions, rows, joint, plain, each, looks, of_pool)
     return predictions, [graph.add(_coefficients, one) for one in each]
 
 
-def _through_layers(
+def through_layers(
     kernel: LocalizedKernel, layers: Sequence[Layer | None], points: Points, raw: Sequence[Rows]
 ) -> tuple[LocalizedKernel, Points]:
     """The gates stay."""
@@ -211,11 +220,12 @@ def _predictions(
     plain: Array,
     experts: list[tuple[Array, Array]],
     looks: Array | None,
+    of_pool: Array | None,
 ) -> PanelPredictions:
-    if looks is None:
-        return PanelPredictions(rows, *joint, plain, plain[:, :0], plain[:, :0])
-    means = np.stack([mean for mean, _ in experts], axis=1)
-    return PanelPredictions(rows, *joint, plain, means, looks)
+    nothing = plain[:, :0]
+    means = np.stack([mean for mean, _ in experts], axis=1) if experts else nothing
+    looks, of_pool = (nothing if one is None else one for one in (looks, of_pool))
+    return PanelPredictions(rows, *joint, plain, means, looks, of_pool)
 
 
 def _same(codes: Array, rows: Array) -> Array:

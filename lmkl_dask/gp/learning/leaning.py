@@ -65,4 +65,6 @@ def _confirmation(graphs: Array, views: Array) -> Array:
     by_chance = np.outer(np.diagonal(shared), np.diagonal(shared)) / graphs[0].size
     beyond = np.maximum(shared - by_chance, 0) + _BY_CHANCE * np.sqrt(by_chance)
     others = views[:, None] != views
-    return np.abs(np.linalg.eigh(beyond * others)[1][:, -1]) if others.any() else np.ones(len(views))
+    return (
+        np.abs(np.linalg.eigh(beyond * others)[1][:, -1]) if others.any() else np.ones(len(views))
+    )

@@ -89,6 +89,7 @@ class Likelihood(Stored):
     """Whether the columns are classes or tags, whose values are shares."""
     picks_one: ClassVar[bool] = False
     """Whether a sample has just one of the columns."""
+    takes_soft_labels: ClassVar[bool] = False
     decisiveness: ClassVar[float] = 1.0
     """The power that the odds of a failed view are raised to, before predictions are mixed."""
     needs_variance: ClassVar[bool] = False

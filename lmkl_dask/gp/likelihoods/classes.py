@@ -29,6 +29,7 @@ class Classes(Likelihood, kind="classes"):
     starting_noise = 0.03
     has_classes = True
     picks_one = True
+    takes_soft_labels = True
 
     def _encoding(self, centred: bool) -> tuple[Array | float, Array | float]:
         return (self.prior, np.sqrt(self.prior_variance.mean())) if centred else (0.5, 0.5)
@@ -150,6 +151,7 @@ class Probit(Classes, kind="probit"):
     """Φ(y f / σ) for each class against the rest. The weights are learned as for `Classes`."""
 
     needs_variance = True
+    takes_soft_labels = False
 
     def gaussian(self) -> Likelihood:
         stand_in = object.__new__(Classes)

@@ -36,6 +36,7 @@ class Memory(Workload):
         stages = (
             (self.learning_driver(plan), self.learning(plan)),
             (cost.driver, min(cost.memory, resources.memory) if plan.spills else cost.memory),
+            (cost.driver, self.teaching(plan)),
             (cost.driver, basis * (plan.n_landmarks or shape.samples) + self._fusing(plan)),
         )
         driver = _PROCESS_BYTES + self._driver(max(own for own, _ in stages))
@@ -90,6 +91,13 @@ class Memory(Workload):
         shape, count = self.shape, self.panel(plan)
         thin = 3 * shape.features + 8 * (self.experts() + shape.layers) * shape.columns
         return 8 * count * (self.panel_matrices() * count + thin)
+
+    def teaching(self, plan: Plan) -> float:
+        """The kernel among labelled samples and the pool, its inverse, and a copy on the way."""
+        shape, count = self.shape, self.shape.samples + plan.soft_labels
+        itemsize = 8 if self.settings.precision == "float64" else 4
+        thin = 4 * shape.features + 12 * self.resources.cores * shape.columns
+        return itemsize * count * (3 * count + thin) * bool(plan.soft_labels)
 
     def learning_driver(self, plan: Plan) -> float:
         return 8 * _LEARNING_BLOCKS * plan.learn_samples * self.shape.columns

@@ -19,6 +19,7 @@ from lmkl_dask.gp.discovery import implementations
 from lmkl_dask.gp.plan import (
     EXPERT_SAMPLES,
     FEWEST_AUTO,
+    SOFT_LABELS,
     TIGHTEST,
     Cost,
     Plan,
@@ -60,7 +61,7 @@ def solvers_for(name: str, likelihood: str) -> list[Solver]:
 
 def make_plan(shape: ProblemSize, settings: Settings, session: Session) -> Plan:
     planner = _Planner(_expected(shape, settings), settings, session)
-    plan = planner.with_estimates(*planner.solving(planner.learning()))
+    plan = planner.with_estimates(*planner.solving(planner.teaching(planner.learning())))
     if plan.seconds > planner.timing.given_seconds:
         ways = "" if settings.solver == "auto" else ', or use solver="auto"'
         raise InputError(
@@ -228,6 +229,19 @@ class _Planner(Workload):
         raise self.memory.refusal(
             what, need, "lower learn_samples", self.memory.learning_driver(plan)
         )
+
+    def teaching(self, plan: Plan) -> Plan:
+        """With as many soft labels as fit. Only a model that holds out all its labels gets any."""
+        shape = self.shape
+        if self.settings.unlabelled_weight == 0 or shape.samples > plan.expert_samples:
+            return plan
+        for count in shrinking(min(shape.pool, SOFT_LABELS), True):
+            taught = replace(plan, soft_labels=count)
+            seconds = self.timing.teaching_seconds(taught, self.timing.rate)
+            is_in_time = seconds <= FUSING_SHARE * self.timing.given_seconds
+            if is_in_time and self.memory.teaching(taught) <= self.memory.room():
+                return taught
+        return plan
 
     def solving(self, plan: Plan) -> tuple[Plan, Cost]:
         """Take the fastest of the most preferred solvers that fit the memory and the time."""

@@ -38,6 +38,8 @@ _COLUMN_FLOPS = 4000
 """The driver's work on one (sample, column), in one evaluation."""
 _CHECKING_FLOPS, _FEATURE_FLOPS = 1000, 1500
 """What it is worth in operations to read one feature of one sample, and to check or to scale it."""
+_TEACHING_FLOPS = 40
+"""For one entry of the inverse and one class, in all rounds of soft labels."""
 _SCALING_SECONDS = 0.3
 _EXPERT_SECONDS = 0.05
 _TASK_SECONDS = {False: 5e-4, True: 4e-3}
@@ -117,6 +119,7 @@ class Timing(Workload):
         flops = probed * (shape.cell_flops + 2 * (shape.layers + 1) * shape.columns)
         seconds = flops * plan.itemsize / 4 / (rate * self.resources.cores)
         seconds += self.fusing_seconds(plan.expert_samples, rate)
+        seconds += self.teaching_seconds(plan, rate)
         return seconds + self.model_bytes(plan, cost) / _SAVING_RATE
 
     def _seconds_until_solve(self, plan: Plan, rate: float) -> float:
@@ -149,6 +152,14 @@ class Timing(Workload):
         tasks = evaluations * (count / plan.learn_tile_size + 2) ** 3 / 2
         working = (flops / self.resources.cores + on_driver) / rate
         return tasks * _TASK_SECONDS[self.resources.remote] + working
+
+    def teaching_seconds(self, plan: Plan, rate: float) -> float:
+        """One core makes the inverse, and then all folds make their soft labels."""
+        shape, count = self.shape, self.shape.samples + plan.soft_labels
+        each = count**2 * _TEACHING_FLOPS * shape.columns
+        each += count * (_FEATURE_FLOPS * shape.features + shape.samples * shape.cell_flops)
+        folds = math.ceil((FOLDS + 1) / self.resources.cores) * each
+        return (count**2 * (shape.cell_flops + count) + folds) / rate * bool(plan.soft_labels)
 
     def fusing_seconds(self, most: int, rate: float) -> float:
         shape, panel = self.shape, panel_size(self.shape.samples, most)

@@ -60,6 +60,7 @@ class Workload:
         size *= plan.n_landmarks or shape.samples
         size += 8 * min(REFERENCE_SAMPLES, shape.samples) * shape.features
         size += cost.stored * bool(plan.solver != "exact" or self.settings.keep_factor)
+        size += (plan.soft_labels + shape.samples / 2) * 8 * shape.features * bool(plan.soft_labels)
         held_out = (plan.itemsize + 8) * shape.features
         held_out += (32 + 10 * self.experts()) * shape.columns
         return size + self.panel(plan) * held_out

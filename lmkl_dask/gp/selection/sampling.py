@@ -59,7 +59,8 @@ def draw_rows(problem: Problem) -> SampledRows:
 
 def _unlabelled(problem: Problem, count: int) -> list[Rows]:
     """Up to `count` rows of the pool, without those that have wild cells."""
-    if not problem.pool or count <= 0:
+    is_wanted = problem.settings.unlabelled_weight != 0 and not problem.inputs.precomputed
+    if not (problem.pool and is_wanted and count > 0):
         return []
     views = [rows[:count] for rows in problem.pool.views]
     tame = np.ones(views[0].shape[0], bool)

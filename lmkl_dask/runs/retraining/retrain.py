@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from lmkl_dask.data.checks import Scan
+from lmkl_dask.data.dataset import has_own_ids
 from lmkl_dask.data.reading import some
 from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.method import WarmStart, method_of
@@ -24,7 +25,14 @@ from lmkl_dask.runs.retraining.drift import condition, drift, view_faults
 from lmkl_dask.runs.retraining.holdout import drawn, holdout_share, read_test, shared_with
 from lmkl_dask.runs.retraining.judging import Night, judge
 from lmkl_dask.runs.retraining.policy import KEYS, USUAL_HOLDOUT, Policy, make_policy
-from lmkl_dask.runs.retraining.roster import Roster, enrolled, read_roster
+from lmkl_dask.runs.retraining.roster import (
+    Roster,
+    enrolled,
+    id_hashes,
+    read_pool,
+    read_roster,
+    save_pool,
+)
 from lmkl_dask.runs.retraining.tally import Tally
 from lmkl_dask.runs.retraining.versions import RetrainingFolder, Version, with_defaults
 from lmkl_dask.runs.training import Fit, checked_fit, complete, working_in
@@ -58,7 +66,7 @@ def retrain(
             raise InputError(f'weights = "hold" is for the method {DEFAULT_METHOD} only.')
         job = replace(job, model={"keep_factor": True} | job.model)
     with working_in(folder, job):
-        whole = checked_fit(job, job.read(str(folder.path)), folder)
+        whole = checked_fit(job, job.read_with_pool(str(folder.path)), folder)
         policy = policy.for_task(whole.task)
         laid_out = _laid_out(whole)
         served = _served(whole, folder, policy)
@@ -66,7 +74,7 @@ def retrain(
         marks = _marks(whole, night, policy)
         version = _repeated(whole, laid_out, folder, served, marks, policy)
         version = version or _attempt(whole, folder, served, night, marks, policy)
-        folder.note_removals(_removals(folder, night.roster))
+        folder.note_removals(_removals(folder, night.roster, whole.pool))
         folder.prune(policy.keep)
         current = folder.current()
     assert current is not None
@@ -153,6 +161,7 @@ def _marks(whole: Fit, night: Night, policy: Policy) -> dict[str, Any]:
     test = night.test and night.test.roster
     return {
         "data": whole.record["data"],
+        "pool": whole.record["pool"],
         "names": whole.record["names"],
         "settings": digest(whole.record["settings"]),
         "policy": _policy_mark(policy),
@@ -202,9 +211,9 @@ def _has_marks(version: Version, marks: dict[str, Any], policy: Policy) -> bool:
         policy = replace(policy, tolerance=0.01)
     if policy.holdout == "auto" and "task" not in version:
         policy = replace(policy, holdout=USUAL_HOLDOUT)
-    then = {"names": marks["names"], "test": None} | version["fingerprint"]
+    then = {"names": marks["names"], "pool": marks["pool"], "test": None} | version["fingerprint"]
     now = marks | {"policy": _policy_mark(policy)}
-    return all(then[name] == now[name] for name in ("data", "names", "policy", "test"))
+    return all(then[name] == now[name] for name in ("data", "pool", "names", "policy", "test"))
 
 
 def _attempt(
@@ -233,6 +242,8 @@ def _attempt(
     verdict = judge(candidate, current, night._replace(arrivals=arrivals), policy)
     arrivals.accusing(verdict.suspects).save(folder.path)
     night.roster.save(run.path)
+    if fit.pool is not None and has_own_ids(fit.pool) and candidate.model_.pool:
+        save_pool(run.path, candidate.model_.pool.ids)
     (verdict.tally or Tally(number, policy.metric)).save(run.path)
     save_sheet(run.path, verdict.sheet)
     version = {
@@ -265,15 +276,18 @@ def _earlier_arrivals(folder: RetrainingFolder, number: int) -> Arrivals | None:
     return None if last is None else Arrivals.of(last, number - 1)
 
 
-def _removals(folder: RetrainingFolder, now: Roster) -> dict[int, int]:
-    """For each kept version, how many of the ids that it was trained on have left the data."""
-    numbers = [one["version"] for one in folder.record()["versions"] if one["kept"]]
-    rosters = ((number, read_roster(folder.run(number).path)) for number in numbers)
-    return {
-        number: int(roster.removed(now).sum())
-        for number, roster in rosters
-        if roster is not None and roster.has_ids and now.has_ids
-    }
+def _removals(folder: RetrainingFolder, now: Roster, pool: xr.Dataset | None) -> dict[int, int]:
+    """For each kept version, how many of the ids that its model holds have left the data."""
+    unlabelled = id_hashes([] if pool is None else pool["sample"].to_numpy())
+    counts = {}
+    for number in (one["version"] for one in folder.record()["versions"] if one["kept"]):
+        path = folder.run(number).path
+        if (roster := read_roster(path)) is not None and roster.has_ids and now.has_ids:
+            held = np.append(roster.sample[~roster.held_out], read_pool(path))
+            counts[number] = int(
+                np.isin(held, np.append(now.sample, unlabelled), invert=True).sum()
+            )
+    return counts
 
 
 def _without_holdout(whole: Fit, roster: Roster) -> Fit:
@@ -308,7 +322,7 @@ def _warm_start(
         current = None
     if policy.weights == "learn":
         return None, WarmStart(current.model) if current else None
-    plan, changed = method_of(fit.estimator).holding(fit.dataset, current and current.model)
+    plan, changed = fit.method.holding(fit.dataset, current and current.model)
     if current is None:
         return plan, None
     if not changed and not _same_settings(fit, folder, current.version):

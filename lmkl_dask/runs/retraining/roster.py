@@ -23,6 +23,7 @@ from lmkl_dask.execution.session import current_session
 from lmkl_dask.storage.tables import read_table, write_table
 
 _FILE, _VIEWS_FILE = "samples.parquet", "views.parquet"
+_POOL_FILE = "unlabelled.parquet"
 _COLUMNS = ("sample", "label", "held_out", "content", "group")
 _MOSTLY = 0.9
 """The share of samples that must be as they were for views or groups to count as the same."""
@@ -123,6 +124,20 @@ def read_roster(run: UPath) -> Roster | None:
     return Roster(**columns, has_ids=has_ids, by_view=by_view, is_complete="group" in table)
 
 
+def save_pool(run: UPath, ids: Array) -> None:
+    """Note the unlabelled samples that the version's model holds."""
+    write_table(run / _POOL_FILE, pd.DataFrame({"sample": id_hashes(ids)}))
+
+
+def read_pool(run: UPath) -> Array:
+    table = read_table(run / _POOL_FILE)
+    return id_hashes([]) if table is None else table["sample"].to_numpy()
+
+
+def id_hashes(ids: Any) -> Array:
+    return _hashes(np.asarray(ids), b"sample")
+
+
 class Labelled(NamedTuple):
     """Samples with their roster. In `as_before`, `content` is of the current version's views."""
 
@@ -159,7 +174,7 @@ def enrolled(
         former = _contents(dataset[list(earlier_views)])
     has_ids = has_own_ids(dataset)
     if has_ids:
-        sample = _hashes(dataset["sample"].to_numpy(), b"sample")
+        sample = id_hashes(dataset["sample"])
         by_view = None
     else:
         rare = _rare_views(dataset, content)

@@ -1,0 +1,106 @@
+"""Gives unlabelled samples soft labels, each from what all other samples predict for it.
+
+A sample is left out of its own prediction, so it cannot confirm itself. Each class's soft labels
+are then scaled to that class's share of the given labels. So a class that fills the pool has no
+more say than a rare one, and no sample is forced into a class to fill a quota.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from lmkl_dask.arrays import Array, softmax, spans
+from lmkl_dask.gp.kernel.covariance import Points, join_points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.learning.leave_one_out import invert
+from lmkl_dask.gp.likelihoods import Likelihood, Observed
+
+_ROUNDS = 10
+_SHARPNESS = 1.5
+"""Of the softmax, on predictions with a deviation of 1."""
+_NEIGHBOURS, _STEPS = 8, 40
+"""Of the graph along which the labels first spread."""
+_LEAST_NOISE = 1e-3
+"""Of a given label, as a share of the kernel's variance. Less would be lost in float32."""
+_STRIP = 512
+
+
+class Teacher(NamedTuple):
+    """All that no label decides. The labelled samples come first, and then the pool."""
+
+    inverse: Array
+    """Of K + noise. A soft label has as much noise as the kernel has variance."""
+    walk: sparse.csr_array
+    """The mean over each sample's neighbours."""
+
+    @classmethod
+    def of(cls, kernel: LocalizedKernel, labelled: Points, pool: Points) -> Self:
+        points = join_points([labelled.astype(pool.features[0].dtype), pool])
+        matrix = kernel.tile(points, points)
+        variance = max(np.diagonal(matrix).mean() - matrix.mean(), 1e-6)
+        noise = np.append(labelled.noise.clip(_LEAST_NOISE * variance), pool.noise + variance)
+        walk = _walk(matrix, kernel.weights.structure.intercept)
+        return cls(invert(matrix, noise), walk)
+
+    def coefficients(self, likelihood: Likelihood, observed: Observed, known: Array) -> Array:
+        """Those of the pool's samples, in a model that has only the `known` labels."""
+        inverse, count, hidden = self.inverse, len(known), np.flatnonzero(~known)
+        # Leaving samples out takes their rows' share from the inverse.
+        pulls = np.linalg.solve(inverse[np.ix_(hidden, hidden)], inverse[hidden, count:])
+        diagonal = np.diagonal(inverse)[count:] - (inverse[hidden, count:] * pulls).sum(axis=0)
+        shares = np.average(observed.values, axis=0, weights=observed.weights * known)
+        y = np.zeros((len(inverse), len(shares)), inverse.dtype)
+        y[:count] = observed.y * known[:, None]
+
+        def solve() -> Array:
+            return inverse[count:] @ y - pulls.T @ (inverse[hidden] @ y)
+
+        y[count:] = likelihood.encode(shares)
+        near = _standard(y[count:] - solve() / diagonal[:, None])
+        scores = near + self._spread((observed.values - shares) * known[:, None])
+        for _ in range(_ROUNDS):
+            y[count:] = likelihood.encode(_soft_labels(_standard(scores), shares))
+            solved = solve()
+            scores = y[count:] - solved / diagonal[:, None]
+        return solved
+
+    def _spread(self, sources: Array) -> Array:
+        """Poisson learning (Calder and others, 2020), which follows a cluster past its label."""
+        count = len(sources)
+        sources = sources / np.diff(self.walk.indptr)[:count, None]
+        potential = np.zeros((self.walk.shape[0], sources.shape[1]), np.float32)
+        for _ in range(_STEPS):
+            potential = self.walk @ potential
+            potential[:count] += sources
+        potential = potential[count:] - potential[count:].mean(axis=0)
+        return potential / (potential.std(axis=1, keepdims=True) + 1e-30)
+
+
+def _standard(scores: Array) -> Array:
+    centred = scores - scores.mean(axis=0)
+    return centred / (centred.std() + 1e-30)
+
+
+def _soft_labels(scores: Array, shares: Array) -> Array:
+    chances = softmax(_SHARPNESS * scores + np.log(shares + 1e-300))
+    return chances * shares / (chances.mean(axis=0) + 1e-300)
+
+
+def _walk(matrix: Array, intercept: float) -> sparse.csr_array:
+    """By the cosine under the kernel, less for the hubs that are near to everything."""
+    count = min(_NEIGHBOURS, len(matrix) - 1)
+    lengths = np.sqrt((np.diagonal(matrix) - intercept).clip(1e-30))
+
+    def cosines(strip: slice) -> Array:
+        found = (matrix[strip] - intercept) / np.outer(lengths[strip], lengths)
+        np.fill_diagonal(found[:, strip], -np.inf)
+        return found
+
+    strips = spans(len(matrix), _STRIP)
+    hubs = np.concatenate([np.partition(cosines(at), -count)[:, -count:].mean(1) for at in strips])
+    nearest = [np.argpartition(cosines(at) - hubs / 2, -count)[:, -count:].ravel() for at in strips]
+    rows = np.arange(len(matrix)).repeat(count)
+    links = sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(nearest))), matrix.shape)
+    links += links.T
+    return sparse.csr_array(sparse.diags_array(1 / links.sum(axis=1)) @ links, dtype=np.float32)

@@ -1,0 +1,148 @@
+"""What soft labels add to the mean: one more term, beside the posterior of the given labels.
+
+With b the pool's coefficients, the model of labels L and pool U differs from that of L alone by
+
+    k(x, U) b - k(x, L) (K_LL + noise)⁻¹ K_LU b
+
+So variances, audits and neighbours stay those of the given labels. To hold a label out, the soft
+labels are made again without it. These held-out predictions then decide the term's weight.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.data.blocks import block_size
+from lmkl_dask.execution.graph import Graph, Ref
+from lmkl_dask.execution.session import Session
+from lmkl_dask.gp.blocks import RowCodes, SampleBlocks
+from lmkl_dask.gp.ids import Ids
+from lmkl_dask.gp.kernel.covariance import Points, join_points
+from lmkl_dask.gp.kernel.localized import LocalizedKernel
+from lmkl_dask.gp.learning.held_out import PanelKernel, through_layers
+from lmkl_dask.gp.learning.leave_one_out import factor, solve
+from lmkl_dask.gp.likelihoods import Likelihood, Observed
+from lmkl_dask.gp.plan import FOLDS, PASS_TILE
+from lmkl_dask.gp.pool.drawing import PoolRows
+from lmkl_dask.gp.pool.soft_labels import Teacher
+from lmkl_dask.gp.solvers.posterior import Posterior
+from lmkl_dask.gram.layers import Layer
+from lmkl_dask.storage.schema import Stored
+
+_USUAL_WEIGHT, _WEIGHT_DEVIATION = 0.8, 0.15
+"""The prior of the term's weight."""
+
+
+@dataclass(frozen=True)
+class Pool(Stored, kind="pool"):
+    """What a model took from the unlabelled samples that it was `given`.
+
+    If some got soft labels, it keeps their `rows`. The `term` has its `weight` in it.
+    """
+
+    given: Annotated[int, "given"]
+    rows: Annotated[PoolRows | None, "rows"] = None
+    weight: Annotated[float, "weight"] = 0.0
+    term: Annotated[Posterior | None, "term"] = None
+
+    @property
+    def ids(self) -> Array:
+        return (self.rows.ids if self.rows else Ids(np.zeros(0, int))).values
+
+
+class Lessons(NamedTuple):
+    """On the workers: the pool, and its coefficients with all labels and without each fold."""
+
+    points: Ref
+    raw: Ref
+    served: Ref
+    folds: Array
+    by_fold: list[Ref]
+
+    def held_out(self, graph: Graph, panel: Ref, layers: Ref, rows: Ref) -> Ref:
+        """The term at these `rows` of a `PanelKernel`, as (sample, term, column)."""
+        pool = graph.add(_seen_through, panel, layers, self.points, self.raw)
+        return graph.add(_held_out, panel, pool, rows, self.served, self.folds, self.by_fold)
+
+    def term(self, session: Session, kernel: Ref, labelled: Ref, weight: float) -> Posterior:
+        graph = Graph()
+        task = graph.add(_term, kernel, labelled, self.points, self.served, weight)
+        return session.compute(graph, [task])[0]
+
+
+def teach(
+    session: Session,
+    kernel: Ref,
+    likelihood: Likelihood,
+    observed: Observed,
+    labelled: Ref,
+    pool: PoolRows,
+    precision: str,
+) -> Lessons:
+    """Give the pool its soft labels. The points of the `observed` samples are `labelled`."""
+    views, graph = dict(zip(map(str, range(len(pool.views))), pool.views, strict=True)), Graph()
+    blocks = SampleBlocks(session, views, block_size(views), RowCodes.new(np.full(len(pool), -1)))
+    parts = [
+        graph.add(LocalizedKernel.embed, kernel, *blocks.samples(graph, at), precision)
+        for at in range(len(blocks))
+    ]
+    points = graph.add(join_points, parts)
+    teacher = graph.add(Teacher.of, kernel, labelled, points)
+    rounds = likelihood.rounds(observed)
+    codes = rounds if rounds.max() >= 0 else np.arange(len(rounds))
+    folds = np.unique(codes, return_inverse=True)[1] % FOLDS
+    hidden = [-1] if observed.lone.all() else [-1, *range(folds.max() + 1)]
+    given = session.share([likelihood, observed])
+    tasks = [graph.add(Teacher.coefficients, teacher, *given, folds != fold) for fold in hidden]
+    points, served, *by_fold = session.keep(graph, [points, *tasks], "soft labels")
+    return Lessons(points, session.share([tuple(pool.views)])[0], served, folds, by_fold)
+
+
+def best_weight(likelihood: Likelihood, observed: Observed, mean: Array, term: Array) -> float:
+    """From 0 to 1, by the loss of the held-out `mean` with so much of the held-out `term`."""
+
+    def loss(weight: float) -> float:
+        misfit = likelihood.screening_loss(observed.y - mean - weight * term, observed)
+        return misfit + ((weight - _USUAL_WEIGHT) / _WEIGHT_DEVIATION) ** 2 / 2
+
+    return round(float(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-3}).x), 2)
+
+
+def _seen_through(
+    panel: PanelKernel, layers: Sequence[Layer | None], points: Points, raw: Sequence[Rows]
+) -> Points:
+    return through_layers(panel.kernel, layers, points, raw)[1].astype(points.features[0].dtype)
+
+
+def _held_out(
+    panel: PanelKernel, pool: Points, rows: Array, served: Array, folds: Array, by_fold: list[Array]
+) -> Array:
+    kernel, labelled, gram = panel
+    mixture, narrow = kernel.weights.mixture, labelled.astype(pool.features[0].dtype)
+    terms = np.zeros((len(rows), len(mixture.powers) + 1, served.shape[1]))
+    matrix = mixture.tile(gram, labelled.gates, labelled.gates)
+    across = kernel.tile(narrow, pool)
+    for fold, coefficients in enumerate(by_fold):
+        known, own = folds != fold, rows[folds[rows] == fold]
+        if len(own):
+            root = factor(matrix[np.ix_(known, known)], labelled.noise[known])
+            taken_back = solve(root, across[known] @ coefficients)
+            tiles = [tile[np.ix_(own, known)] for tile in gram]
+            found = kernel.terms(narrow.take(own), pool, coefficients)
+            found -= mixture.terms(tiles, labelled.gates[own], labelled.gates[known], taken_back)
+            terms[folds[rows] == fold] = found
+    return terms
+
+
+def _term(
+    kernel: LocalizedKernel, labelled: Points, pool: Points, coefficients: Array, weight: float
+) -> Posterior:
+    wide, narrow = labelled.astype(np.float64), labelled.astype(pool.features[0].dtype)
+    root = factor(kernel.tile(wide, wide), labelled.noise)
+    taken_back = solve(root, kernel.tile(narrow, pool) @ coefficients)
+    both = weight * np.vstack([-taken_back, coefficients]).astype(coefficients.dtype)
+    return Posterior(join_points([narrow, pool]), both, PASS_TILE)
