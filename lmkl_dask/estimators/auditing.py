@@ -78,7 +78,7 @@ def _audit_data(estimator: Any, session: Session, X: Any, y: Any, groups: Any) -
     clusters = estimator._clusters(dataset, len(samples))
     if "sample_weight" not in samples.coordinates:  # each then counts as a usual training sample
         weights = weights * model.likelihood.unit / weights.mean()
-    inputs = FitInputs(samples, kernels, values, type(model.likelihood), weights, clusters, None, 0)
+    inputs = FitInputs(samples, kernels, values, type(model.likelihood), weights, clusters, [], 0)
     found = retrying(
         session, lambda: audit_given(session, model, checked_training_set(session, inputs), values)
     )

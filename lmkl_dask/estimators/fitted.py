@@ -77,9 +77,11 @@ class FittedProcess(MultiViewEstimator):
         if pool.term:
             return f"{len(pool.ids):,} got soft labels, with a weight of {pool.weight:.2f}"
         if pool.rows:
-            return "soft labels made held-out predictions no better, and are not used"
+            return "their soft labels seem not to help, and are not used"
         if not method_of(self).takes_pool or self.layout_.precomputed:
             return "they only joined the clustering"
+        if not model.likelihood.has_classes:
+            return "they are not used, since they cannot help with targets"
         if not model.likelihood.takes_soft_labels:
             reason = "soft labels are only for classes under the default likelihood"
         elif len(model.record.hashes) < len(model.posterior.gates):

@@ -91,7 +91,9 @@ def pose(
     plan = announce(session, plan, len(data))
     check_device(session, settings, None)
     likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
-    pool = draw_pool(session, inputs.pools, data, max(plan.soft_labels, _LEAST_POOL))
+    # Targets gain nothing from a pool. The published recipe puts it into the clusters all the same.
+    pools = inputs.pools if likelihood.has_classes or settings.unlabelled_weight == 0 else []
+    pool = draw_pool(session, pools, data, max(plan.soft_labels, _LEAST_POOL))
     problem = Problem(session, settings, plan, inputs, data, likelihood, checkpoints)
     return replace(problem, pool=pool, pool_size=sum(map(len, inputs.pools)))
 

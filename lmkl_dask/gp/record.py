@@ -140,7 +140,8 @@ def assess(
         coefficients[-1] = [graph.add(*solving, at) for at in range(count)]
     experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
     given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
-    return session.compute(graph, [graph.add(_conclude, *given)], "fuse")[0]
+    task = graph.add(_conclude, *given, lessons.coverage if lessons else 0.0)
+    return session.compute(graph, [task], "fuse")[0]
 
 
 def _conclude(
@@ -150,14 +151,17 @@ def _conclude(
     points: Points,
     experts: Experts | None,
     parts: list[PanelPredictions],
+    coverage: float,
 ) -> Assessment:
     likelihood, observed, found = served.gaussian(), panel.observed, PanelPredictions.join(parts)
     terms, variance = panel.in_full_model or (found.terms, found.variance)
     weight = 0.0
     if found.of_pool.size:
         means = terms.sum(axis=1), found.of_pool.sum(axis=1)
-        given = panel.pool_weight
-        weight = best_weight(likelihood, observed, *means) if isinstance(given, str) else given
+        if isinstance(panel.pool_weight, str):
+            weight = best_weight(likelihood, observed, *means, coverage)
+        else:
+            weight = panel.pool_weight
         terms = terms + weight * found.of_pool
     mean = terms.sum(axis=1)
     calibration, outputs = _calibrate(kernel, likelihood, observed, points, mean, variance)

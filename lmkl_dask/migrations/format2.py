@@ -85,7 +85,7 @@ def upgraded(summary: Any, fusion: Any = None, groups: Array | None = None, **fi
             bool(fusion and fusion.adapt),
             is_unseen=False,
         )
-        _, new, record = assess(session, kernel, likelihood, panel, points)
+        _, new, record, _ = assess(session, kernel, likelihood, panel, points)
     # The joint model's probabilities stay as they were, so nothing may dilute or sharpen them.
     new = new and replace(new, product_share=0.0, sharpness=1.0)
     is_whole = len(summary.held_out) == total and not model.plan.n_landmarks

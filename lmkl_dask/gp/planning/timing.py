@@ -156,7 +156,7 @@ class Timing(Workload):
     def teaching_seconds(self, plan: Plan, rate: float) -> float:
         """One core makes the inverse, and then all folds make their soft labels."""
         shape, count = self.shape, self.shape.samples + plan.soft_labels
-        each = count**2 * _TEACHING_FLOPS * shape.columns
+        each: float = count**2 * _TEACHING_FLOPS * shape.columns
         each += count * (_FEATURE_FLOPS * shape.features + shape.samples * shape.cell_flops)
         folds = math.ceil((FOLDS + 1) / self.resources.cores) * each
         return (count**2 * (shape.cell_flops + count) + folds) / rate * bool(plan.soft_labels)

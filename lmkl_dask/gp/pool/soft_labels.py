@@ -33,6 +33,8 @@ class Teacher(NamedTuple):
     """Of K + noise. A soft label has as much noise as the kernel has variance."""
     walk: sparse.csr_array
     """The mean over each sample's neighbours."""
+    coverage: float
+    """1 if labelled samples have as close neighbours as the pool's; 0 if it has none like them."""
 
     @classmethod
     def of(cls, kernel: LocalizedKernel, labelled: Points, pool: Points) -> Self:
@@ -40,8 +42,10 @@ class Teacher(NamedTuple):
         matrix = kernel.tile(points, points)
         variance = max(np.diagonal(matrix).mean() - matrix.mean(), 1e-6)
         noise = np.append(labelled.noise.clip(_LEAST_NOISE * variance), pool.noise + variance)
-        walk = _walk(matrix, kernel.weights.structure.intercept)
-        return cls(invert(matrix, noise), walk)
+        walk, closeness = _graph(matrix, kernel.weights.structure.intercept)
+        own, others = np.split(closeness, [len(labelled.noise)])
+        ranks = np.searchsorted(np.sort(others), own) / len(others)
+        return cls(invert(matrix, noise), walk, min(2 * float(ranks.mean()), 1.0))
 
     def coefficients(self, likelihood: Likelihood, observed: Observed, known: Array) -> Array:
         """Those of the pool's samples, in a model that has only the `known` labels."""
@@ -87,8 +91,11 @@ def _soft_labels(scores: Array, shares: Array) -> Array:
     return chances * shares / (chances.mean(axis=0) + 1e-300)
 
 
-def _walk(matrix: Array, intercept: float) -> sparse.csr_array:
-    """By the cosine under the kernel, less for the hubs that are near to everything."""
+def _graph(matrix: Array, intercept: float) -> tuple[sparse.csr_array, Array]:
+    """The walk, and each sample's mean cosine with its neighbours.
+
+    Hubs, which are near to everything, count as less near.
+    """
     count = min(_NEIGHBOURS, len(matrix) - 1)
     lengths = np.sqrt((np.diagonal(matrix) - intercept).clip(1e-30))
 
@@ -103,4 +110,5 @@ def _walk(matrix: Array, intercept: float) -> sparse.csr_array:
     rows = np.arange(len(matrix)).repeat(count)
     links = sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(nearest))), matrix.shape)
     links += links.T
-    return sparse.csr_array(sparse.diags_array(1 / links.sum(axis=1)) @ links, dtype=np.float32)
+    walk = sparse.diags_array(1 / links.sum(axis=1)) @ links
+    return sparse.csr_array(walk, dtype=np.float32), hubs

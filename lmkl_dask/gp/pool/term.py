@@ -33,8 +33,8 @@ from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.storage.schema import Stored
 
-_USUAL_WEIGHT, _WEIGHT_DEVIATION = 0.8, 0.15
-"""The prior of the term's weight."""
+_USUAL_WEIGHT, _WEIGHT_DEVIATION = 0.8, 0.2
+"""The prior of the term's weight, for a pool that covers the labelled samples."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Lessons(NamedTuple):
 
     points: Ref
     raw: Ref
+    coverage: Ref
     served: Ref
     folds: Array
     by_fold: list[Ref]
@@ -98,16 +99,20 @@ def teach(
     hidden = [-1] if observed.lone.all() else [-1, *range(folds.max() + 1)]
     given = session.share([likelihood, observed])
     tasks = [graph.add(Teacher.coefficients, teacher, *given, folds != fold) for fold in hidden]
-    points, served, *by_fold = session.keep(graph, [points, *tasks], "soft labels")
-    return Lessons(points, session.share([tuple(pool.views)])[0], served, folds, by_fold)
+    tasks = [points, graph.add(getattr, teacher, "coverage"), *tasks]
+    points, coverage, served, *by_fold = session.keep(graph, tasks, "soft labels")
+    (raw,) = session.share([tuple(pool.views)])
+    return Lessons(points, raw, coverage, served, folds, by_fold)
 
 
-def best_weight(likelihood: Likelihood, observed: Observed, mean: Array, term: Array) -> float:
+def best_weight(
+    likelihood: Likelihood, observed: Observed, mean: Array, term: Array, coverage: float
+) -> float:
     """From 0 to 1, by the loss of the held-out `mean` with so much of the held-out `term`."""
 
     def loss(weight: float) -> float:
         misfit = likelihood.screening_loss(observed.y - mean - weight * term, observed)
-        return misfit + ((weight - _USUAL_WEIGHT) / _WEIGHT_DEVIATION) ** 2 / 2
+        return misfit + ((weight - _USUAL_WEIGHT * coverage) / _WEIGHT_DEVIATION) ** 2 / 2
 
     return round(float(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-3}).x), 2)
 
