@@ -1,6 +1,7 @@
 """Measures the audit: wrong labels, false flags, unseen classes, foreign samples, and its cost.
 
 python jobs/benchmarks/audit.py labels|sound|unseen|foreign DATA_FOLDER
+python jobs/benchmarks/audit.py flags DATA_FOLDER [--sets cub cifar fashion] [--noise pairs:20]
 python jobs/benchmarks/audit.py cost WORK [--samples 60000] [--solver auto]
 """
 
@@ -8,24 +9,29 @@ import argparse
 import time
 import warnings
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
+import embeddings
 import fashion
 import numpy as np
 import pandas as pd
 import xarray as xr
 from protocol import CLEAN_ONLY, MULTI_VIEW, SEEDS, public_set, split
 from scipy.ndimage import zoom
+from scipy.special import softmax
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, pairwise_distances, roc_auc_score
 from sklearn.model_selection import cross_val_predict
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
 
 from lmkl_dask import LocalizedGPClassifier, LocalizedGPRegressor, make_dataset, read
 
 Rows = Iterator[dict]
 PLANTED = 30
+NOISES = ("sound:0", "plausible:20", "plausible:40", "uniform:20", "pairs:20")
 
 
 def splits(args: argparse.Namespace, sets: dict = MULTI_VIEW) -> Iterator[tuple]:
@@ -36,16 +42,49 @@ def splits(args: argparse.Namespace, sets: dict = MULTI_VIEW) -> Iterator[tuple]
 
 
 def fitted(data: xr.Dataset, **options: object) -> LocalizedGPClassifier:
-    return LocalizedGPClassifier(random_state=0, **options).fit(data)
+    return LocalizedGPClassifier(random_state=0, verbose=False, **options).fit(data)
 
 
-def with_wrong_labels(data: xr.Dataset, seed: int) -> tuple[xr.Dataset, np.ndarray]:
-    """A tenth of the labels become another class at random."""
+def weakest_view(data: xr.Dataset, codes: np.ndarray) -> np.ndarray:
+    """The held-out probabilities of a logistic regression on the view where it does worst."""
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=30))
+    each = [
+        cross_val_predict(model, view.values, codes, cv=3, method="predict_proba")
+        for view in data.values()
+    ]
+    return min(each, key=lambda chances: np.mean(chances.argmax(axis=1) == codes))
+
+
+def confusions(data: xr.Dataset, codes: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's odds of getting a wrong label, and (sample, class) those of each label."""
+    own, even = np.eye(codes.max() + 1)[codes], np.ones(len(codes))
+    if kind == "plausible":
+        chances = weakest_view(data, codes)
+        likeliest = (chances - 2 * own).argmax(axis=1)
+        return 1 + 3 * (chances.argmax(axis=1) != codes), np.eye(own.shape[1])[likeliest]
+    if kind == "similar":  # hard samples, taken for classes that are near in the first view
+        first = next(iter(data.values())).values
+        rows = normalize(first - first.mean(axis=0))
+        centres = normalize(own.T @ rows)
+        typical = (rows * centres[codes]).sum(axis=1)
+        return softmax(-typical / typical.std() / 2), np.exp(4 * centres @ centres.T)[codes] * (
+            1 - own
+        )
+    return even, np.roll(own, 1, axis=1) if kind == "pairs" else 1 - own
+
+
+def with_wrong_labels(
+    data: xr.Dataset, seed: int, noise: str = "uniform:10"
+) -> tuple[xr.Dataset, np.ndarray]:
+    """`noise` is a kind of `confusions` and the percentage of the labels that it changes."""
     classes, codes = np.unique(data["label"], return_inverse=True)
-    random = np.random.default_rng(seed)
-    wrong = random.permutation(len(codes)) < len(codes) // 10
-    codes = (codes + wrong * random.integers(1, len(classes), len(codes))) % len(classes)
-    return data.assign_coords(label=("sample", classes[codes])), wrong
+    kind, percentage = noise.split(":")
+    odds, targets = confusions(data, codes, kind)
+    random, given = np.random.default_rng(seed), codes.copy()
+    count = len(codes) * int(percentage) // 100
+    for row in random.choice(len(codes), count, replace=False, p=odds / odds.sum()):
+        given[row] = random.choice(len(classes), p=targets[row] / targets[row].sum())
+    return data.assign_coords(label=("sample", classes[given])), given != codes
 
 
 def side_by_side(data: xr.Dataset) -> np.ndarray:
@@ -80,6 +119,39 @@ def labels(args: argparse.Namespace) -> Rows:
         train, wrong = with_wrong_labels(train, seed)
         peer = average_precision_score(wrong, cleanlab_scores(train))
         yield {"set": name, "cleanlab": peer} | label_figures(fitted(train).audit(), wrong)
+
+
+def training_samples(folder: Path, name: str, seed: int) -> xr.Dataset:
+    random = np.random.default_rng(seed)
+    if name == "cifar":
+        return embeddings.cifar(folder).isel(sample=random.choice(50_000, 3000, replace=False))
+    if name == "fashion":
+        images, classes = fashion.load("train")
+        rows = random.choice(len(images), 1000, replace=False)
+        return clothes(images[rows], classes[rows])
+    return split(public_set(folder, name), "clean", seed)[0]
+
+
+def clothes(pixels: np.ndarray, labels: np.ndarray) -> xr.Dataset:
+    cuts = np.cumsum(list(fashion.WIDTHS.values()))[:-1]
+    views = np.split(fashion.describe(pixels, (0, 0)), cuts, axis=1)
+    return make_dataset(dict(zip(fashion.WIDTHS, views, strict=True)), labels)
+
+
+def flags(args: argparse.Namespace) -> Rows:
+    """In percent of the samples. Recall is rightly / wrong, and precision rightly / flagged."""
+    for noise, name, seed in product(args.noise, args.sets, args.seeds):
+        train, wrong = with_wrong_labels(training_samples(args.folder, name, seed), seed, noise)
+        found = fitted(train).audit()
+        marked = found["suspect_label"].values
+        row = {
+            "wrong": 100 * wrong.mean(),
+            "estimated": 100 * found.attrs["wrong_label_share"],
+            "flagged": 100 * marked.mean(),
+            "rightly": 100 * np.mean(marked & wrong),
+        }
+        print(noise, name, seed, *(f"{key} {value:.1f}" for key, value in row.items()), flush=True)
+        yield {"set": f"{noise} {name}"} | row
 
 
 def made_up(seed: int) -> Iterator[tuple]:
@@ -138,9 +210,7 @@ def foreign(args: argparse.Namespace) -> Rows:
             chosen = digits.images[random.choice(pool, PLANTED, replace=False)]
             pixels[planted] = zoom(chosen * 255 / 16, (1, 3.5, 3.5), order=1)
             y[planted] = seed % 10 if one_label else y[planted]
-            cuts = np.cumsum(list(fashion.WIDTHS.values()))[:-1]
-            views = np.split(fashion.describe(pixels, (0, 0)), cuts, axis=1)
-            found = fitted(make_dataset(dict(zip(fashion.WIDTHS, views, strict=True)), y)).audit()
+            found = fitted(clothes(pixels, y)).audit()
             yield {
                 "set": ("one digit" if alike else "any digits") + ", one label" * one_label,
                 "average precision": average_precision_score(planted, found["outlier"]),
@@ -162,11 +232,13 @@ def cost(args: argparse.Namespace) -> Rows:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (labels, sound, unseen, foreign, cost)}
+    parts = {part.__name__: part for part in (labels, flags, sound, unseen, foreign, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--sets", nargs="+", default=[*MULTI_VIEW, "fashion", "cifar"])
+    parser.add_argument("--noise", nargs="+", default=NOISES, help="KIND:PERCENT")
     parser.add_argument("--samples", type=int, default=60_000)
     parser.add_argument("--solver", default="auto")
     parser.add_argument("--images", type=Path, default=fashion.IMAGES, help="of Fashion-MNIST")

@@ -9,7 +9,7 @@ from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.loading import load
-from lmkl_dask.runs.review import audit_of, flags_of, review_table
+from lmkl_dask.runs.review import audit_of, flags_of, review_table, wrong_share_sentence
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.storage.paths import resolve_path
 
@@ -36,7 +36,7 @@ def _audit(args: argparse.Namespace) -> Output:
     wrong, foreign, copies = flags_of(audit).sum().tolist()
     text = (
         f"{args.out} lists {count:,} samples, the worst first. Suspect labels: {wrong:,}. "
-        f"Foreign: {foreign:,}. Copies: {copies:,}."
-    )
+        f"Foreign: {foreign:,}. Copies: {copies:,}. {wrong_share_sentence(audit)}"
+    ).strip()
     counts = {"samples": count, "suspect_labels": wrong, "foreign": foreign, "copies": copies}
     return text, {"audit": args.out, **counts, **audit.attrs}

@@ -33,8 +33,9 @@ class Auditing(FittedProcess):
         Beside the given `label` is the `prediction` from the others. The scores `label_error` and
         `outlier` are higher for worse; `suspect_label` and `foreign` mark what is worth a look.
         `duplicate_of` is the id of an earlier copy or near-copy, or None. The attribute
-        `leave_one_out` is "exact", or above 5,000 samples "approximate". A model with landmarks
-        keeps no samples, so it needs its training data as X and y.
+        `leave_one_out` is "exact", or above 5,000 samples "approximate". For classes and tags,
+        `wrong_label_share` roughly estimates the share of samples with a wrong label. A model with
+        landmarks keeps no samples, so it needs its training data as X and y.
         """
         check_is_fitted(self)
         session, labels = current_session(self.verbose), self.model_.labels
@@ -135,7 +136,9 @@ def _as_dataset(estimator: Any, found: Audit, ids: Array, targets: Rows) -> xr.D
         "foreign": ("sample", found.foreign),
         "duplicate_of": ("sample", np.zeros(len(ids), object)),
     }
-    attributes = {"leave_one_out": "exact" if found.exact else "approximate"}
+    attributes: dict[str, Any] = {"leave_one_out": "exact" if found.exact else "approximate"}
+    if found.wrong_share is not None:
+        attributes["wrong_label_share"] = round(found.wrong_share, 4)
     result = xr.Dataset(
         variables, {"sample": ids} | (coords if label.ndim == 2 else {}), attributes
     )

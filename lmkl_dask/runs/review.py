@@ -16,6 +16,8 @@ from lmkl_dask.runs.retraining.versions import RetrainingFolder
 from lmkl_dask.runs.sources import prediction_data
 
 FINDINGS = {"suspect_label": "wrong label?", "foreign": "foreign?", "duplicate_of": "copy"}
+_NOTABLE_SHARE = 0.1
+"""Sound labels of hard classes can give an estimate up to this."""
 
 
 def training_path(source: str) -> str | None:
@@ -48,6 +50,18 @@ def flags_of(audit: xr.Dataset) -> pd.DataFrame:
     """(sample, finding)"""
     marks = audit[list(FINDINGS)].assign(duplicate_of=audit["duplicate_of"].notnull())
     return pd.DataFrame({name: marks[name].to_numpy() for name in FINDINGS})
+
+
+def wrong_share_sentence(audit: xr.Dataset) -> str:
+    """Empty for targets, which have no estimate."""
+    if (share := audit.attrs.get("wrong_label_share")) is None:
+        return ""
+    if not audit["suspect_label"].any() and share < _NOTABLE_SHARE:
+        return "No wrong labels could be told from the model's own errors."
+    return (
+        f"Roughly {share:.{int(share < 0.02)}%} of the samples may have a wrong label. "
+        "The true share is often higher, as wrong labels on hard samples do not show."
+    )
 
 
 def review_table(audit: xr.Dataset, has_classes: bool) -> pd.DataFrame:

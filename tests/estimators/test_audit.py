@@ -119,7 +119,8 @@ def test_neighbourhoods_find_the_same_and_never_see_the_own_group(monkeypatch, s
     for name, size in {"EXACT_UP_TO": 100, "MEMBERS": 70, "GUESTS": 30}.items():
         monkeypatch.setattr(neighbourhoods, name, size)
     found = model.audit()
-    assert found.attrs == {"leave_one_out": "approximate"}
+    assert found.attrs["leave_one_out"] == "approximate"
+    assert found.attrs["wrong_label_share"] == pytest.approx(4 / 400, abs=0.002)
     assert flagged(found, "suspect_label") == [7, 107, 207, 307]
     assert found["duplicate_of"].values[[107, 207, 307]].tolist() == [7, 7, 7]
     assert_array_equal(found["prediction"], exact["prediction"])

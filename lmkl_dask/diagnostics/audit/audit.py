@@ -1,6 +1,6 @@
 """The stages of an audit: predict each sample from the others, look again at the worst, judge."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,7 @@ class Audit(NamedTuple):
     foreign: Array
     original: Array
     exact: bool
+    wrong_share: float | None
 
 
 def audit_kept(session: Session, model: Model) -> Audit:
@@ -105,6 +106,7 @@ def _audit(
         by_row(foreign, False),
         originals(copy_families(found.distances, found.closest), entries),
         len(parts) == 1,
+        verdict.share,
     )
 
 
@@ -184,23 +186,12 @@ def _judge(
     """The `given` labels belong to the entries `at`."""
     likelihood, neighbours = model.likelihood, found.strangers[at]
     if likelihood.picks_one:
-        codes, tau = _codes(given), np.exp(model.calibration.log_temperature)
-        agreeing = (_codes(data.targets)[neighbours[:, :5]] == codes[:, None]).mean(axis=1)
-        return judge_classes(tau * scores, codes, agreeing, native)
+        logits = np.exp(model.calibration.log_temperature) * scores
+        return judge_classes(logits, _codes(given), _codes(data.targets)[neighbours], native)
     if likelihood.has_classes:
-        return judge_tags(scores, given, _agreement(data.targets, given, neighbours[:, :5]), native)
+        return judge_tags(scores, given, native)
     rows = np.unique(at, return_index=True)[1][neighbours]
     return judge_targets(likelihood.encode(given), found.mean[at], found.variance[at], rows)
-
-
-def _agreement(targets: Rows, given: Rows, neighbours: Array) -> Callable[[int], Array]:
-    shares, own = targets.tocsc(), given.tocsc()
-
-    def agreeing(tag: int) -> Array:
-        around = dense(shares[:, [tag]]).ravel()[neighbours].mean(axis=1)
-        return 1 - np.abs(around - dense(own[:, [tag]]).ravel())
-
-    return agreeing
 
 
 def _codes(targets: Rows) -> Array:

@@ -1,32 +1,24 @@
-"""Judges each given label by what the other samples predict.
-
-A model that errs is no proof of a wrong label. So a label is suspect only in two cases. Either a
-share of labels changed at random explains the data clearly better than the model's own doubt does,
-and this label is very likely one of them. Or the classes hardly overlap, and the sample lies well
-within another.
-"""
+"""Judges each given class, tag or target by what the other samples predict."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, log_softmax, logit, ndtri
+from scipy.special import log_expit, ndtri
 
 from lmkl_dask.arrays import Array, Rows, dense, spans
+from lmkl_dask.diagnostics.audit.label_noise import (
+    fit_label_noise,
+    log_probabilities,
+    slope_of_gap,
+)
 
-_SURE = 0.9
-"""The chance of being wrong from which a label is suspect."""
-_EVIDENCE = 5.0
-"""In nats: how much better wrong labels must explain the data."""
-_MOST_WRONG = 0.4
-_FITTED_CELLS = 2**20
-_MOST_AGREEING = 0.2
-"""The share of its neighbours that may have a suspect label too."""
-_LEARNED, _WELL_LEARNED = 0.2, 0.7
-"""Of a label's samples, the share that the others must confirm before any is blamed."""
-_CLEAR, _RARE = 0.6, 0.15
-"""A clear margin as a share of the usual one, and the most of those that may contradict."""
+_FITTED_CELLS = 2**19
+_VOTES = 0.25
+"""The weight of the neighbours' labels beside the scores, whose kernel wrong labels have bent."""
+_LEARNED = 0.2
+"""A label is judged only if it is predicted at least this share as often as it is given."""
 _SLIGHT = 0.1
 """A miss below this share of a target's range is no fault, however exact the others are."""
 _BY_CHANCE = 1.3
@@ -36,70 +28,71 @@ _HEAVY_TAILS = 1.5
 
 
 class Verdict(NamedTuple):
-    """For each sample: a score, higher for worse, and whether the label is worth a look."""
+    """For each sample a score, higher for worse, and whether its label is worth a look."""
 
     error: Array
     suspect: Array
+    share: float | None
+    """Of the samples, those estimated to have a wrong label. Targets have no such estimate."""
 
 
-def judge_classes(logits: Array, given: Array, agreeing: Array, native: Array) -> Verdict:
-    """`given` holds codes, and `agreeing` the share of each sample's neighbours with its label.
+def judge_classes(logits: Array, given: Array, neighbours: Array, native: Array) -> Verdict:
+    """`given` holds codes, and `neighbours` those of each sample's nearest others.
 
     Only the `native` samples, which are not foreign, count as evidence.
     """
-    (count, classes), own = logits.shape, logits[np.arange(len(given)), given]
+    count, classes = logits.shape
+    judged = native & _is_learned(logits.argmax(axis=1), given)
+    if not judged.any():
+        return Verdict(-np.expm1(log_probabilities(logits, given)), judged, 0.0)
+    fitted = _some(np.flatnonzero(judged), classes)
+    some = logits[fitted]
 
-    def log_chances(rows: Array | slice, log_slope: float) -> Array:
-        logs = log_softmax(np.exp(log_slope) * logits[rows], axis=1)
-        return logs[np.arange(len(logs)), given[rows]]
+    def votes(rows: Array | slice) -> Array:
+        codes = neighbours[rows]
+        counts = np.zeros((len(codes), classes))
+        np.add.at(counts, (np.arange(len(codes))[:, None], codes), 1)
+        return counts
 
-    cuts = spans(count, max(_FITTED_CELLS // classes, 1))
-    second, best = np.concatenate([np.partition(logits[cut], -2)[:, -2:] for cut in cuts]).T
-    margins = own - np.where(own == best, second, best)
-    confirmed = _confirmed(margins, given)
-    judged = native & (confirmed >= _LEARNED)
-    fitted = np.flatnonzero(judged)[_fitted_rows(int(judged.sum()), classes)]
-    (slope,), rate = _fit_noise(lambda at: log_chances(fitted, at[0]), 1, classes - 1)
-    logs = np.concatenate([log_chances(cut, slope) for cut in cuts])
-    wrong = _chance_wrong(logs, rate, classes - 1) > _SURE
-    wrong |= _stand_apart(margins, judged) & (confirmed >= _WELL_LEARNED)
-    return Verdict(-np.expm1(logs), wrong & judged & (agreeing <= _MOST_AGREEING))
-
-
-def judge_tags(
-    logits: Array, given: Rows, agreeing: Callable[[int], Array], native: Array
-) -> Verdict:
-    """As `judge_classes`, where a sample's worst tag decides. `agreeing` takes a tag's number."""
-    error, suspect = np.zeros(len(logits)), np.zeros(len(logits), bool)
-    signs = 2 * dense(given.astype(np.int8)) - 1
-    fitted = np.flatnonzero(native)[_fitted_rows(int(native.sum()), logits.shape[1])]
-
-    def log_chances(at: Array, rows: Array | slice, tags: int | slice) -> Array:
-        return log_expit(signs[rows, tags] * (np.exp(at[0]) * logits[rows, tags] + at[1]))
-
-    curve, rate = _fit_noise(lambda at: log_chances(at, fitted, slice(None)), 2, 1)
-    for tag, (own, sign) in enumerate(zip(logits.T, signs.T, strict=True)):
-        logs, confirmed = log_chances(curve, slice(None), tag), _confirmed(own * sign, sign > 0)
-        wrong = (_chance_wrong(logs, rate, 1) > _SURE) & (confirmed >= _LEARNED)
-        for side in own > 0, own <= 0:  # the margins of a rare tag differ from side to side
-            wrong |= _stand_apart(own * sign, side & native) & (confirmed >= _WELL_LEARNED)
-        error = np.maximum(error, -np.expm1(logs))
-        suspect |= wrong & native & (agreeing(tag) <= _MOST_AGREEING)
-    return Verdict(error, suspect)
+    weight = _VOTES * np.sqrt(some.var(axis=1).mean() / max(votes(fitted).var(), 1e-9))
+    scores = some + weight * votes(fitted)
+    noise = fit_label_noise(scores, given[fitted], slope_of_gap(scores))
+    (log_slope,) = _recalibrate(lambda at: log_probabilities(np.exp(at) * some, given[fitted]), 1)
+    error, suspect = np.empty(count), np.empty(count, bool)
+    for cut in spans(count, max(_FITTED_CELLS // classes, 1)):
+        error[cut] = -np.expm1(log_probabilities(np.exp(log_slope) * logits[cut], given[cut]))
+        suspect[cut] = noise.suspects(logits[cut] + weight * votes(cut), given[cut])
+    return Verdict(error, suspect & judged, noise.share)
 
 
-def _confirmed(margins: Array, given: Array) -> Array:
-    """For each sample, the share of those with its label that are predicted to have it."""
-    given = given.astype(int)
-    return np.bincount(given, margins > 0)[given] / np.bincount(given)[given]
+def judge_tags(logits: Array, given: Rows, native: Array) -> Verdict:
+    """Each tag of a sample is a choice between two classes, and its worst tag decides.
 
+    Tags are forgotten at another rate than they are added, so each side has its own noise.
+    """
+    marks, predicted = dense(given.astype(np.int8)), logits > 0
+    learned = [_is_learned(*one) for one in zip(predicted.T, marks.T, strict=True)]
+    judged = native[:, None] & np.transpose(learned)
+    fitted = _some(np.flatnonzero(native), logits.shape[1])
 
-def _stand_apart(margins: Array, counted: Array) -> Array:
-    """The clear contradictions, if they are too many to be the tail of the close calls."""
-    own = margins[counted]
-    bound = _CLEAR * np.median(own[own > 0]) if (own > 0).any() else np.inf
-    clear, close = (own < -bound).sum(), ((own >= -bound) & (own < 0)).sum()
-    return counted & (margins < -bound) & (1.5 * close < clear < _RARE * (own > bound).sum())
+    def log_chances(at: Array, rows: Array | slice) -> Array:
+        return log_expit((2 * marks[rows] - 1) * (np.exp(at[0]) * logits[rows] + at[1]))
+
+    def as_classes(own: Array) -> Array:
+        return np.column_stack([np.zeros_like(own), own])
+
+    curve = _recalibrate(lambda at: log_chances(at, fitted), 2)
+    cuts = spans(len(logits), max(_FITTED_CELLS // logits.shape[1], 1))
+    error = np.concatenate([-np.expm1(log_chances(curve, cut).min(axis=1)) for cut in cuts])
+    least_slope = slope_of_gap(as_classes(logits[fitted].ravel()))
+    suspect, sound = np.zeros(len(logits), bool), 1.0
+    for side in judged & predicted, judged & ~predicted:
+        own = side[fitted]
+        noise = fit_label_noise(as_classes(logits[fitted][own]), marks[fitted][own], least_slope)
+        rows, tags = np.nonzero(side & (marks != predicted))
+        suspect[rows[noise.suspects(as_classes(logits[rows, tags]), marks[rows, tags])]] = True
+        sound *= (1 - noise.share) ** (side.sum() / len(side))
+    return Verdict(error, suspect, float(1 - sound))
 
 
 def judge_targets(given: Array, mean: Array, variance: Array, neighbours: Array) -> Verdict:
@@ -116,43 +109,24 @@ def judge_targets(given: Array, mean: Array, variance: Array, neighbours: Array)
     for own, large in zip(sizes.T, matter.T, strict=True):
         around = np.median(own[neighbours], axis=1) / ndtri(0.75)
         suspect |= large & (own > limit * np.maximum(around / _BY_CHANCE, 1))
-    return Verdict(sizes.max(axis=1), suspect)
+    return Verdict(sizes.max(axis=1), suspect, None)
 
 
-def _fitted_rows(count: int, columns: int) -> Array:
-    return (
-        np.linspace(0, count - 1, min(max(_FITTED_CELLS // columns, 2000), count))
-        .round()
-        .astype(int)
-    )
+def _is_learned(predicted: Array, given: Array) -> Array:
+    """For each sample. All labels of a class that the model hardly ever names would look wrong."""
+    counts = np.bincount(given)
+    return (np.bincount(predicted, minlength=len(counts))[given]) >= _LEARNED * counts[given]
 
 
-def _fit_noise(
-    log_chances: Callable[[Array], Array], size: int, others: int
-) -> tuple[Array, float]:
-    """The `size` parameters of a calibration, and the share of labels that are one of the `others`.
-
-    The share is 0 unless the evidence for it is clear.
-    """
-
-    def loss(at: Array, rate: float) -> float:
-        logs = log_chances(at)
-        if rate:
-            logs = np.log((1 - rate) * np.exp(logs) - rate / others * np.expm1(logs))
-        return float(at @ at / 2 - logs.sum())
-
-    bounds, start = [(-3.0, 3.0)] * size, np.zeros(size)
-    sound = minimize(loss, start, (0.0,), bounds=bounds)
-    noisy = minimize(
-        lambda at: loss(at[:-1], expit(at[-1])),
-        np.append(start + 0.3, logit(0.05)),
-        bounds=[*bounds, (-15.0, logit(_MOST_WRONG))],
-    )
-    if sound.fun - noisy.fun < _EVIDENCE:
-        return sound.x, 0.0
-    return noisy.x[:-1], float(expit(noisy.x[-1]))
+def _some(rows: Array, columns: int) -> Array:
+    count = min(max(_FITTED_CELLS // columns, 2000), len(rows))
+    return rows[np.linspace(0, len(rows) - 1, count).round().astype(int)]
 
 
-def _chance_wrong(logs: Array, rate: float, others: int) -> Array:
-    wrong = -rate / others * np.expm1(logs)
-    return wrong / np.maximum(wrong + (1 - rate) * np.exp(logs), 1e-300)
+def _recalibrate(log_chances: Callable[[Array], Array], size: int) -> Array:
+    """The `size` parameters under which the given labels are likeliest. They are usually near 0."""
+
+    def loss(at: Array) -> float:
+        return float(at @ at / 2 - log_chances(at).sum())
+
+    return minimize(loss, np.zeros(size), bounds=[(-3.0, 3.0)] * size).x
