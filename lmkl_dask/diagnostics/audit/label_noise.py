@@ -93,13 +93,21 @@ def fit_label_noise(scores: Array, given: Array, least_slope: float) -> LabelNoi
         return LabelNoise()
     bounds = np.log(np.array([np.clip(least_slope * usual, _FLATTEST, 20), _STEEPEST]) / usual)
     sound = minimize_scalar(lambda at: mixture.loss(np.exp(at), 0, 0), bounds=bounds)
-    noisy = minimize(
-        lambda at: mixture.loss(np.exp(at[0]), at[1], expit(at[2])),
-        [sound.x + 0.3, 0.2, logit(0.1)],
-        bounds=[bounds, (0, 1), (-12, logit(_MOST_WRONG))],
-        options={"ftol": 1e-6},
-    )
-    if sound.fun - noisy.fun < _EVIDENCE:
+    misses = np.count_nonzero(mixture.is_missed)
+
+    def loss(at: Array) -> float:
+        """For each miss, which keeps the first steps of the search short."""
+        return mixture.loss(np.exp(at[0]), at[1], expit(at[2])) / misses
+
+    # One search starts with the model to blame for most misses, and one with the labels.
+    starts = [
+        (sound.x + steeper, 0.3, logit(blamed * misses / len(given)))
+        for steeper, blamed in [(0.3, 0.3), (1.0, 0.7)]
+    ]
+    limits = [bounds, (0, 1), (-12, logit(_MOST_WRONG))]
+    searches = [minimize(loss, start, bounds=limits, options={"ftol": 1e-6}) for start in starts]
+    noisy = min(searches, key=lambda search: search.fun)
+    if sound.fun - noisy.fun * misses < _EVIDENCE:
         return LabelNoise()
     slope, likeness, fitted = np.exp(noisy.x[0]), noisy.x[1], expit(noisy.x[2])
     # A model also errs far off on samples that it knows nothing of, and the fit takes that for
