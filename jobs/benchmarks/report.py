@@ -47,10 +47,10 @@ def shown(work: Path, training: pd.DataFrame, new: pd.DataFrame | None = None) -
         new.drop(columns="fault").to_csv(work / "new.csv", index=False)
     counts = {}
     subject = gather(work / "run", None if new is None else work / "new.csv", {}, None)
-    for fix in what_to_fix(subject):
-        rows = training if new is None or not re.search("Failing|given", fix.heading) else new
-        places = [int(card.name.removeprefix("row ")) for card in fix.cards]
-        title = fix.heading + " (fault)" * fix.alarming
+    for entry in what_to_fix(subject):
+        rows = training if new is None or not re.search("Failing|given", entry.heading) else new
+        places = [int(card.name.removeprefix("row ")) for card in entry.cards]
+        title = entry.heading + " (fault)" * entry.alarming
         counts[title] = rows["fault"].iloc[places].replace("", "sound").value_counts()
     return pd.DataFrame(counts).T
 

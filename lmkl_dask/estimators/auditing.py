@@ -13,7 +13,7 @@ from lmkl_dask.arrays import Array, Rows, dense
 from lmkl_dask.data.labels import class_labels, sample_weights
 from lmkl_dask.data.names import places
 from lmkl_dask.data.samples import Samples
-from lmkl_dask.diagnostics.audit.audit import Audit, audit_given, audit_kept
+from lmkl_dask.diagnostics.audit.audit import Audit, audit_given_samples, audit_stored_samples
 from lmkl_dask.diagnostics.audit.outliers import outlier_scores
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.fitted import FittedProcess
@@ -50,7 +50,7 @@ class Auditing(FittedProcess):
                     f"This model {why}, so it does not know its training samples. Give them: "
                     "audit(X, y)."
                 )
-            found = retrying(session, lambda: audit_kept(session, self.model_))
+            found = retrying(session, lambda: audit_stored_samples(session, self.model_))
         return _as_dataset(self, found, labels.given.ids.values, labels.given.targets)
 
     def outlier_score(self, X: Any) -> xr.DataArray:
@@ -81,7 +81,8 @@ def _audit_data(estimator: Any, session: Session, X: Any, y: Any, groups: Any) -
         weights = weights * model.likelihood.unit / weights.mean()
     inputs = FitInputs(samples, kernels, values, type(model.likelihood), weights, clusters, [], 0)
     found = retrying(
-        session, lambda: audit_given(session, model, checked_training_set(session, inputs), values)
+        session,
+        lambda: audit_given_samples(session, model, checked_training_set(session, inputs), values),
     )
     return _as_dataset(estimator, found, samples.ids, values)
 

@@ -1,4 +1,4 @@
-"""One entry under "What to fix"."""
+"""One entry under "What to do next" or "What to fix"."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags
+from lmkl_dask.report.next_steps import next_steps
 from lmkl_dask.report.overview import overview
 from lmkl_dask.report.sections import sections
 from lmkl_dask.report.subject import gather
@@ -52,6 +53,7 @@ def write_report(
     text = environment.get_template("page.html").render(
         subject=subject,
         estimator=type(fitted).__name__,
+        next_steps=next_steps(subject),
         advice=what_to_fix(subject),
         overview=overview(subject),
         sections=sections(subject),

@@ -1,4 +1,4 @@
-"""What to fix among the samples: wrong labels, foreign samples, and the closest calls."""
+"""What to fix among the samples: wrong labels, foreign samples, and borderline ones."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +16,7 @@ from lmkl_dask.report.cards import Card, Deck
 from lmkl_dask.report.subject import Subject
 from lmkl_dask.report.wording import counted, listed, quoted
 
-_MOST_CARDS, _CLOSE_CALLS = 120, 18
+_MOST_CARDS, _BORDERLINE = 120, 18
 _FEW, _RARE, _FAR_OUT = 3, 0.005, 10
 """Long tails give a few foreign groups in sound data, but not many, and none so far out."""
 _NO_CLAIM = "None of these is marked as a fault, and sound data has such samples too."
@@ -58,7 +58,7 @@ def foreign(subject: Subject) -> Iterator[Advice]:
     yield Advice("Samples that look foreign", sentences, remedy, cards, alarming)
 
 
-def closest_calls(subject: Subject, folded: bool) -> Iterator[Advice]:
+def borderline_samples(subject: Subject, folded: bool) -> Iterator[Advice]:
     """The audit marks only clear cases. These lists go on where it stops."""
     model, audit, deck = subject.model, subject.audit, subject.training
     if audit is not None and deck is not None:
@@ -73,25 +73,25 @@ def closest_calls(subject: Subject, folded: bool) -> Iterator[Advice]:
                 worst_first(doubted & (odd > 1), odd),
             )
             found = "The label fits the rest of the group far better, as when a photo is misplaced."
-            yield from _calls(heading, found, deck, rows, contrast, folded)
+            yield from _borderline(heading, found, deck, rows, contrast, folded)
         rows = worst_first(doubted, audit["label_error"])
         found = "The other training samples predict something else."
-        yield from _calls("Doubtful labels", found, deck, rows, contrast, folded)
+        yield from _borderline("Doubtful labels", found, deck, rows, contrast, folded)
         rows, note = worst_first(rest, audit["outlier"]), partial(_label, model, audit)
         found = "They lie farthest from the other training samples."
-        yield from _calls("Unusual training samples", found, deck, rows, note, True)
+        yield from _borderline("Unusual training samples", found, deck, rows, note, True)
     if (scores := subject.outliers) is not None and subject.given is not None:
         rows = scores.dropna().sort_values(ascending=False).index.to_numpy()
         notes = scores.map("Outlier score {:.1f}".format)
         found = "They lie farthest from the training samples, among which a usual score is 0."
-        yield from _calls("Unusual given samples", found, subject.given, rows, notes.get, True)
+        yield from _borderline("Unusual given samples", found, subject.given, rows, notes.get, True)
 
 
-def _calls(
+def _borderline(
     heading: str, found: str, deck: Deck, rows: Array, note: Callable[[int], str], folded: bool
 ) -> Iterator[Advice]:
     # Far down the ranking, a sample is not worth naming beside another of its group.
-    if cards := deck.deal(rows[: 5 * _CLOSE_CALLS], note, _CLOSE_CALLS):
+    if cards := deck.deal(rows[: 5 * _BORDERLINE], note, _BORDERLINE):
         yield Advice(heading, [f"{found} {_NO_CLAIM}"], "", cards, alarming=False, folded=folded)
 
 

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
+from lmkl_dask.diagnostics.learning_curve import LearningCurve
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.report import canvas
@@ -117,6 +118,22 @@ def draw_predictions(outcomes: Outcomes) -> Figure:
         axes.axline((truth[0], truth[0]), slope=1, color=canvas.GREY, linestyle="--", linewidth=1)
         axes.scatter(truth, predicted, 12, canvas.COLOURS[0], alpha=0.5, lw=0, rasterized=True)
         axes.set(xlabel="truth", ylabel="prediction")
+    return figure
+
+
+def draw_learning_curve(curve: LearningCurve) -> Figure:
+    figure, colour = canvas.new_figure(3.2, 6.0), canvas.COLOURS[0]
+    axes = canvas.tidy(figure.subplots())
+    sizes = [*curve.sizes, 2 * curve.sizes[-1]]
+    axes.plot(curve.sizes, curve.scores, "o-", color=colour)
+    axes.plot(sizes[-2:], [curve.scores[-1], curve.doubled()], "--", color=colour)
+    axes.set(xscale="log", xlabel="labelled samples", ylabel=curve.metric.replace("_", " "))
+    # The third size may lie too near the fourth for both to be written.
+    ticks = np.delete(sizes, 2)
+    axes.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
+    axes.minorticks_off()
+    if curve.metric != "rmse":
+        axes.yaxis.set_major_formatter(canvas.percent())
     return figure
 
 

@@ -18,6 +18,12 @@ class Section(NamedTuple):
 
 
 def sections(subject: Subject) -> Iterator[Section]:
+    if subject.curve:
+        caption = (
+            "Held-out scores with parts of the labels, under the learned kernel and without the "
+            "fusion of views. The dashed line carries on their trend to twice the labels."
+        )
+        yield Section("Learning curve", caption, score_plots.draw_learning_curve(subject.curve))
     if subject.versions:
         caption = "Each version is scored on the holdout of its day, which none trains on."
         figure = version_plots.draw_versions(subject.versions)

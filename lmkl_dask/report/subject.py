@@ -9,11 +9,14 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from lmkl_dask.diagnostics.learning_curve import LearningCurve, learning_curve
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.base import MultiViewEstimator
 from lmkl_dask.estimators.inputs import to_dataset
 from lmkl_dask.estimators.monitoring import can_monitor
-from lmkl_dask.report import training
+from lmkl_dask.execution.session import current_session
+from lmkl_dask.execution.threads import one_blas_thread
+from lmkl_dask.report import training_samples
 from lmkl_dask.report.cards import Deck
 from lmkl_dask.report.outcomes import Outcomes, outcomes_of
 from lmkl_dask.report.trust import MOST_SAMPLES, at_most, draw
@@ -31,7 +34,7 @@ from lmkl_dask.runs.sources import prediction_data
 @dataclass
 class Subject:
     """`scores`, `views` and `outliers` (by row) are of the `given` data, and `audit` is of the
-    `training` samples. `gaps` says what could not be checked or shown, and why.
+    `training` samples. `omissions` says what could not be checked or shown, and why.
     """
 
     name: str
@@ -43,10 +46,13 @@ class Subject:
     training: Deck | None = None
     outliers: pd.Series | None = None
     audit: xr.Dataset | None = None
+    class_counts: pd.Series | None = None
+    """The training samples of each class or tag, the rarest first."""
+    curve: LearningCurve | None = None
     views: ViewCheck | None = None
     comparison: xr.Dataset | None = None
     versions: list[Version] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
 
 
 def gather(source: Any, data: Any, read_options: dict[str, Any], comparison: Any) -> Subject:
@@ -84,26 +90,33 @@ def _check_training(
         # Only a run can supply the samples that a model does not keep.
         audit = model.audit() if job is None and can_audit else audit_of(model, source, None, {})
     except InputError as error:
-        subject.gaps.append(f"Wrong labels and foreign samples were not looked for. {error}")
+        subject.omissions.append(f"Wrong labels and foreign samples were not looked for. {error}")
         return
     subject.audit = audit
-    if dataset is not None and training.is_training_data(model, dataset, audit):
+    subject.class_counts = training_samples.class_counts(model, audit)
+    with one_blas_thread():
+        subject.curve = learning_curve(current_session(), model.model_)
+    if subject.curve is None:
+        subject.omissions.append("There is no learning curve: the model keeps too few samples.")
+    if dataset is not None and training_samples.is_training_data(model, dataset, audit):
         subject.training = subject.given
         return
     try:
-        subject.training = Deck.of(training.training_cells(source, job, audit), model)
+        subject.training = Deck.of(training_samples.training_cells(source, job, audit), model)
     except InputError as error:
-        subject.training = training.by_ids_alone(model, audit)
-        if job or training.has_photos(model):
-            subject.gaps.append(f"Training samples are shown by their ids alone. {error}")
+        subject.training = training_samples.by_ids_alone(model, audit)
+        if job or training_samples.has_photos(model):
+            subject.omissions.append(f"Training samples are shown by their ids alone. {error}")
 
 
 def _check_views(subject: Subject, dataset: xr.Dataset | None) -> None:
     model = subject.model
     if not can_monitor(model):
-        subject.gaps.append("Failing views were not looked for: this model cannot judge its views.")
+        subject.omissions.append(
+            "Failing views were not looked for: this model cannot judge its views."
+        )
     elif dataset is None:
-        subject.gaps.append("Failing views were not looked for: that needs new data (--data).")
+        subject.omissions.append("Failing views were not looked for: that needs new data (--data).")
     else:
         subject.views = check_views(model, dataset)
 

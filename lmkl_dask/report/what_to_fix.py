@@ -33,13 +33,13 @@ def what_to_fix(subject: Subject) -> list[Advice]:
         deck.dealt.clear()
     found = [*sample_advice.wrong_labels(subject), *sample_advice.foreign(subject)]
     # Where there are clear faults, there are likely to be others just below the bar.
-    folded = not any(fix.alarming for fix in found)
+    folded = not any(entry.alarming for entry in found)
     found += _failing_views(subject)
     found += _weak_tags(subject) if has_tags(subject.model) else _worst_classes(subject)
-    found += sample_advice.closest_calls(subject, folded)
+    found += sample_advice.borderline_samples(subject, folded)
     if others := list(model_faults(subject)):
         found.append(Advice("Other faults", others))
-    return sorted(found, key=lambda fix: (not fix.alarming, fix.folded))
+    return sorted(found, key=lambda entry: (not entry.alarming, entry.folded))
 
 
 def _failing_views(subject: Subject) -> Iterator[Advice]:

@@ -60,7 +60,7 @@ def wrong_share_sentence(audit: xr.Dataset) -> str:
         return "No wrong labels could be told from the model's own errors."
     return (
         f"Roughly {share:.{int(share < 0.02)}%} of the samples may have a wrong label. "
-        "The true share is often higher, as wrong labels on hard samples do not show."
+        "That can be too low if classes are confused consistently, and too high if they are hard."
     )
 
 

@@ -30,7 +30,9 @@ def test_from_a_run_through_a_spreadsheet_into_the_store(lmkl, solver):
     wrong = CLASSES[(codes + (np.arange(90) < 3)) % 3]
     convert(make_dataset({"x": x}, wrong, ids=ids, groups=np.arange(90) // 2), "data.zarr")
     lmkl("train", "data.zarr", "--out=run", f"--set=solver={solver}", *QUICK)
-    assert lmkl("audit", "run", "--out=review.csv")["suspect_labels"] == 3
+    summary = lmkl("audit", "run", "--out=review.csv")
+    assert summary["suspect_labels"] == 3
+    assert summary["wrong_label_share"] == pytest.approx(3 / 90, abs=0.01)
     assert main(["audit", "run", "--out=review.csv"]) == 2
 
     table = pd.read_csv("review.csv", dtype=str, keep_default_na=False)

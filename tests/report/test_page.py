@@ -63,7 +63,7 @@ def test_the_page_stands_alone_in_a_browser(odd_page):
         assert page.title() == "Report on LocalizedGPClassifier"
         assert "“<img src=x>”" in page.inner_text("body")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 5 and min(widths) > 300
+        assert len(widths) == 6 and min(widths) > 300
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
@@ -106,7 +106,7 @@ def test_a_run_finds_its_training_data_and_is_not_scored_on_it(files):
         assert subject.scores is None and len(subject.training.names) == 40
     (files / "train.npz").unlink()
     subject = gather(files / "run", None, {}, None)
-    assert "by their ids alone" in subject.gaps[0] and len(subject.training.names) == 40
+    assert "by their ids alone" in subject.omissions[0] and len(subject.training.names) == 40
 
 
 def test_the_command_reports_on_a_classical_model(files, capsys, monkeypatch):
@@ -144,4 +144,4 @@ def test_the_demo_ends_by_naming_its_report(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path / "run")]) == 0
     page = tmp_path / "run" / "report.html"
     assert capsys.readouterr().out.endswith(f"Report: {page}\n")
-    assert headings(page)[0] == "What to fix"
+    assert headings(page)[:2] == ["What to do next", "What to fix"]

@@ -53,7 +53,7 @@ class Audit(NamedTuple):
     wrong_share: float | None
 
 
-def audit_kept(session: Session, model: Model) -> Audit:
+def audit_stored_samples(session: Session, model: Model) -> Audit:
     """Of the samples that the model keeps. The work follows the order of its basis."""
     labels, posterior = model.labels, model.posterior
     assert labels is not None and labels.given is not None
@@ -67,7 +67,7 @@ def audit_kept(session: Session, model: Model) -> Audit:
     return _audit(model, covariance, points, entries, labels.given.targets)
 
 
-def audit_given(session: Session, model: Model, data: TrainingSet, targets: Rows) -> Audit:
+def audit_given_samples(session: Session, model: Model, data: TrainingSet, targets: Rows) -> Audit:
     """Of `data`, under the model's kernel. `targets` are those of its rows as given."""
     covariance = Covariance(session, model.kernel, data, BLOCK, model.likelihood.unit)
     points = covariance.points(model.posterior.precision)
@@ -149,7 +149,7 @@ def _look_again(
         graph, members = Graph(), doubted[cut]
         task = search(graph, gather(graph, points, covariance.spans, members), groups[members])
         near: Neighbours = session.compute(graph, [task])[0]
-        found.reach[members], found.strangers[members] = near.reach, near.places[:, :NEAR]
+        found.reach[members], found.neighbours[members] = near.reach, near.places[:, :NEAR]
         guests = np.concatenate(
             [pd.unique(near.places.T.ravel())[: 7 * _TOGETHER], data.draw(_TOGETHER)]
         )
@@ -170,7 +170,7 @@ def _outliers(
     if not model.likelihood.picks_one:
         return outlier, far_out(deviations, growth, None)
     codes = _codes(data.targets)
-    added, clumped = clumps(deviations[2], scores.argmax(axis=1) != codes, found.strangers, growth)
+    added, clumped = clumps(deviations[2], scores.argmax(axis=1) != codes, found.neighbours, growth)
     return outlier + added, far_out(deviations, growth, codes) | clumped
 
 
@@ -184,7 +184,7 @@ def _judge(
     native: Array,
 ) -> Verdict:
     """The `given` labels belong to the entries `at`."""
-    likelihood, neighbours = model.likelihood, found.strangers[at]
+    likelihood, neighbours = model.likelihood, found.neighbours[at]
     if likelihood.picks_one:
         logits = np.exp(model.calibration.log_temperature) * scores
         return judge_classes(logits, _codes(given), _codes(data.targets)[neighbours], native)

@@ -33,7 +33,7 @@ class LeftOut(NamedTuple):
     variance: Array
     reach: Array
     """As in `Neighbours`, outside the sample's group."""
-    strangers: Array
+    neighbours: Array
     """(sample, rank): the nearest entries outside its group."""
     distances: Array
     """(sample, rank): to the nearest entries of any group. The first has the same views."""
@@ -106,10 +106,10 @@ def _leave_out(
     if not patterns.any():  # with missing views, distances are not symmetric
         blas.mirror(distances)
     np.fill_diagonal(distances, np.inf)
-    strangers, alike, around = [], [], []
+    other_groups, alike, around = [], [], []
     for strip in spans(members, _STRIP):
         apart = np.where(groups[strip, None] == groups, np.inf, distances[strip])
-        strangers.append(Neighbours.among(apart, part.entries, crowd_size(total)))
+        other_groups.append(Neighbours.among(apart, part.entries, crowd_size(total)))
         apart = np.where(patterns[strip, None] == patterns, distances[strip], np.inf)
         alike.append(Neighbours.among(apart, part.entries, 1))
         # Few samples may have the same views, and the tenth of those would lie far off.
@@ -124,7 +124,7 @@ def _leave_out(
         mean[:, own] = y[:, own] - held.residual
         variance[:, own] = held.variance[:, None]
     variance = variance if np.ptp(factors) else variance[:, :1]
-    outside, near = Neighbours.join(strangers), Neighbours.join(alike)
+    outside, near = Neighbours.join(other_groups), Neighbours.join(alike)
     nearest = np.hstack([near.distances, np.concatenate(around)])
     found = (outside.reach, outside.places[:, :NEAR], nearest, near.places[:, 0])
     return LeftOut(mean[:members], variance[:members], *found)

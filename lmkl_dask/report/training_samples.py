@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import is_classifier
 
 from lmkl_dask.catalogue.reading import read_cells
 from lmkl_dask.data.checks import scan
@@ -22,6 +23,18 @@ from lmkl_dask.runs.job import Job
 
 def has_photos(model: Any) -> bool:
     return any(EXTRACTOR in own for own in view_attributes(model).values())
+
+
+def class_counts(model: Any, audit: xr.Dataset) -> pd.Series | None:
+    """Of each class or tag, the rarest first. Samples that the fit left out do not count."""
+    if not is_classifier(model):
+        return None
+    labels = audit["label"].to_numpy()[audit["outlier"].notnull()]
+    if labels.ndim == 2:
+        return pd.Series(labels.sum(axis=0), model.classes_).sort_values(kind="stable")
+    counts = pd.Series(labels).value_counts().to_dict()
+    each = [counts.get(name, 0) for name in model.classes_.tolist()]
+    return pd.Series(each, model.classes_).sort_values(kind="stable")
 
 
 def is_training_data(model: Any, dataset: xr.Dataset, audit: xr.Dataset) -> bool:

@@ -27,11 +27,11 @@ def products(seed=0):
 
 
 def by_heading(model, data=None):
-    return {fix.heading: fix for fix in what_to_fix(gather(model, data, {}, None))}
+    return {entry.heading: entry for entry in what_to_fix(gather(model, data, {}, None))}
 
 
-def rows_of(fix):
-    names = [name for card in fix.cards for name in (card.name, *card.others)]
+def rows_of(entry):
+    names = [name for card in entry.cards for name in (card.name, *card.others)]
     return sorted(int(name.removeprefix("row ")) for name in names)
 
 
@@ -43,7 +43,7 @@ def sound():
 
 def test_sound_data_has_no_fault(sound):
     found = by_heading(sound, make_dataset(*products(1)[:2]))
-    assert not any(fix.alarming for fix in found.values())
+    assert not any(entry.alarming for entry in found.values())
 
 
 def test_planted_faults_are_listed_with_each_group_once():
@@ -58,7 +58,7 @@ def test_planted_faults_are_listed_with_each_group_once():
     assert rows_of(found["Samples that look foreign"]) == [FOREIGN]
     assert wrong.alarming and found["Samples that look foreign"].alarming
     assert "Labelled “1”, looks like “0”" in {card.note for card in wrong.cards}
-    shown = [int(card.name[4:]) // 3 for fix in found.values() for card in fix.cards]
+    shown = [int(card.name[4:]) // 3 for entry in found.values() for card in entry.cards]
     assert len(shown) == len(set(shown))
 
 
@@ -67,8 +67,8 @@ def test_a_few_foreign_samples_are_a_fault_only_if_they_are_far_out(sound):
     for count, score, alarming in [(6, 6, False), (6, 20, True), (30, 6, True)]:
         subject.audit["foreign"][:] = np.arange(180) < count
         subject.audit["outlier"][:count] = score
-        (fix,) = (fix for fix in what_to_fix(subject) if "foreign" in fix.heading)
-        assert fix.alarming == alarming and rows_of(fix) == list(range(count))
+        (entry,) = (entry for entry in what_to_fix(subject) if "foreign" in entry.heading)
+        assert entry.alarming == alarming and rows_of(entry) == list(range(count))
 
 
 @pytest.mark.parametrize("fault", ["repeated", "missing", "noise"])
@@ -76,8 +76,8 @@ def test_a_failing_view_shows_the_samples_in_which_it_failed(sound, fault):
     views, failed = products(1)[0], np.arange(1, 180, 2)
     noise = np.random.default_rng(0).normal(1, 3, (90, 3))
     views["b"][failed] = {"repeated": views["b"][1], "missing": np.nan, "noise": noise}[fault]
-    fix = by_heading(sound, views)["Failing view “b”"]
-    assert len(fix.cards) == 6 and set(rows_of(fix)) <= set(failed)
+    entry = by_heading(sound, views)["Failing view “b”"]
+    assert len(entry.cards) == 6 and set(rows_of(entry)) <= set(failed)
 
 
 def test_the_worst_class_shows_its_misses_among_unlabelled_rows(sound):
@@ -86,9 +86,9 @@ def test_the_worst_class_shows_its_misses_among_unlabelled_rows(sound):
     labels[:3] = np.nan
     for view in views.values():
         view[moved] = view[moved][:, [2, 1, 0]]
-    fix = by_heading(sound, make_dataset(views, labels))["The weakest classes, on the given data"]
-    assert fix.sentences[0] == "“2” is missed in 50 of 60 samples (83%), and taken for “0” in 50."
-    assert fix.alarming and fix.cards and set(rows_of(fix)) <= set(moved)
+    entry = by_heading(sound, make_dataset(views, labels))["The weakest classes, on the given data"]
+    assert entry.sentences[0] == "“2” is missed in 50 of 60 samples (83%), and taken for “0” in 50."
+    assert entry.alarming and entry.cards and set(rows_of(entry)) <= set(moved)
 
 
 @pytest.mark.slow
@@ -102,9 +102,9 @@ def test_tags_and_targets_say_what_was_expected():
     assert card.name == "row 0" and card.note.startswith("Labelled 1.5, expected ")
     tags = pd.DataFrame({"low": labels < 2, "high": labels > 0}).astype(int)
     tags.loc[[0, 40, 80, 120, 160]] = 1 - tags
-    fix = by_heading(LocalizedGPClassifier(**QUICK).fit(views, tags))["Likely wrong labels"]
-    assert rows_of(fix) == [0, 40, 80, 120, 160]
-    notes = {card.name: card.note for card in fix.cards}
+    entry = by_heading(LocalizedGPClassifier(**QUICK).fit(views, tags))["Likely wrong labels"]
+    assert rows_of(entry) == [0, 40, 80, 120, 160]
+    notes = {card.name: card.note for card in entry.cards}
     assert notes["row 0"] == "Should not have “high”. Should have “low”."
 
 
@@ -112,14 +112,14 @@ def test_tags_and_targets_say_what_was_expected():
 def test_the_report_says_what_it_could_not_check(tmp_path):
     views, labels, _ = products()
     labels[::15] = (labels[::15] + 1) % 3
-    gaps = " ".join(gather(FixedMKLClassifier().fit(views, labels), views, {}, None).gaps)
+    gaps = " ".join(gather(FixedMKLClassifier().fit(views, labels), views, {}, None).omissions)
     assert "foreign samples were not looked for" in gaps and "views were not looked for" in gaps
     np.savez(tmp_path / "train.npz", **views, y=labels)
     train(tmp_path / "train.npz", tmp_path / "run", solver="nystrom", n_landmarks=40, **QUICK)
     found = by_heading(tmp_path / "run")
     assert rows_of(found["Likely wrong labels"]) == list(range(0, 180, 15))
-    assert not any("jitter" in text for fix in found.values() for text in fix.sentences)
-    assert "landmarks" in gather(load(tmp_path / "run"), None, {}, None).gaps[0]
+    assert not any("jitter" in text for entry in found.values() for text in entry.sentences)
+    assert "landmarks" in gather(load(tmp_path / "run"), None, {}, None).omissions[0]
 
 
 @pytest.mark.slow
