@@ -38,7 +38,8 @@ class LearningCurve(NamedTuple):
     def doubled(self) -> float:
         """The score at twice the last size, if the error goes on falling as a power of the size."""
         errors = self.scores if self.metric == "rmse" else 1 - self.scores
-        power = np.polyfit(np.log(self.sizes), np.log(errors.clip(1e-12)), 1)[0]
+        # Curves flatten, so the first point would promise too much.
+        power = np.polyfit(np.log(self.sizes[1:]), np.log(errors[1:].clip(1e-12)), 1)[0]
         error = errors[-1] * 2 ** np.clip(power, -1, 0)
         return float(error if self.metric == "rmse" else 1 - error)
 
@@ -79,7 +80,8 @@ def _predict_folds(
     """(part, sample, column), over the parts of all `_SPLITS`."""
     order, cross_fit = model.posterior.order, model.cross_fit
     points = model.posterior.basis.take(entries if order is None else np.argsort(order)[entries])
-    folds, layers = panel.folds(FOLDS), [[None] * len(model.kernel.layers)] * FOLDS
+    folds = panel.folds(FOLDS)
+    layers: Sequence[Sequence[Layer | None]] = [[None] * len(model.kernel.layers)] * FOLDS
     if cross_fit and np.array_equal(model.raw.hashes, panel.hashes):
         # Scalings that have seen a sample's label would flatter the small parts most.
         seen_in = pd.Series(cross_fit.folds_of(panel.hashes)).groupby(panel.units).transform("max")

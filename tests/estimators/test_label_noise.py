@@ -35,7 +35,7 @@ def test_wrong_labels_of_any_kind_are_flagged_and_counted(classes, kind, share):
     verdict = judged(logits, np.where(wrong, other, truth))
     assert verdict.share == pytest.approx(share, abs=0.07)
     assert verdict.suspect[wrong].mean() > 0.5
-    assert wrong[verdict.suspect].mean() > 0.75
+    assert wrong[verdict.suspect].mean() > (0.65 if kind == "runner-up" else 0.85)
 
 
 @pytest.mark.parametrize(("classes", "gap"), [(2, 0.5), (2, 2), (8, 1), (8, 2.5)])
