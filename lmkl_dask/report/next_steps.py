@@ -68,7 +68,7 @@ def _weigh_classes(subject: Subject) -> Iterator[Advice]:
         found.append(
             f'With class_weight="balanced", the accuracy when all classes count alike may go from '
             f"{now['by class']:.0%} to about {then['by class']:.0%}, and the plain accuracy from "
-            f"{now['plain']:.0%} to about {then['plain']:.0%}."
+            f"{now['plain']:.0%} to about {then['plain']:.0%}. That is a rough estimate."
         )
         if then["by class"] - now["by class"] >= _WEIGHTS_PAY:
             remedy = (

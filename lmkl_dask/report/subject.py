@@ -97,7 +97,10 @@ def _check_training(
     with one_blas_thread():
         subject.curve = learning_curve(current_session(), model.model_)
     if subject.curve is None:
-        subject.omissions.append("There is no learning curve: the model keeps too few samples.")
+        subject.omissions.append(
+            "There is no learning curve: the model has too few labels, does not keep its samples, "
+            "or is from an earlier version."
+        )
     if dataset is not None and training_samples.is_training_data(model, dataset, audit):
         subject.training = subject.given
         return
