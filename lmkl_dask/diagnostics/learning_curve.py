@@ -34,12 +34,15 @@ class LearningCurve(NamedTuple):
     metric: str
     sizes: Array
     scores: Array
+    has_pool: bool = False
+    """Whether the last score has gained from unlabelled samples, which the others lack."""
 
     def doubled(self) -> float:
         """The score at twice the last size, if the error goes on falling as a power of the size."""
         errors = self.scores if self.metric == "rmse" else 1 - self.scores
         # Curves flatten, so the first point would promise too much.
-        power = np.polyfit(np.log(self.sizes[1:]), np.log(errors[1:].clip(1e-12)), 1)[0]
+        trend = slice(-1) if self.has_pool else slice(1, None)
+        power = np.polyfit(np.log(self.sizes[trend]), np.log(errors[trend].clip(1e-12)), 1)[0]
         error = errors[-1] * 2 ** np.clip(power, -1, 0)
         return float(error if self.metric == "rmse" else 1 - error)
 
@@ -71,7 +74,8 @@ def learning_curve(session: Session, model: Model) -> LearningCurve | None:
         scores.append(np.mean([figure(mean)[1] for mean in parts]))
     metric, last = figure(record.joint)
     size = len(labels.hashes) if record.full_size else len(panel)
-    return LearningCurve(metric, np.round([*sizes, size]), np.array([*scores, last]))
+    has_pool = bool(model.pool and model.pool.term)
+    return LearningCurve(metric, np.round([*sizes, size]), np.array([*scores, last]), has_pool)
 
 
 def _predict_folds(

@@ -23,6 +23,8 @@ def sections(subject: Subject) -> Iterator[Section]:
             "Held-out scores with parts of the labels, under the learned kernel and without the "
             "fusion of views. The dashed line carries on their trend to twice the labels."
         )
+        if subject.curve.has_pool:
+            caption += " Only the last point has gained from the unlabelled samples."
         yield Section("Learning curve", caption, score_plots.draw_learning_curve(subject.curve))
     if subject.versions:
         caption = "Each version is scored on the holdout of its day, which none trains on."

@@ -54,5 +54,7 @@ def test_labels_are_advised_while_the_error_falls(power, heading):
     sizes = np.array([20, 40, 80, 100])
     curve = LearningCurve("accuracy", sizes, 1 - 0.2 * (sizes / 100) ** power)
     assert curve.doubled() == pytest.approx(1 - 0.2 * 2**power)
+    lifted = curve._replace(scores=np.append(curve.scores[:-1], 0.9), has_pool=True)
+    assert lifted.doubled() == pytest.approx(1 - 0.1 * 2**power)
     (step,) = next_steps(Subject("run", None, curve=curve))
     assert heading in step.heading and "lmkl suggest" in step.remedy
