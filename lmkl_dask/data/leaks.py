@@ -9,49 +9,65 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from lmkl_dask.arrays import Array, dense
+from lmkl_dask.arrays import Array, dense, spans
 from lmkl_dask.data.limits import require_classes
 from lmkl_dask.data.reading import advice, warn
-from lmkl_dask.data.sparse_view import SparseView
+from lmkl_dask.data.sparse_view import SparseView, missing_sparse_rows
 from lmkl_dask.data.vocabulary import is_label_name, is_time_name, names_things
 
 _LEAST_SAMPLES = 10
 _TRIAL_ROWS = 256
-_EDGE_COLUMNS = 4
+_CELLS_AT_ONCE = 2**24
 _FEWEST_GROUPS = 10
 
 
 def find_leak(view: Any, labels: Array) -> int | None:
     """A column that repeats the labels, perhaps under other numbers.
 
-    A few rows rule out most columns. Of a view that is sparse or on disk, only a few of the
-    others, at its edges, are then read in full.
+    A few rows of at least two labels rule out most columns, and only the others are read in full.
     """
-    if labels.ndim > 1 or len(labels) < _LEAST_SAMPLES:
+    if labels.ndim > 1:
         return None
-    in_memory = isinstance(view, np.ndarray)
-    step = max(len(labels) // _TRIAL_ROWS, 1)
-    rows = slice(None, None, step) if in_memory or sparse.issparse(view) else slice(_TRIAL_ROWS)
+    usable = np.flatnonzero(pd.notna(labels) & _present(view))
+    codes = pd.factorize(labels[usable])[0]
+    if len(usable) < _LEAST_SAMPLES or not codes.any():
+        return None
+    other = int(codes.astype(bool).argmax())
+    rows = np.union1d(usable[:_TRIAL_ROWS], usable[other : other + _TRIAL_ROWS])
     columns = np.arange(view.shape[1])
-    if sparse.issparse(view):
-        columns = _edges(columns)
-    trial, codes = np.asarray(dense(view[rows][:, columns])), pd.factorize(labels[rows])[0]
-    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    peers = trial[first[inverse]]
-    steady = (trial == peers) | np.isnan(trial) | np.isnan(peers) | (codes < 0)[:, None]
-    columns = columns[steady.all(axis=0)]
-    if not len(columns):
-        return None
-    columns = columns if in_memory else _edges(columns)
-    candidates = np.asarray(dense(view[:, columns]))
-    for column, values in zip(columns, candidates.T, strict=True):
-        if _repeats(values, labels):
-            return int(column)
+    if sparse.issparse(view):  # such a column cannot be 0 for two labels
+        columns = np.unique(sparse.csr_array(view)[usable[[0, other]]].indices)
+    trial = np.asarray(dense(view[rows][:, columns]), float)
+    columns = columns[_may_repeat(trial, labels[rows])]
+    for span in spans(len(columns), max(_CELLS_AT_ONCE // len(labels), 1)):
+        candidates = np.asarray(dense(view[:, columns[span]]))[usable]
+        for column, values in zip(columns[span], candidates.T, strict=True):
+            if _repeats(values, labels[usable]):
+                return int(column)
     return None
 
 
-def _edges(columns: Array) -> Array:
-    return np.union1d(columns[:_EDGE_COLUMNS], columns[-_EDGE_COLUMNS:])
+def _present(view: Any) -> Array:
+    """Marks the rows that have the view. On disk, all do if the first ones do."""
+    if sparse.issparse(view):
+        return ~missing_sparse_rows(sparse.csr_array(view))
+    present = ~np.isnan(view).all(axis=1)
+    if not isinstance(view, np.ndarray) and present[:_TRIAL_ROWS].all():
+        return np.ones(len(view), bool)
+    return np.asarray(present)
+
+
+def _may_repeat(trial: Array, labels: Array) -> Array:
+    """Marks the columns with a value of its own for each label: a whole number, or the label."""
+    codes = pd.factorize(labels)[0]
+    by_label = trial[np.unique(codes, return_index=True)[1]]
+    with np.errstate(invalid="ignore"):
+        is_steady = (trial == by_label[codes]) | np.isnan(trial - by_label[codes])
+        is_distinct = np.diff(np.sort(by_label, axis=0), axis=0) != 0
+        is_code = ~(trial % 1 > 0)
+    if labels.dtype.kind == "f":
+        is_code |= trial == labels[:, None]
+    return (is_steady & is_code).all(axis=0) & is_distinct.all(axis=0)
 
 
 def is_one_hot(view: Any, labels: Array) -> bool:

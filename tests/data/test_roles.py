@@ -2,15 +2,19 @@
 
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from lmkl_dask import make_dataset, read
+from lmkl_dask.data.gaps import ABSENT, take_rows
+from lmkl_dask.data.leaks import find_leak
 from lmkl_dask.errors import DataWarning, InputError
 
 RNG = np.random.default_rng(0)
@@ -183,3 +187,16 @@ def test_a_column_for_each_class_gives_classes_beside_an_unlabelled_row():
     frame.loc[0, ["is_a", "is_b"]] = np.nan
     labels = read(frame, label="is_*")["label"].to_series()
     assert labels.dropna().to_dict() == {at: ["is_a", "is_b"][Y[at]] for at in range(1, len(Y))}
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, da.from_array])
+@pytest.mark.parametrize("labels", [np.repeat(["b", "a", "c"], 400), np.linspace(0, 1, 1200)])
+@pytest.mark.parametrize("missing", [0, 300])
+def test_a_column_of_the_labels_is_found_in_any_place(kind, labels, missing):
+    values = np.zeros((1200, 30))
+    values[:, :10] = np.random.default_rng(0).integers(3, size=(1200, 10))
+    rows = np.where(np.arange(1200) < missing, ABSENT, np.arange(1200))
+    values[:, 18] = labels if labels.dtype.kind == "f" else 7 * pd.factorize(labels)[0]
+    assert find_leak(take_rows(kind(values), rows), labels) == 18
+    values[-1, 18] = 0
+    assert find_leak(take_rows(kind(values), rows), labels) is None
