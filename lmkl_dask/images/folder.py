@@ -49,7 +49,7 @@ class Photos:
 
     @property
     def classes(self) -> list[str]:
-        return sorted({*filter(None, map(_class_of, self.ids))}) if self.root else []
+        return sorted({*filter(None, map(class_of, self.ids))}) if self.root else []
 
     def file_states(self) -> list[str]:
         """What shows, without reading it, that a file has changed."""
@@ -59,7 +59,7 @@ class Photos:
         """The top folder is the label. With "groups", the folder below it is the group."""
         found: dict[str, Any] = {"sample": self.ids}
         if self.classes:
-            found["label"] = [_class_of(name) for name in self.ids]
+            found["label"] = [class_of(name) for name in self.ids]
         if nested == "groups":
             found["group"] = ["/".join(name.split("/")[:2]) for name in self.ids]
         return {name: np.array(values, object) for name, values in found.items()}
@@ -76,7 +76,7 @@ class Photos:
                 f"The folders of {self.root} ({', '.join(self.classes)}) are parts of a split, "
                 "not classes. Give the path of one of them."
             )
-        deep = [name for name in self.ids if name.count("/") > 1 and _class_of(name)]
+        deep = [name for name in self.ids if name.count("/") > 1 and class_of(name)]
         if deep and nested is None:
             raise InputError(
                 f"{deep[0]} lies below a folder within a folder. If the top folders of "
@@ -85,7 +85,7 @@ class Photos:
             )
 
 
-def _class_of(name: str) -> str | None:
+def class_of(name: str) -> str | None:
     """A photo beside the class folders, or in the folder `unlabelled`, has no label."""
     top, slash, _ = name.partition("/")
     return top if slash and top.lower() not in _UNLABELLED else None
@@ -105,7 +105,7 @@ def find_photos(path: str | os.PathLike[str]) -> Photos:
         if name.encode(errors="replace").decode() != name:
             raise InputError(f"The file name {name!r} is not UTF-8. Rename it.")
     photos = Photos(root.resolve(), ids, sorted(set(names) - set(ids)))
-    lost = {*filter(None, map(_class_of, photos.other_files))} - set(photos.classes)
+    lost = {*filter(None, map(class_of, photos.other_files))} - set(photos.classes)
     if lost and photos.classes:
         warn(f"These folders of {root} hold no photo of a known format: {some(sorted(lost))}.")
     return photos

@@ -19,11 +19,11 @@ from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.names import names
 from lmkl_dask.data.readers.stored import is_store
+from lmkl_dask.data.reading import some, warn
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.changes import one_change, write_store
 from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft, locked
-from lmkl_dask.data.store.labels import set_labels
 from lmkl_dask.data.store.layout import LAYOUT, MOVING, NEXT, State, root_metadata
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.data.store.samples import put_samples
@@ -32,7 +32,7 @@ from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
 from lmkl_dask.images.extractors.base import Extractor
 from lmkl_dask.images.features import PROBLEM, compute_features
-from lmkl_dask.images.folder import Photos
+from lmkl_dask.images.folder import Photos, class_of
 from lmkl_dask.images.records import EXTRACTOR
 from lmkl_dask.storage.files import is_vacant
 from lmkl_dask.storage.paths import is_location, resolve_path
@@ -205,36 +205,56 @@ def take_everything(session: Session, path: UPath, staged: UPath) -> None:
 
 
 def _put_photos(session: Session, draft: Draft, batch: xr.Dataset) -> None:
-    """The store is asked anew, since people may have changed it during the extraction."""
+    """Add or replace photos. People may have changed the store during their extraction."""
     ids = batch["sample"].to_numpy()
     last = _last_rows(draft).reindex(names(ids), fill_value=ABSENT).to_numpy()
     is_current = draft.rows_of(ids) != ABSENT
     states = np.append(_text(draft, FILE_STATE), "")[last]
     was_gone = np.array([state.endswith(_GONE) for state in states], bool) & ~is_current
     is_new = (last == ABSENT) | was_gone | (~is_current & (draft.attributes[FOLDER] == _LISTED))
-    stored = draft.column("label")
-    bare = batch.drop_vars(["label", "group"], errors="ignore")
-    if stored is not None and stored.values.ndim == 2:  # a folder's name is no tag or target
-        batch = batch.drop_vars("label", errors="ignore")
-    for part in (bare.isel(sample=is_current), batch.isel(sample=is_new)):
-        if part.sizes["sample"]:
-            put_samples(session, draft, Batch.of(part), replace=True)
-    # A file that was away for a while keeps its label. Another under its name does not.
+    # A file that was away for a while is the sample that it was. Another under its name is not.
     sizes = zip(states, batch[FILE_STATE].to_numpy(), strict=True)
     is_back = was_gone & np.array([_size(then) == _size(now) for then, now in sizes], bool)
-    if stored is not None and is_back.any():
-        set_labels(draft, draft.rows_of(ids[is_back]), stored.take(last[is_back]))
+    draft.restore_rows(last[is_back])
+    stored = draft.column("label")
+    unlabelled = batch.drop_vars("label", errors="ignore")
+    takes_classes = stored is None or stored.values.ndim == 1  # a folder is no tag or target
+    for part in (
+        unlabelled.drop_vars("group", errors="ignore").isel(sample=is_current),
+        unlabelled.isel(sample=is_back),
+        (batch if takes_classes else unlabelled).isel(sample=is_new & ~is_back),
+    ):
+        if part.sizes["sample"]:
+            put_samples(session, draft, Batch.of(part), replace=True)
 
 
 def _remove_gone(draft: Draft, samples: xr.Dataset) -> None:
-    """Only rows that came from files."""
+    """Remove the rows that came from files which are no longer among the `samples`."""
     states = _text(draft, FILE_STATE).copy()
     gone = np.setdiff1d(draft.current_rows(), draft.rows_of(samples["sample"].to_numpy()))
     gone = gone[states[gone] != ""]
+    _warn_of_set_labels(draft, gone)
     states[gone] += _GONE
     draft.set_column(FILE_STATE, Column.of(("sample",), states))
     draft.remove_rows(gone)
     draft.attributes[FOLDER] = samples.attrs[FOLDER]
+
+
+def _warn_of_set_labels(draft: Draft, gone: Array) -> None:
+    """A renamed file is a new sample, so a label that its folder does not give would be lost."""
+    if (labels := draft.column("label")) is None:
+        return
+    ids = _text(draft, "sample")[gone]
+    labels = labels.take(gone)
+    is_set = ~labels.gaps
+    if is_set.ndim == 1:
+        of_folders = np.array([class_of(name) for name in ids], object)
+        is_set &= labels.differs_from(Column.of(("sample",), of_folders))
+    if len(lost := ids[is_set if is_set.ndim == 1 else is_set.any(axis=1)]):
+        warn(
+            f"{len(lost):,} photos whose labels you had set are gone: {some(lost, 3)}. If you "
+            "renamed or moved them, put them back, or set their labels again (--labels)."
+        )
 
 
 def _set_by_id(draft: Draft, name: str, samples: xr.Dataset) -> None:

@@ -214,12 +214,15 @@ def test_they_also_outlive_an_absence_a_copy_and_a_move(photos, out, tmp_path):
     extract(photos, out, features="colour")
     convert({"level/0.png": "upright"}, out, "labels")
     remove_samples(out, ["level/1.png", "level/2.png"])
+    convert(make_dataset({"mine": [[1, 2]]}, ids=["level/0.png"]), out, "add_views")
     expected = labels_of(out)
     (photos / "level").rename(tmp_path / "away")
-    assert extract(photos, out).attrs["changes"]["removed"] == 2
+    with pytest.warns(DataWarning, match=r"1 photos whose labels you had set are gone: 'level/0"):
+        assert extract(photos, out).attrs["changes"]["removed"] == 2
     (tmp_path / "away").rename(photos / "level")
     extract(photos, out)
     assert labels_of(out) == expected
+    assert_array_equal(read(out)["mine"].sel(sample="level/0.png"), [1, 2])
 
     (photos / "level/2.png").unlink()
     convert(out, copy := tmp_path / "copy.zarr")

@@ -119,6 +119,9 @@ class Draft:
     def remove_rows(self, rows: Array) -> None:
         self.removed_in[rows] = self.log["state"]
 
+    def restore_rows(self, rows: Array) -> None:
+        self.removed_in[rows] = 0
+
     def add_rows(self, count: int) -> None:
         self.removed_in = np.concatenate([self.removed_in, np.zeros(count, np.int64)])
 
