@@ -13,13 +13,7 @@ from lmkl_dask.data.corrections import corrected_labels
 from lmkl_dask.data.reading import RECORD, UNUSED
 from lmkl_dask.data.store import samples, views
 from lmkl_dask.data.store.batch import Batch
-from lmkl_dask.data.store.changes import (
-    Outcome,
-    holds_data,
-    one_change,
-    state_to_change,
-    write_store,
-)
+from lmkl_dask.data.store.changes import Outcome, holds_data, one_change, write_store
 from lmkl_dask.data.store.decisions import LABELLED_BY_ID
 from lmkl_dask.data.store.draft import locked
 from lmkl_dask.data.store.label_tables import is_review, read_labels
@@ -116,11 +110,11 @@ def _require_apart(source: UPath, target: UPath) -> None:
 
 def _state_for(target: UPath, mode: Mode) -> State | None:
     """What the data must fit. A refusal comes here, before the long work of reading."""
-    if mode in ("create", "overwrite"):
-        with locked(target):
+    with locked(target):
+        if mode in ("create", "overwrite"):
             _require_room_at(target, mode)
-        return None
-    state = state_to_change(target)
+            return None
+        state = State.of(target) if holds_data(target) else None
     if state is None and mode not in ("append", "update"):
         raise InputError(f"There is no store at {target}. Make one with lmkl convert first.")
     return state

@@ -1,8 +1,8 @@
 """The version of a stored view, which changes when its features are made in another way.
 
-It is written SERIES.NUMBER. The series begins when a view first enters a store, and copies of the
-store share it. Versions of different series say nothing of each other, so a model takes any store
-of new samples.
+It is written SERIES.NUMBER. The series begins when a view first enters a store, and goes on in
+copies of the store and in an overwrite with much the same samples. Versions of different series say
+nothing of each other, so a model takes any store of new samples.
 """
 
 from collections.abc import Mapping

@@ -369,3 +369,39 @@ def test_an_update_of_nearly_all_features_is_another_version(kind):
     assert numbers(old, slice(300)) == ["1", "1"]
     assert numbers(new) == ["2", "1"]
     assert read(STORE)["a"].attrs["version"].endswith(".2")
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_updates_in_parts_add_up_to_another_version(kind):
+    old, new, newer = np.random.default_rng(0).normal(size=(3, 300, 4))
+    ids = np.array([f"p{row}" for row in range(300)])
+    store_of(ids, a=kind(old))
+
+    def numbers(values):
+        parts = np.split(np.random.default_rng(1).permutation(300), 3)
+        batches = (make_dataset({"a": kind(values[rows])}, ids=ids[rows]) for rows in parts)
+        return "".join(convert(batch, STORE, "update")["views"]["a"][-1] for batch in batches)
+
+    assert [numbers(values) for values in (old, new, new, newer)] == ["111", "112", "222", "223"]
+
+
+def test_an_overwrite_carries_on_the_versions_of_the_same_samples():
+    ids = pd.Index([f"p{row}" for row in range(30)], name="id")
+    noise = np.random.default_rng(0).normal(size=(2, 30, 2))
+    old, new = (pd.DataFrame(values, ids, ["x", "z"]) for values in noise)
+
+    def version(data):
+        data = make_dataset({"a": data}) if isinstance(data, pd.DataFrame) else data
+        return convert(data, STORE, "overwrite")["views"].get("a")
+
+    series = version(old[:20]).removesuffix(".1")
+    convert(STORE, "copy.zarr")
+    assert version(old[::-1][["z", "x"]]) == f"{series}.1"
+    assert version(new) == version(new[5:]) == f"{series}.2"
+    assert version("copy.zarr") == f"{series}.1"
+    assert version(make_dataset({"b": old})) is None
+    assert version(2 * new) == f"{series}.3"
+    assert version(make_dataset({"a": np.ones((30, 5))}, ids=ids.to_numpy())) == f"{series}.4"
+    Path(STORE, "a/c/0/0").unlink()
+    assert version(make_dataset({"a": np.ones((30, 5))}, ids=ids.to_numpy())) == f"{series}.4"
+    assert not version(old.rename(index=str.upper)).startswith(series)

@@ -10,6 +10,7 @@ from upath import UPath
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.decisions import guard_decisions
 from lmkl_dask.data.store.draft import Draft, beginning, changing, locked
+from lmkl_dask.data.store.history import continue_histories
 from lmkl_dask.data.store.labels import classes_of, new_classes
 from lmkl_dask.data.store.layout import LAYOUT, State, root_metadata
 from lmkl_dask.data.store.replacing import new_store
@@ -37,14 +38,29 @@ def write_store(session: Session, path: UPath, batch: Batch) -> Outcome:
     """Create or overwrite a `locked` store."""
     if not (batch.views or batch.cells):
         raise InputError("The data has no view.")
-    if replaces := holds_data(path):
-        guard_decisions(path, batch)
+    replaces = holds_data(path)
+    old = _readable(path) if replaces else None
+    if old:
+        guard_decisions(old, batch)
     with (
         new_store(path, replaces) as folder,
         beginning(folder, batch.attributes, batch.own_ids) as draft,
     ):
         put_samples(session, draft, batch, replace=False)
+        if old:
+            continue_histories(session, old, draft, batch)
     return _nothing() | _totals(draft) | {"added": len(batch)}
+
+
+def _readable(path: UPath) -> Draft | None:
+    """The store with its ids and labels read. None if it is damaged, which overwriting mends."""
+    try:
+        draft = Draft(path, State.of(path))
+        draft.row_names()
+        draft.column("label")
+    except InputError:
+        return None
+    return draft
 
 
 @contextmanager
@@ -71,12 +87,6 @@ def one_change(path: UPath) -> Iterator[tuple[Draft, Outcome]]:
                 "views_added": [name for name in now if name not in views],
                 "views_dropped": [name for name in views if name not in now],
             }
-
-
-def state_to_change(path: UPath) -> State | None:
-    """What a change would start from, for the reading that comes before it."""
-    with locked(path):
-        return State.of(path) if holds_data(path) else None
 
 
 def _nothing() -> Outcome:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from upath import UPath
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.names import names
@@ -10,27 +9,23 @@ from lmkl_dask.data.reading import some, warn
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft
-from lmkl_dask.data.store.layout import State
 from lmkl_dask.errors import InputError
 
 LABELLED_BY_ID = "labelled_by_id"
 """The attribute of a store that has labels which did not come with its data."""
 
 
-def guard_decisions(path: UPath, batch: Batch) -> None:
+def guard_decisions(draft: Draft, batch: Batch) -> None:
     """Refuse to lose labels that were set by id. Tell of corrections and removals that end."""
-    try:
-        draft = Draft(path, State.of(path))
-        ids, labels = draft.row_names(), draft.column("label")
-    except InputError:  # overwriting is how a damaged store is mended
-        return
+    ids = draft.row_names()
+    labels = draft.column("label")
     rows = draft.current_rows()
     places = pd.Index(names(batch.ids), dtype=object).get_indexer(ids)
     lost = rows[_lost(labels, batch.columns.get("label"), rows, places[rows])]
     if len(lost) and draft.attributes.get(LABELLED_BY_ID):
         raise InputError(
-            f"{path} has labels that were set with --labels, and overwriting it would lose or "
-            f"change {len(lost):,}, as of {some(ids[lost], 2)}. To keep them, use --add-views, "
+            f"{draft.path} has labels that were set with --labels, and overwriting it would lose "
+            f"or change {len(lost):,}, as of {some(ids[lost], 2)}. To keep them, use --add-views, "
             "--replace-views or --update. To give them up, delete the store."
         )
     if not (draft.layout["own_ids"] and batch.own_ids):

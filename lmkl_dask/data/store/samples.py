@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.blocks import gather_rows
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.names import names
 from lmkl_dask.data.reading import raw_name, some, storable, warn
@@ -15,17 +13,14 @@ from lmkl_dask.data.store import records
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.columns import Column
 from lmkl_dask.data.store.draft import Draft
+from lmkl_dask.data.store.history import is_remade_by_updates, set_version
 from lmkl_dask.data.store.labels import fitted_labels
 from lmkl_dask.data.store.opening import stored_view
 from lmkl_dask.data.store.rows import Digests, write_chosen, write_missing, write_rows
-from lmkl_dask.data.store.views import begin_view, set_version
+from lmkl_dask.data.store.views import begin_view
 from lmkl_dask.data.versions import VERSION, is_other_version
 from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session
-
-_COMPARED, _NEARLY_ALL = 200, 0.9
-_ROUNDING = 0.01
-"""The same network on another processor, or in 16 bits, differs by less."""
 
 
 def put_samples(session: Session, draft: Draft, batch: Batch, replace: bool) -> int:
@@ -53,18 +48,22 @@ def put_samples(session: Session, draft: Draft, batch: Batch, replace: bool) -> 
         else:
             old = stored_view(draft.before, known[name])
             write_chosen(session, draft, name, old, earlier)
-    remade = [name for name in known if _is_remade(session, draft, name, views.get(name), earlier)]
-    for name in (*further, *remade):
-        set_version(draft, name, digests.of_views[name])
+    replaced = earlier[earlier != ABSENT]
+    for name, view in views.items():
+        is_updated = len(replaced) and name in known
+        if name in further or (
+            is_updated and is_remade_by_updates(session, draft, name, view, earlier)
+        ):
+            set_version(draft, name, digests.of_views[name])
     if not draft.layout["own_ids"]:
         _note_batch(draft, batch, digests)
     is_new = bool(further) or bool(batch.cells.keys() - draft.layout["cells"].keys())
     draft.layout["cells"] |= batch.cells
     if is_new and draft.row_count:
         records.note_views(draft, batch, further)
-    draft.remove_rows(earlier[earlier != ABSENT])
+    draft.remove_rows(replaced)
     draft.add_rows(len(batch))
-    return int(np.sum(earlier != ABSENT))
+    return len(replaced)
 
 
 def remove_samples(draft: Draft, ids: Any) -> int:
@@ -105,25 +104,6 @@ def _earlier_rows(draft: Draft, batch: Batch, replace: bool) -> Array:
             "Use --update to replace their samples."
         )
     return rows
-
-
-def _is_remade(session: Session, draft: Draft, name: str, view: Any, earlier: Array) -> bool:
-    """Whether an update gives nearly all samples other features, as another network would.
-
-    `view` has the batch's rows, and `earlier` the rows that they replace.
-    """
-    current, stored = draft.current_rows(), draft.views[name]
-    has_recipe = stored["attributes"].keys() & {"extractor", "column"}
-    if view is None or has_recipe or 2 * np.sum(earlier != ABSENT) <= len(current):
-        return False
-    rows = current[:: -(-len(current) // _COMPARED)]
-    places = pd.Index(earlier).get_indexer_for(rows)
-    (old,) = gather_rows(session, {name: stored_view(draft.before, stored)}, rows)
-    (new,) = gather_rows(session, {name: view}, places.clip(0))
-    old, new = (sparse.csr_array(one, dtype=float) for one in (old, new))
-    size, change = abs(old).sum(axis=1), abs(new - old).sum(axis=1)
-    differs = (places != ABSENT) & (change > _ROUNDING * size)
-    return bool(differs.sum() > _NEARLY_ALL * np.isfinite(size).sum())
 
 
 def _require_growable(draft: Draft, batch: Batch, further: list[str]) -> None:

@@ -1,7 +1,5 @@
 """Adds, replaces and drops the whole views of a draft."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,9 +11,9 @@ from lmkl_dask.data.reading import raw_name, some, storable, warn
 from lmkl_dask.data.store import records
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.draft import Draft
+from lmkl_dask.data.store.history import set_version
 from lmkl_dask.data.store.layout import array_names
 from lmkl_dask.data.store.rows import write_chosen
-from lmkl_dask.data.versions import VERSION, split_version
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.execution.session import Session
 
@@ -146,24 +144,7 @@ def begin_view(draft: Draft, name: str, batch: Batch) -> None:
     else:
         draft.add_array(name, ("sample", f"{name}_feature"), dtype, view.shape[1:])
     layout = {"name": name, "features": view.shape[1], "sparse": sparse.issparse(view)}
-    draft.layout["views"].append(layout | {"attributes": attributes})
+    draft.layout["views"].append(layout | {"attributes": dict(attributes)})
     for key, column in batch.columns.items():
         if column.dims == (f"{name}_feature",):
             draft.set_column(key, column)
-
-
-def set_version(draft: Draft, name: str, digest: str) -> None:
-    """Of a view that was written whole. The same features get the version that they had before."""
-    attributes = draft.views[name]["attributes"]
-    if "extractor" in attributes:
-        digest = hashlib.sha256(json.dumps(attributes["extractor"]).encode()).hexdigest()
-    digest = digest[:16]
-    # A view from another store stays in its series.
-    series, number = split_version(attributes.get(VERSION)) or (digest[:8], 1)
-    first = {"series": series, "digests": [None] * (number - 1)}
-    history = draft.layout["versions"].setdefault(name, first)
-    if digest not in history["digests"]:
-        history["digests"].append(digest)
-    attributes[VERSION] = f"{history['series']}.{history['digests'].index(digest) + 1}"
-    if name in draft.arrays:
-        draft.arrays[name]["attributes"] = attributes
