@@ -40,7 +40,8 @@ def featurized(
     Vocabularies are learned from the data, unless `like` has them. `store` keeps photos' features.
     """
     dataset = with_cells(dataset, source, training=like is None)
-    kinds, options = dataset.attrs.pop(PENDING, {}), dataset.attrs.get(RECORD, {})
+    kinds = dataset.attrs.pop(PENDING, {})
+    options = dataset.attrs.get(RECORD, {})
     if like is not None:
         return as_trained(dataset, like)
     if not kinds:
@@ -154,7 +155,8 @@ def _summary(record: Mapping[str, Any]) -> str:
 
 def as_trained(dataset: xr.Dataset, trained: ViewAttributes) -> xr.Dataset:
     """The Dataset with its views of photos, text and categories as they were made in training."""
-    given, stale = view_attributes(dataset), {}
+    given = view_attributes(dataset)
+    stale = {}
     for name, attributes in trained.items():
         if COLUMN not in attributes or all(
             given.get(name, {}).get(key) == attributes.get(key) for key in (COLUMN, EXTRACTOR)

@@ -83,14 +83,15 @@ def drop_views(store: Location, names: str | Iterable[str]) -> dict[str, Any]:
 def relabel(store: Location, reviewed: Location) -> dict[str, Any]:
     """Give the samples of a store the corrected labels of a `reviewed` audit file: all, or none."""
     with one_change(existing(store)) as (draft, outcome):
-        outcome["replaced"] = set_labels(draft, *corrected_labels(draft, reviewed, False))
+        rows, labels = corrected_labels(draft, reviewed, new_classes=False)
+        outcome["replaced"] = set_labels(draft, rows, labels)
     return outcome
 
 
 def _set_labels(table: Any, target: UPath, options: dict[str, Any]) -> Outcome:
     with one_change(target) as (draft, outcome):
         if is_review(table, options):
-            rows, labels = corrected_labels(draft, table, True)
+            rows, labels = corrected_labels(draft, table, new_classes=True)
         else:
             given = read_labels(table, draft, options)
             rows = samples.require_rows(draft, given.ids)
@@ -128,7 +129,7 @@ def _require_room_at(target: UPath, mode: Mode) -> None:
 def _dataset_for(
     data: Any, state: State | None, mode: Mode, options: Mapping[str, Any]
 ) -> xr.Dataset:
-    """Photos and embedded text are views. Words and categories stay cells."""
+    """Read the data for a store. Photos and embedded text become views, and words stay cells."""
     if isinstance(data, xr.Dataset):
         return data
     if is_photo_folder(data, options):

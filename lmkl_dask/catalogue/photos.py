@@ -32,7 +32,8 @@ def located(column: str, cells: Array, source: Any, training: bool) -> Array:
     table = Path(resolve_path(source).path) if is_location(source) else Path.cwd() / "frame"
     # A folder may hold the table and the photos, or be the table's shards.
     roots = [table, table.parent] if table.is_dir() else [table.parent]
-    tried, finder = names[:: max(len(names) // _LOOKED_AT, 1)], _Finder()
+    tried = names[:: max(len(names) // _LOOKED_AT, 1)]
+    finder = _Finder()
     found = [root for root in roots if any(finder.find(root, name) for name in tried)][:1]
     if not (found or any("/" in name for name in tried)):
         found = _subfolders(roots[0], table.stem, tried, finder)
@@ -71,7 +72,7 @@ class _Finder:
 
 
 def _subfolders(root: Path, table: str, names: list[str], finder: _Finder) -> list[Path]:
-    """Those that hold photos of these names. Of several, train.csv takes train_images."""
+    """The subfolders with photos of these names. Of several, train.csv takes train_images."""
     folders = (one for one in _entries(root) if one.is_dir() and not one.name.startswith("."))
     found = [one for one in folders if any(finder.find(one, name) for name in names)]
     found = [one for one in found if one.name.startswith(table)] or found

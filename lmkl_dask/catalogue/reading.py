@@ -1,4 +1,4 @@
-"""The public ways to read and convert data, which make views of every kind of column."""
+"""The public ways to read data, which make views of every kind of column."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -73,12 +73,12 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def options_for(dataset: xr.Dataset, columns: Mapping[str, list[str]]) -> dict[str, Any]:
     """The options that the Dataset was read with, for the views and `columns` that it has now."""
-    options, attributes = dict(dataset.attrs[RECORD]), view_attributes(dataset)
+    options = dict(dataset.attrs[RECORD])
+    attributes = view_attributes(dataset)
     made = {name: own[COLUMN] for name, own in attributes.items() if COLUMN in own}
     for kind in KINDS:
-        options[kind] = [
-            *dict.fromkeys(one["name"] for one in made.values() if one["kind"] == kind)
-        ]
+        of_kind = (one["name"] for one in made.values() if one["kind"] == kind)
+        options[kind] = list(dict.fromkeys(of_kind))
     options["views"] = {n: own for n, own in options.get("views", {}).items() if n in attributes}
     if found := options.get("found"):
         fills = found.get("fills", {})
@@ -99,7 +99,7 @@ def read_for_model(
     **overrides: Any,
 ) -> xr.Dataset:
     """Read new data for a model whose views have these `widths` and `attributes`."""
-    for option in ("photos", "text", "categorical", "features", "text_model"):
+    for option in (*KINDS, "features", "text_model"):
         if (given := overrides.pop(option, None)) not in (None, recorded.get(option)):
             raise InputError(
                 f"The option {option} cannot be {given!r}: the model has {recorded.get(option)!r}."

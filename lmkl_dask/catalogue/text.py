@@ -29,10 +29,8 @@ def learn(column: str, cells: Array, model: str | None = None) -> dict[str, Any]
     if not model:
         return terms.learn(column, cells)
     graph = Graph()
-    (record,) = current_session("auto").compute(
-        graph, [graph.add(_record, pretrained.absolute(model))]
-    )
-    return record
+    task = graph.add(_record, pretrained.absolute(model))
+    return current_session("auto").compute(graph, [task])[0]
 
 
 def features(cells: Array, record: Mapping[str, Any]) -> Any:
@@ -58,7 +56,8 @@ def summary(record: Mapping[str, Any]) -> str:
 
 def _embeddings(cells: Array, record: Mapping[str, Any]) -> Array:
     """Each distinct text is embedded once, on the workers, beside texts of its length."""
-    width, remedy = len(record["pattern"]), "Convert the table to a store in parts."
+    width = len(record["pattern"])
+    remedy = "Convert the table to a store in parts."
     require_room(8 * len(cells) * width, f"The embedding of {len(cells):,} texts", remedy)
     texts = sorted(set(cells) - {""}, key=lambda text: (len(text), text))
     graph = Graph()
@@ -73,7 +72,7 @@ def _embeddings(cells: Array, record: Mapping[str, Any]) -> Array:
 
 
 def _record(model: str) -> dict[str, Any]:
-    """The embedding of a test sentence shows if the weights change."""
+    """The model's revision, and its embedding of a test sentence, which shows other weights."""
     with pretrained.LOCK:
         revision = pretrained.revision_of(model)
         first = _Sentences(model, revision)

@@ -1,6 +1,5 @@
 """Checks labels, targets, groups and sample weights, and turns them into numbers."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from sklearn.utils.validation import column_or_1d
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.dataset import has_own_ids, per_sample
-from lmkl_dask.data.names import names, typed
+from lmkl_dask.data.names import gaps_in, names, typed
 from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.data.tags import are_tags
-from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.errors import InputError
 
 _MOST_CLASSES = 100_000
 
@@ -27,15 +26,15 @@ def without_unlabelled(dataset: xr.Dataset) -> xr.Dataset:
 def labelled_and_pool(
     dataset: xr.Dataset, takes_pool: bool
 ) -> tuple[xr.Dataset, xr.Dataset | None]:
-    """As `without_unlabelled`, and the other samples for a caller who `takes_pool`.
+    """Split the samples into the labelled ones and, if the caller `takes_pool`, the others.
 
-    Those are named too while they are the fewer, since their labels may be lost by mistake.
+    A warning names the pool too while it is the smaller part: its labels may be lost by mistake.
     """
     if "label" not in dataset.variables:
         return dataset, None
     dataset = _without_unreadable_classes(dataset)
     labels = dataset["label"].transpose("sample", ...).to_numpy()
-    gaps = _gaps(labels).reshape(len(labels), -1).any(axis=1)
+    gaps = gaps_in(labels).reshape(len(labels), -1).any(axis=1)
     if not gaps.any():
         return dataset, None
     if gaps.all():
@@ -50,24 +49,23 @@ def labelled_and_pool(
         warn(f"{found}. They are left out.")
     elif gaps.mean() < 0.5:
         warn(f"{found}. They count as unlabelled samples.")
-    own_ids = {OWN_IDS: has_own_ids(dataset)}
-    pool = (
-        dataset.isel(sample=gaps).drop_vars("label").assign_attrs(own_ids) if takes_pool else None
-    )
-    kept, labels = dataset.isel(sample=~gaps), labels[~gaps]
+    dataset = dataset.assign_attrs({OWN_IDS: has_own_ids(dataset)})
+    pool = dataset.isel(sample=gaps).drop_vars("label") if takes_pool else None
+    kept = dataset.isel(sample=~gaps)
+    labels = labels[~gaps]
     # Whole numbers had turned into floats only to hold the gaps.
     if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and not (labels % 1).any():
         kept["label"] = kept["label"].astype(np.int64)
     elif are_tags(labels):
         kept["label"] = kept["label"].astype(bool)
-    return kept.assign_attrs(own_ids), pool
+    return kept, pool
 
 
 def labelled_rows(labels: Array | None, count: int) -> Array:
     """Whether each of `count` samples has a label in any column."""
     if labels is None:
         return np.zeros(count, bool)
-    return np.count_nonzero(~_gaps(labels).reshape(count, -1), axis=1) > 0
+    return np.count_nonzero(~gaps_in(labels).reshape(count, -1), axis=1) > 0
 
 
 def _without_unreadable_classes(dataset: xr.Dataset) -> xr.Dataset:
@@ -80,11 +78,6 @@ def _without_unreadable_classes(dataset: xr.Dataset) -> xr.Dataset:
         return dataset
     warn(f"No photo of {some(labels[lost].unique())} can be read, so the class is left out.")
     return dataset.isel(sample=~lost)
-
-
-def _gaps(labels: Array) -> Array:
-    gaps = pd.isna(labels)
-    return gaps | (np.where(gaps, "", labels) == "") if labels.dtype.kind in "OU" else gaps
 
 
 def class_labels(labels: Array) -> Array:
@@ -130,11 +123,7 @@ def encode_classes(labels: Array) -> tuple[Array, Array]:
             "name another column as the label."
         )
     if (sizes == 1).any():
-        warnings.warn(
-            f"Only one sample of class {_some(classes[sizes == 1])}; no split can score it.",
-            DataWarning,
-            stacklevel=2,
-        )
+        warn(f"Only one sample of class {some(classes[sizes == 1])}; no split can score it.")
     return classes, codes
 
 
@@ -167,10 +156,6 @@ def sample_weights(weights: Any, count: int) -> Array:
 
 
 def _require_given(values: Array, what: str) -> None:
-    faulty = ~np.isfinite(values) if values.dtype.kind == "f" else _gaps(values)
+    faulty = ~np.isfinite(values) if values.dtype.kind == "f" else gaps_in(values)
     for row in np.argwhere(faulty)[:1, 0]:
         raise InputError(f"The {what} y in row {row} is missing, NaN or infinity: {values[row]}")
-
-
-def _some(values: Array) -> str:
-    return ", ".join(map(repr, values[:5].tolist())) + (", ..." if len(values) > 5 else "")

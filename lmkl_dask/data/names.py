@@ -65,13 +65,20 @@ def typed(values: Any) -> Array:
     return np.where(gaps, "nan", found).astype(np.float64 if gaps.any() else np.int64)
 
 
+def gaps_in(values: Array) -> Array:
+    """Marks None, NaN and the empty text."""
+    gaps = np.asarray(pd.isna(values))
+    return gaps | (np.where(gaps, "", values) == "") if values.dtype.kind in "OU" else gaps
+
+
 def with_gaps(values: Array, gaps: Array) -> Array:
     """The values as they are, or as objects with None where there are `gaps`."""
     return np.where(gaps, np.array(None), values) if gaps.any() else values
 
 
 def _each(values: Any, describe: Any) -> Array:
-    """pandas would take 1 and True for one value, and a list of numbers with a gap for floats."""
+    """`describe` of each value, or None for a gap."""
+    # pandas would take 1 and True for one value, and a list of numbers with a gap for floats.
     mixed = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object)
     column = pd.Series(values, dtype=object if mixed else None)
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":

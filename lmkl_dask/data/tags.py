@@ -1,6 +1,5 @@
 """Checks tags: labels with a column for each tag, which says whether a sample has it."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from lmkl_dask.arrays import Array
-from lmkl_dask.data.reading import some
-from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.data.reading import some, warn
+from lmkl_dask.errors import InputError
 
 TICKS = frozenset("xX✓✔☑✅√") | {"✔\ufe0f", "☑\ufe0f"}
 _WORDS = dict.fromkeys([*TICKS, "true", "yes", "y"], 1) | dict.fromkeys(["false", "no", "n"], 0)
@@ -70,7 +69,8 @@ def in_tag_order(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
 
 def require_same_tags(given: Sequence[str] | None, names: Sequence[str]) -> None:
     if given and names and sorted(given) != sorted(names):
-        lacking, new = ([n for n in a if n not in b] for a, b in [(names, given), (given, names)])
+        lacking = [name for name in names if name not in given]
+        new = [name for name in given if name not in names]
         faults = [f"lacks {some(lacking)}"] * bool(lacking) + [f"adds {some(new)}"] * bool(new)
         raise InputError(
             f"The data must have the model's tags, but {' and '.join(faults) or 'repeats one'}."
@@ -95,7 +95,7 @@ def require_learnable(tags: Array, names: Array) -> None:
     }
     for text, chosen in cases.items():
         if chosen.any():
-            warnings.warn(f"{text}: {some(names[chosen].tolist())}.", DataWarning, stacklevel=2)
+            warn(f"{text}: {some(names[chosen].tolist())}.")
 
 
 def _numbers(labels: Array) -> Array:

@@ -1,7 +1,6 @@
 """From a folder or a list of photos to the Dataset."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +15,9 @@ from lmkl_dask.data.dataset import make_dataset
 from lmkl_dask.data.gaps import take_rows
 from lmkl_dask.data.indexes import counts_rows, index_of
 from lmkl_dask.data.lazy import require_room
-from lmkl_dask.data.reading import OWN_IDS, some
+from lmkl_dask.data.reading import OWN_IDS, some, warn
 from lmkl_dask.data.store.opening import open_dataset
-from lmkl_dask.errors import DataWarning, InputError
+from lmkl_dask.errors import InputError
 from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.images import store
 from lmkl_dask.images.extractors.base import Extractor
@@ -113,9 +112,9 @@ def _as_listed(found: xr.Dataset, ids: list[str | None], index: pd.Index | None)
     for name in views:
         dataset[name].attrs = found[name].attrs
     dataset.coords[PROBLEM] = ("sample", np.append(found[PROBLEM].values.astype(object), "")[rows])
-    return dataset.assign_attrs(
-        {key: found.attrs[key] for key in ("changes",) if key in found.attrs}
-    )
+    if "changes" in found.attrs:
+        dataset.attrs["changes"] = found.attrs["changes"]
+    return dataset
 
 
 def _lent(source: Any) -> list[Extractor]:
@@ -129,7 +128,7 @@ def _lent(source: Any) -> list[Extractor]:
 
 
 def _samples(photos: Photos, nested: str | None, strict: bool) -> xr.Dataset:
-    """Photos that are only to be predicted may lie anywhere below the folder."""
+    """The photos' coordinates. Unless `strict`, as in prediction, they may lie in any folder."""
     if strict or nested:
         photos.require_clear_labels(nested)
     columns = photos.coordinates(nested) | {store.FILE_STATE: photos.file_states()}
@@ -150,7 +149,7 @@ def _in_memory(
 
 
 def _nested(asked: str | None, earlier: store.Contents | None, photos: Photos) -> str | None:
-    """A store remembers it for its own folder."""
+    """The option nested as it was asked for, or as the store remembers it for its own folder."""
     if asked or earlier is None:
         return asked
     folder = earlier.attributes[store.FOLDER]
@@ -159,7 +158,7 @@ def _nested(asked: str | None, earlier: store.Contents | None, photos: Photos) -
 
 
 def _into_store(work: Extraction, earlier: store.Contents | None, overwrite: bool) -> xr.Dataset:
-    """The store afterwards, with the attributes `changes` and `unused`."""
+    """Extract, and return the store with the attributes `changes` and `unused`."""
     same_photos = earlier is not None and earlier.follows(work.photos, work.samples)
     before = earlier.states.keys() if earlier and same_photos else set()
     ids = pd.Index(work.samples["sample"].to_numpy(), dtype=object)
@@ -204,8 +203,7 @@ def _warn_of_problems(dataset: xr.Dataset) -> None:
     if found:
         named = "; ".join(f"{name} {why}" for name, why in list(found.items())[:_NAMED])
         more = f"; and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
-        message = f"Skipped {len(found)} of {dataset.sizes['sample']} images: {named}{more}."
-        warnings.warn(message, DataWarning, stacklevel=3)
+        warn(f"Skipped {len(found)} of {dataset.sizes['sample']} images: {named}{more}.")
 
 
 def problems(dataset: xr.Dataset) -> dict[str, str]:

@@ -86,13 +86,13 @@ class Photos:
 
 
 def class_of(name: str) -> str | None:
-    """A photo beside the class folders, or in the folder `unlabelled`, has no label."""
+    """A photo's top folder. None beside the class folders, or in the folder `unlabelled`."""
     top, slash, _ = name.partition("/")
     return top if slash and top.lower() not in _UNLABELLED else None
 
 
 def find_photos(path: str | os.PathLike[str]) -> Photos:
-    """Those below a folder, or one image file."""
+    """Find the photos below a folder, or take one image file."""
     source = Path(path).expanduser().absolute()
     if not source.exists():
         raise InputError(f"{path} does not exist. Photos must be on a mounted file system.")
@@ -117,7 +117,9 @@ def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
         raise InputError(
             f"Give a folder, or a list or Series of photos, not a {type(items).__name__}."
         )
-    ids, in_memory, names = list[str | None](), {}, dict[int, str]()
+    ids: list[str | None] = []
+    in_memory = {}
+    names: dict[int, str] = {}
     for at, item in enumerate(items):
         if isinstance(item, Image):
             if getattr(item, "fp", None) is None and getattr(item, "tile", None):
@@ -140,7 +142,7 @@ def list_photos(items: Any) -> tuple[Photos, list[str | None]]:
 
 
 def require_classes(photos: Photos) -> None:
-    """For training, before the long work of extraction."""
+    """Refuse a folder without two classes, before the long work of extraction."""
     if len(tops := photos.classes) < 2:
         found = f"all its photos in the folder {tops[0]!r}" if tops else "no folder of photos"
         table = next(iter(photos.paths(photos.tables)), "a table of their paths and labels")
@@ -151,7 +153,7 @@ def require_classes(photos: Photos) -> None:
 
 
 def holds_images(path: str) -> bool:
-    """Tables lie at the top of their folder, so a figure or two among them does not count."""
+    """Whether it is an image, or a folder with more images than other files at its top."""
     source = Path(path).expanduser()
     if not source.is_dir():
         return source.is_file() and is_image(source)
@@ -183,7 +185,7 @@ def _is_store(folder: Path) -> bool:
 
 
 def is_image(path: Path) -> bool:
-    """By its extension, or by its content if it has none, as after a download."""
+    """Judge a file by its extension, or by its content if it has none, as after a download."""
     if re.fullmatch(r"\.[a-z][a-z0-9]{0,10}", suffix := path.suffix.lower()):
         return suffix in _SUFFIXES
     if not path.is_file():

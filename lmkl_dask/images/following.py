@@ -33,9 +33,10 @@ def default_extractors(session: Session) -> list[Extractor]:
 
 @dataclass(frozen=True)
 class Extraction:
-    """Of `samples`, the coordinates of `photos`, into the store at `path`.
+    """One run of extractors over `photos`, whose coordinates are `samples`, into a store.
 
     `lent` says that the `extractors` bring their vocabularies. Without any, the store's own serve.
+    `begin`, `carry_on` and `redo` return the ids of the photos whose rows were written.
     """
 
     session: Session
@@ -46,10 +47,9 @@ class Extraction:
     lent: bool
 
     def begin(self) -> set[str]:
-        """Each way returns the ids of the photos whose rows were written."""
-        return self._follow(
-            self.path, self._learned(self.extractors or default_extractors(self.session)), None
-        )
+        """Make the store."""
+        extractors = self._learned(self.extractors or default_extractors(self.session))
+        return self._follow(self.path, extractors, None)
 
     def carry_on(self, earlier: store.Contents) -> set[str]:
         """Take in what is new or changed, and then run the further extractors alone."""
@@ -72,7 +72,7 @@ class Extraction:
         return written
 
     def redo(self, same_photos: bool) -> set[str]:
-        """The store keeps its features until the new ones are whole."""
+        """Extract everything anew. The store keeps its features until the new ones are whole."""
         staged = self._staged(self.extractors or default_extractors(self.session), [])
         if same_photos:
             store.take_everything(self.session, self.path, staged)
@@ -94,7 +94,7 @@ class Extraction:
         return store.follow(self.session, path, extractors, self.photos, self.samples, earlier)
 
     def _further(self, stored: list[Extractor], earlier: store.Contents) -> list[Extractor]:
-        """Those that the store lacks. The others must be as it has them."""
+        """The extractors that the store lacks. The others must be as it has them."""
         for one in self.extractors:
             twin = next((own for own in stored if own.name == one.name), None)
             if twin is None and one.name in earlier.views:

@@ -41,7 +41,7 @@ def view_attributes(source: Any) -> ViewAttributes:
 
 
 def recorded_extractors(attributes: ViewAttributes) -> list[Extractor]:
-    """Each once, although several views may carry it."""
+    """The extractors that made these views, each once."""
     records: list[Any] = []
     for view in attributes.values():
         if EXTRACTOR in view and view[EXTRACTOR] not in records:
@@ -63,7 +63,7 @@ def _differs(trained: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
 
 
 def require_same_extractors(trained: ViewAttributes, given: ViewAttributes) -> None:
-    """Features that were made in another way may have the right width and the wrong meaning."""
+    """Refuse views made in another way than in training, whose width may still be right."""
     for name in replaced_views(trained, given):
         if EXTRACTOR in trained[name] and EXTRACTOR in given[name]:
             raise InputError(

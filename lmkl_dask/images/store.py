@@ -18,7 +18,7 @@ from upath import UPath
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import ABSENT
 from lmkl_dask.data.names import names
-from lmkl_dask.data.readers.stored import is_store
+from lmkl_dask.data.readers.stored import store_at
 from lmkl_dask.data.reading import some, warn
 from lmkl_dask.data.store.batch import Batch
 from lmkl_dask.data.store.changes import one_change, write_store
@@ -35,7 +35,6 @@ from lmkl_dask.images.features import PROBLEM, compute_features
 from lmkl_dask.images.folder import Photos, class_of
 from lmkl_dask.images.records import EXTRACTOR
 from lmkl_dask.storage.files import is_vacant
-from lmkl_dask.storage.paths import is_location, resolve_path
 
 FOLDER = "image_folder"
 NESTED = "nested"
@@ -101,7 +100,7 @@ class Contents:
 
 
 def contents(path: UPath) -> Contents | None:
-    """What is there to build on. Anything but features is refused before the work starts."""
+    """What the store at `path` holds, or None if it is not begun. Other data is refused."""
     if is_vacant(path):
         return None
     root = root_metadata(path)
@@ -115,11 +114,9 @@ def contents(path: UPath) -> Contents | None:
 
 
 def with_removals(dataset: xr.Dataset, source: Any) -> xr.Dataset:
-    """For a copy of a store, which has no removed rows. An erased photo leaves no trace."""
-    path = resolve_path(source) if is_location(source) else None
-    if path is None or FOLDER not in dataset.attrs or not is_store(path):
-        return dataset
-    if LAYOUT not in root_metadata(path).get("attributes", {}):
+    """List the photos that were removed from `source` for its copy, but for deleted files."""
+    path = store_at(source) if FOLDER in dataset.attrs else None
+    if path is None or LAYOUT not in root_metadata(path).get("attributes", {}):
         return dataset
     left_out = Contents.of(Draft(path, State.of(path))).left_out
     folder = Path(dataset.attrs[FOLDER])
@@ -146,9 +143,8 @@ def follow(
     # An unreadable photo is tried again: the fault may have been its permissions or the disk.
     wanted = np.array([name not in same or problems[name] != "" for name in now], bool)
     written: set[str] = set()
-    for batch in _batches(
-        compute_features(session, extractors, photos, samples.isel(sample=wanted))
-    ):
+    waves = compute_features(session, extractors, photos, samples.isel(sample=wanted))
+    for batch in _batches(waves):
         news = [n not in same or why != problems[n] for n, why in _by_id(batch, PROBLEM).items()]
         if not any(news):
             continue
@@ -190,7 +186,8 @@ def take_everything(session: Session, path: UPath, staged: UPath) -> None:
         before = Contents.of(draft)
         drop_views(draft, [name for name, own in before.views.items() if EXTRACTOR in own])
         _remove_gone(draft, samples)
-        states, problems = _by_id(samples, FILE_STATE), _by_id(samples, PROBLEM)
+        states = _by_id(samples, FILE_STATE)
+        problems = _by_id(samples, PROBLEM)
         news = [
             (before.states.get(name), before.problems.get(name)) != (state, problems[name])
             for name, state in states.items()
@@ -258,7 +255,7 @@ def _warn_of_set_labels(draft: Draft, gone: Array) -> None:
 
 
 def _set_by_id(draft: Draft, name: str, samples: xr.Dataset) -> None:
-    """An empty cell changes nothing."""
+    """Copy a coordinate of the `samples` into the store. An empty cell changes nothing."""
     rows = draft.rows_of(samples["sample"].to_numpy())
     given = Column.of(("sample",), samples[name].to_numpy()[rows != ABSENT])
     stored = draft.column(name) or given.blank(draft.row_count)
@@ -287,7 +284,7 @@ def _by_id(dataset: xr.Dataset, name: str) -> dict[str, str]:
 
 
 def _batches(waves: Iterable[xr.Dataset]) -> Iterator[xr.Dataset]:
-    """A commit reads every id, so quick waves share one, and commits take a tenth of the time."""
+    """Join waves into batches, so that commits, which read every id, take a tenth of the time."""
     waiting = []
     due = time.monotonic() + _COMMIT_SECONDS
     for wave in waves:

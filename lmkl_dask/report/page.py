@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from upath import UPath
 
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import has_tags
@@ -22,7 +23,7 @@ from lmkl_dask.report.subject import gather
 from lmkl_dask.report.tables import tables
 from lmkl_dask.report.what_to_fix import what_to_fix
 from lmkl_dask.runs.record import filled_parameters
-from lmkl_dask.storage.formats import replacing
+from lmkl_dask.storage.files import writing
 
 
 def write_report(
@@ -64,7 +65,7 @@ def write_report(
         plan=getattr(fitted, "plan_", None),
         version=metadata.version("lmkl-dask"),
     )
-    with replacing(path) as draft:
+    with writing(UPath(path)) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
     return path
 

@@ -1,10 +1,7 @@
 """Every store says what it is and which format it has."""
 
-import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -99,29 +96,6 @@ def rebuilding(path: UPath, kind: str, attributes: Mapping[str, Any]) -> Iterato
             remove(child)
     yield zarr.open_group(zarr_store(path), mode="r+", zarr_format=3)
     write_manifest(path, kind, attributes)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Write a file or folder beside `path`, and move it there only once it is whole."""
-    path = path.absolute()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}") for _ in range(2))
-    try:
-        yield draft
-        if path.is_dir() and draft.is_dir():
-            path.rename(old)
-        draft.replace(path)
-        _remove(old)
-    finally:
-        _remove(draft)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def create_array(group: zarr.Group, name: str, dims: tuple[str, ...], **layout: Any) -> zarr.Array:

@@ -115,7 +115,8 @@ def read_safetensors(path: UPath, options: ReadOptions) -> Contents:
             values = np.frombuffer(tensor["data"], _TENSOR_TYPES[tensor["dtype"]])
         arrays[name] = values.reshape(tensor["shape"])
     shapes = {array.squeeze().shape for array in arrays.values()}
-    if len(arrays) > 1 and len(shapes) == 1 == len(min(shapes)) and "y" not in arrays:
+    are_alike_vectors = len(shapes) == 1 and all(len(shape) == 1 for shape in shapes)
+    if len(arrays) > 1 and are_alike_vectors and "y" not in arrays:
         contents.add_array(LONE_VIEW, np.vstack(list(arrays.values())))
         contents.tables[0].ids = np.array(list(arrays), object)
         return contents

@@ -28,7 +28,8 @@ def _leaves(column: pa.ChunkedArray) -> tuple[Array, Array]:
     """The numbers of all arrays in a row, and each array's length: 0 if it holds only NaN."""
     values, rows = column.combine_chunks(), np.arange(len(column))
     while hasattr((values := getattr(values, "storage", values)).type, "value_field"):
-        rows, values = np.repeat(rows, pc.list_value_length(values).fill_null(0)), values.flatten()
+        rows = np.repeat(rows, pc.list_value_length(values).fill_null(0))
+        values = values.flatten()
     kind = pa.float32() if values.type in (pa.float16(), pa.float32()) else pa.float64()
     numbers = values.cast(kind, safe=False).to_numpy(zero_copy_only=False)
     kept = np.isin(rows, rows[~np.isnan(numbers)], kind="table")
@@ -81,11 +82,8 @@ def flat_table(file: str, table: pa.Table, lengths: dict[str, int], above: int =
         block[:, counts > 0] = numbers.reshape(-1, length).T
         yield from (pa.array(values, from_pandas=True) for values in block)
 
-    flat = [
-        one
-        for pair in zip(table.column_names, table.columns, strict=True)
-        for one in columns(*pair)
-    ]
+    named = zip(table.column_names, table.columns, strict=True)
+    flat = [one for name, column in named for one in columns(name, column)]
     return pa.table(flat, [str(at) for at in range(len(flat))])
 
 

@@ -157,7 +157,8 @@ def read_names(path: UPath, options: ReadOptions) -> Contents:
             raise InputError(f"{path.name} must hold a list of ids, not an object.")
         names = [name for name in spellings(list(lines)) if name]
     header = any(map(is_id_name, names[:1])) if options.header is None else options.header
-    del names[: header and path.suffix not in (".docs", ".ids", ".terms", ".json")]
+    if header and path.suffix not in (".docs", ".ids", ".terms", ".json"):
+        names = names[1:]
     return Contents([Matrix(path.name, np.array(names, object))] if names else [])
 
 

@@ -85,10 +85,11 @@ def load(path: UPath, options: ReadOptions) -> Contents:
 
 
 def _downloaded(url: UPath) -> UPath:
-    """Not every server sends a file in parts. Only a large file at a plain URL is left there."""
+    """Download a file, as not every server sends parts. A large one at a plain URL stays there."""
     if is_large(url.fs.size(url.path) or 0) and "?" not in url.path:
         return url
-    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = UPath(folder, urlsplit(url.path).path.rpartition("/")[2] or "data")
     with _naming_damage(url):
         fsspec.filesystem("http", **url.storage_options).get_file(url.path, copy.path)
@@ -149,7 +150,9 @@ def load_file(file: UPath, options: ReadOptions, reader: Reader) -> Contents:
 
 
 def _load_folder(folder: UPath, options: ReadOptions) -> Contents:
-    contents, sharded, arrays = Contents(), dict[tuple[str, str], list[UPath]](), list[str]()
+    contents = Contents()
+    sharded: dict[tuple[str, str], list[UPath]] = {}
+    arrays: list[str] = []
     pairs = () if options.shards is False else shards.find_shards(folder, bool(options.shards))
     for name, file in pairs:
         if (suffix := _split_name(file)[1]) in _TABLES and not _ignored(options, name, file.name):

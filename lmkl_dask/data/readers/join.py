@@ -72,7 +72,7 @@ def align(
 def check_by_row(
     sheets: list[Sheet], alignment: Alignment, options: ReadOptions, inherited: bool
 ) -> None:
-    """Arrays and frames of one index have no other way. Files of columns could have had ids."""
+    """Warn of a join by row among files that could have had ids, and refuse it if `id` is set."""
     if alignment.told != "by row" or options.id == NONE:
         return
     if options.id and alignment.ids is not None and not inherited:

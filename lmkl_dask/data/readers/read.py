@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from upath import UPath
 
 from lmkl_dask.data.readers.assemble import assemble
 from lmkl_dask.data.readers.delimited import read_names
@@ -15,7 +14,7 @@ from lmkl_dask.data.readers.files import load, load_file
 from lmkl_dask.data.readers.frames import load_objects
 from lmkl_dask.data.readers.options import NONE, ReadOptions, UnsettledError, parse_options
 from lmkl_dask.data.readers.selection import is_position
-from lmkl_dask.data.readers.stored import is_store, read_store
+from lmkl_dask.data.readers.stored import read_store, store_at
 from lmkl_dask.data.readers.tables import Contents
 from lmkl_dask.data.readers.views import MismatchError
 from lmkl_dask.errors import InputError
@@ -28,9 +27,9 @@ _OF_ONE_FILE = (*_IF_IN_DOUBT, "skip_rows", "part")
 def read(path: Any, **options: Any) -> xr.Dataset:
     """Read data for training. Columns of photos, text or categories are left pending."""
     settings = parse_options(options)
-    if store := _store_at(path):
+    if store := store_at(path):
         return read_store(store, settings)
-    return assemble(_load(path, settings), settings)
+    return assemble(load_contents(path, settings), settings)
 
 
 def read_like(
@@ -57,12 +56,12 @@ def read_like(
     )
     options = {name: value for name, value in recorded.items() if name not in _OF_ONE_FILE}
     options |= {name: value for name, value in overrides.items() if value not in (None, [])}
-    if store := _store_at(path):
+    if store := store_at(path):
         return read_store(store, parse_options(options), expected)
     while True:
         settings = parse_options(options)
         try:
-            return _fit_to(_load(path, settings), settings, expected)
+            return _fit_to(load_contents(path, settings), settings, expected)
         except (UnsettledError, MismatchError) as doubt:
             option = getattr(doubt, "option", "samples_in")
             if option not in _IF_IN_DOUBT or option in options or recorded.get(option) is None:
@@ -79,21 +78,14 @@ def read_ids(path: Location, **options: Any) -> list[str]:
     return [name for table in tables for name in table.values(0)]
 
 
-def _store_at(path: Any) -> UPath | None:
-    return source if is_location(path) and is_store(source := existing(path)) else None
-
-
-def _load(path: Any, options: ReadOptions) -> Contents:
+def load_contents(path: Any, options: ReadOptions) -> Contents:
     return load(existing(path), options) if is_location(path) else load_objects(path, options)
 
 
 def _fit_to(contents: Contents, options: ReadOptions, expected: Expected) -> xr.Dataset:
     """Try the file with and without a label column, and insist that just one reading fits."""
-    trims = (
-        [True, False]
-        if any(getattr(t, "margins", (0, 0)) != (0, 0) for t in contents.tables)
-        else [True]
-    )
+    has_margins = any(getattr(t, "margins", (0, 0)) != (0, 0) for t in contents.tables)
+    trims = [True, False] if has_margins else [True]
     ways = [(options, False)]
     if is_position(options.label):
         ways.append((options, True))

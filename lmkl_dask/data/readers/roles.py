@@ -52,17 +52,17 @@ def assign_roles(
 
 def _mark(sheets: list[Sheet], role: str, pattern: str, expected: Expected | None) -> None:
     is_feature = expected and any(pattern in columns for columns in expected.columns.values())
+    several = role in ("id", "label")
     found = False
     for sheet in sheets:
         # The terms beside a matrix of word counts may include "id" and "label".
         if sheet.table.ids is not None and (role == "id" or is_feature):
             found |= role == "id"
-        elif columns := sheet.find(pattern) or _find_all(sheet, pattern) * (
-            role in ("id", "label")
-        ):
+        elif columns := sheet.find(pattern) or (_find_all(sheet, pattern) if several else []):
             if role in KINDS and set(columns) & set(sheet.roles.get("label", [])):
                 raise InputError(f"The option {role} names {pattern!r}, which holds the labels.")
-            sheet.roles[role], found = [*dict.fromkeys(sheet.roles.get(role, []) + columns)], True
+            sheet.roles[role] = [*dict.fromkeys(sheet.roles.get(role, []) + columns)]
+            found = True
     if not (found or expected):
         raise not_found(role, pattern, [sheet.table for sheet in sheets])
     if not found and expected and role in KINDS and not expected.allow_absent:

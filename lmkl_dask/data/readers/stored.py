@@ -1,6 +1,7 @@
 """Reads a Dataset in Zarr, with the options that make sense for one."""
 
 from dataclasses import asdict
+from typing import Any
 
 import xarray as xr
 from upath import UPath
@@ -13,6 +14,7 @@ from lmkl_dask.data.reading import PENDING, READING, RECORD, UNUSED, raw_name
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.store.opening import open_dataset
 from lmkl_dask.errors import InputError, unknown_name
+from lmkl_dask.storage.paths import existing, is_location
 
 _COORDINATES = {"label": "label", "id": "sample", "group": "group"}
 _APPLICABLE = {*_COORDINATES, "ignore", "missing_value", "impute"}
@@ -20,6 +22,11 @@ _APPLICABLE = {*_COORDINATES, "ignore", "missing_value", "impute"}
 
 def is_store(path: UPath) -> bool:
     return path.is_dir() and any((path / name).exists() for name in ("zarr.json", ".zgroup"))
+
+
+def store_at(data: Any) -> UPath | None:
+    """The path of `data`, if that is the location of a store."""
+    return path if is_location(data) and is_store(path := existing(data)) else None
 
 
 def read_store(path: UPath, options: ReadOptions, expected: Expected | None = None) -> xr.Dataset:

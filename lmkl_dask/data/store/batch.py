@@ -31,8 +31,9 @@ _RESERVED = ("", ".", "..", MANIFEST, REMOVED_IN, NEXT)
 
 @dataclass(frozen=True)
 class Batch:
-    """`cells` has the kind of each column of words or categories, whose cells are in `columns`.
+    """The views and the coordinates (`columns`) of the samples that go into a store.
 
+    `cells` has the kind of each column of words or categories, whose cells are in `columns`.
     `attributes` are the Dataset's, and `view_attributes` those of each view.
     """
 

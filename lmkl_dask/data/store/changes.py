@@ -25,7 +25,7 @@ Outcome = dict[str, Any]
 
 
 def holds_data(path: UPath) -> bool:
-    """Only a dataset store may be changed or replaced. An unfinished one counts as nothing."""
+    """Whether a finished store is there. Anything but a dataset store is refused."""
     if is_vacant(path):
         return False
     root = root_metadata(path)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.gaps import ABSENT
-from lmkl_dask.data.names import names, typed
+from lmkl_dask.data.names import gaps_in, names, typed
 
 HOLDS = "holds"
 """An attribute of a stored array that cannot have the type of its values. It names that type, or
@@ -20,9 +20,9 @@ _EXACT = 2**53
 
 @dataclass(frozen=True)
 class Column:
-    """Text has the type `object`. What stands in `values` at a gap has no meaning.
+    """The cells of a coordinate, and a mask of its gaps, at which `values` have no meaning.
 
-    `numeric` marks numbers that are text only because of the cells beside them.
+    Text has the type `object`. `numeric` marks numbers that are text only for their neighbours.
     """
 
     dims: tuple[str, ...]
@@ -36,7 +36,7 @@ class Column:
         values = np.asarray(values)
         if values.dtype.kind in "SUT":
             values = (np.char.decode(values) if values.dtype.kind == "S" else values).astype(object)
-        gaps = _gaps(values)
+        gaps = gaps_in(values)
         known = values[~gaps]
         if known.dtype.kind == "O" and pd.api.types.infer_dtype(known) != "string":
             known = pd.Series(known, dtype=object).infer_objects().to_numpy()
@@ -49,7 +49,7 @@ class Column:
 
     @classmethod
     def from_stored(cls, dims: tuple[str, ...], values: Array, holds: str | None) -> "Column":
-        gaps = _gaps(values)
+        gaps = gaps_in(values)
         if holds in (None, "numbers"):
             return cls(dims, values, gaps, numeric=holds is not None)
         return cls(dims, _spread(values[~gaps].astype(holds), gaps), gaps)
@@ -68,7 +68,7 @@ class Column:
         return np.where(self.gaps, gap, self.values), attributes
 
     def to_values(self, text_gap: str | None = None) -> Array:
-        """As a Dataset holds them."""
+        """The values as a Dataset holds them."""
         column = self._as_numbers() if self.numeric else self
         kind = column.values.dtype.kind
         if kind == "O":
@@ -90,7 +90,7 @@ class Column:
         return self.values.dtype.kind == "O" and not self.gaps.all()
 
     def take(self, rows: Array) -> "Column":
-        """The row `ABSENT` is a gap."""
+        """Select rows. The row `ABSENT` is a gap."""
         there = rows != ABSENT
         values = np.zeros((len(rows), *self.values.shape[1:]), self.values.dtype)
         gaps = np.ones(values.shape, bool)
@@ -120,7 +120,7 @@ class Column:
         return replace(first, values=values, gaps=gaps)
 
     def differs_from(self, other: "Column") -> Array:
-        """For each cell."""
+        """Marks the cells that differ."""
         first, second = _of_one_type(self, other)
         return (self.gaps != other.gaps) | (~self.gaps & (first.values != second.values))
 
@@ -134,7 +134,7 @@ class Column:
         return replace(self, values=text, numeric=self.values.dtype.kind in "bif")
 
     def _as_numbers(self) -> "Column":
-        """Only if every cell is written as a number writes itself."""
+        """The text as numbers, if every cell is written as a number writes itself."""
         text = self.values[~self.gaps]
         numbers = typed(text)
         if numbers.dtype.kind == "O":
@@ -145,11 +145,6 @@ class Column:
             if not (np.isfinite(numbers).all() and np.array_equal(names(numbers), text)):
                 return replace(self, numeric=False)
         return Column(self.dims, _spread(numbers, self.gaps), self.gaps)
-
-
-def _gaps(values: Array) -> Array:
-    gaps = np.asarray(pd.isna(values))
-    return gaps | (np.where(gaps, "", values) == "") if values.dtype.kind == "O" else gaps
 
 
 def _with_gap(values: Array, gaps: Array, gap: Any) -> Array:

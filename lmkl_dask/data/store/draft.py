@@ -75,7 +75,7 @@ def as_json(attributes: dict[Any, Any]) -> dict[str, Any]:
 
 
 class Draft:
-    """Readers see nothing of it until `commit`. Coordinates are kept in memory until then."""
+    """A store's next state, which readers see after `commit`. Coordinates wait in memory."""
 
     def __init__(self, path: UPath, before: State) -> None:
         self.path = path
@@ -98,7 +98,7 @@ class Draft:
 
     @property
     def row_count(self) -> int:
-        """Removed rows included."""
+        """How many rows there are, removed ones included."""
         return len(self.removed_in)
 
     def current_rows(self) -> Array:
@@ -157,12 +157,12 @@ class Draft:
             raise InputError(f"The store already uses the name {name!r}. Rename the new one.")
 
     def add_array(self, name: str, dims: tuple[str, ...], dtype: Any, width: tuple = ()) -> None:
-        """Without rows. `width` is the shape of one."""
+        """Add an array without rows. `width` is the shape of a row."""
         self._require_free(name)
         self._begin(name, dims, dtype, width)
 
     def _begin(self, name: str, dims: tuple[str, ...], dtype: Any, width: tuple) -> None:
-        """Under the separator that the committed state does not use."""
+        """Start an array anew, under the separator that the committed state does not use."""
         committed = self.before.arrays.get(name)
         separator = "." if committed and _separator(committed.metadata) == "/" else "/"
         _remove_chunks(self.path / name, separator)
@@ -225,7 +225,7 @@ class Draft:
             self.extend(name, read_chunks(self.path, name, narrow, rows).astype(np.float64))
 
     def _write_column(self, name: str, column: Column) -> None:
-        """Only its further rows, if the others are as they were."""
+        """Write a coordinate: only its further rows, if the others are as they were."""
         values, attributes = column.to_stored()
         old = self._committed(self.before.arrays[name]) if name in self.arrays else None
         if old is not None and _starts_with(values, old):

@@ -20,7 +20,7 @@ from lmkl_dask.errors import InputError
 
 
 def set_labels(draft: Draft, rows: Array, labels: Column) -> int:
-    """A gap changes nothing. Returns the number of samples whose label is now another."""
+    """Put `labels` into these rows, but for gaps. Returns how many samples' labels changed."""
     stored = draft.column("label") or labels.blank(draft.row_count)
     changed = stored.with_rows(rows, labels)
     draft.set_column("label", changed)
@@ -90,14 +90,13 @@ def _are_lists(attributes: dict[str, Any]) -> bool:
     """Whether the tags were read from one column that lists them."""
     record = attributes.get(RECORD, {})
     column = record.get("label", "")
-    is_one = not set(column) & set(",*?:") and column not in record.get("found", {}).get(
-        "targets", []
-    )
-    return bool(record.get("tags")) and is_one
+    is_pattern = bool(set(column) & set(",*?:"))
+    is_a_tag = column in record.get("found", {}).get("targets", [])
+    return bool(record.get("tags")) and not (is_pattern or is_a_tag)
 
 
 def _with_columns(labels: Column, columns: Array, listed: bool) -> Column:
-    """A list of tags also says which tags a sample lacks. A table is silent on other columns."""
+    """The labels in these columns. An `ABSENT` one is a gap, or "no" if the tags were `listed`."""
     taken = labels.take_columns(columns)
     if not listed:
         return taken
@@ -149,21 +148,18 @@ def classes_of(draft: Draft) -> list[str] | None:
 
 
 def new_classes(before: list[str] | None, draft: Draft) -> list[str]:
-    """A warning tells of those that are likely to be slips."""
+    """The classes that the draft has gained. A warning tells of likely slips."""
     after = classes_of(draft)
     if after is None:
         return []
     new = sorted(set(after) - set(before or []))
     labels = draft.column("label")
     had_numbers = before is None or _are_numbers(before)
-    if (
-        labels
-        and labels.is_text
-        and had_numbers
-        and (words := [n for n in new if not _are_numbers([n])])
-    ):
-        warn(f"The store's labels are numbers, but for {some(words)}. So all are now classes.")
-        return words
+    if labels and labels.is_text and had_numbers:
+        words = [name for name in new if not _are_numbers([name])]
+        if words:
+            warn(f"The store's labels are numbers, but for {some(words)}. So all are now classes.")
+            return words
     if (pair := two_spellings([*(before or []), *new])) and pair[1] in new:
         warn(f"The classes {pair[0]!r} and {pair[1]!r} are different.")
     return new if before is not None else []

@@ -30,18 +30,18 @@ SPARSE_PARTS = ("data", "indices", "end")
 
 
 def root_metadata(path: UPath) -> dict[str, Any]:
-    """Empty where there is no store of Zarr's version 3."""
+    """The root's `zarr.json`. Empty where there is no store of Zarr's version 3."""
     return read_json(path / MANIFEST) or {}
 
 
 def array_names(view: dict[str, Any]) -> list[str]:
-    """Of the arrays that hold a view of the layout."""
+    """The names of the arrays that hold a view of the layout."""
     name = view["name"]
     return [f"{name}_{part}" for part in SPARSE_PARTS] if view["sparse"] else [name]
 
 
 class _Complete(WrapperStore):
-    """Zarr would read a lost chunk as fill values, which pass for missing views."""
+    """Raises for a lost chunk. Zarr would give fill values, which pass for missing views."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await self._store.get(key, prototype, byte_range)
@@ -85,7 +85,7 @@ class StoredArray:
         return tuple(self.metadata["dimension_names"])
 
     def read(self, key: Any = ...) -> Array:
-        """The chunks are this array's only if it is still in place after they have been read."""
+        """Read a part, and check afterwards that no commit has put other chunks in its place."""
         try:
             values = read_chunks(self.path, self.name, self.metadata, key)
         except DamageError:
@@ -154,6 +154,7 @@ class State:
         return self.arrays[REMOVED_IN].metadata["attributes"]
 
     def removed_in(self) -> Array:
-        """Format 1 wrote its marks in place, so those of a commit that never came do not count."""
+        """The state in which each row was removed, or 0."""
+        # Format 1 wrote its marks in place, so those of a commit that never came do not count.
         marks = self.arrays[REMOVED_IN].read()
         return np.where(marks > self.log["state"], 0, marks)

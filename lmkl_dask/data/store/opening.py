@@ -46,7 +46,7 @@ def open_dataset(path: UPath) -> xr.Dataset:
 
 
 def _latest(path: UPath) -> xr.Dataset:
-    """A commit may replace a coordinate between the reading of the root and its own."""
+    """Open the newest state, and try again if a commit replaces a coordinate meanwhile."""
     while True:
         state = State.of(path)
         try:
@@ -57,7 +57,7 @@ def _latest(path: UPath) -> xr.Dataset:
 
 
 def current_samples(state: State) -> xr.Dataset:
-    """Columns of words and categories are pending, as in a table that was just read."""
+    """The rows that are not removed. Columns of words and categories are left pending."""
     current = state.removed_in() == 0
     if not current.any():
         raise InputError("Every sample of the store has been removed.")

@@ -20,7 +20,7 @@ from lmkl_dask.execution.session import Session
 
 
 class Digests:
-    """Of the values that were written: as 64 bits, and in the type of the stored array."""
+    """Hashes of each view's written values: as 64 bits, and as stored, which format 1 hashed."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = {name: hashlib.sha256() for name in names}
@@ -97,7 +97,7 @@ def write_missing(draft: Draft, name: str, count: int) -> None:
 
 
 def _write_block(draft: Draft, view: dict[str, Any], rows: Rows) -> tuple[Array, Any]:
-    """Returns the values, and the type in which format 1 took their digest."""
+    """Add rows to a view. Returns their values, and the type in which format 1 hashed them."""
     name = view["name"]
     if not view["sparse"]:
         rows = np.asarray(SparseView(rows) if sparse.issparse(rows) else rows)

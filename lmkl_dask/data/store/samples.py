@@ -176,7 +176,7 @@ def _add_columns(draft: Draft, batch: Batch, earlier: Array) -> None:
 
 
 def _updated(name: str, old: Column, new: Column | None) -> Column:
-    """People set labels and groups in the store too, so an empty cell erases neither."""
+    """A coordinate after an update. An empty cell erases no label or group."""
     if new is None:
         return old
     if old.values.shape[1:] != new.values.shape[1:]:
@@ -185,7 +185,7 @@ def _updated(name: str, old: Column, new: Column | None) -> Column:
 
 
 def _note_batch(draft: Draft, batch: Batch, digests: Digests) -> None:
-    """Without ids, only their content shows that rows come a second time."""
+    """Note the digest of a batch without ids, and refuse one that comes a second time."""
     cells = [batch.columns[raw_name(column)].to_values().tolist() for column in sorted(batch.cells)]
     digest, older = digests.of_batch(repr(cells).encode() if cells else b"")
     if {digest, older} & set(draft.log["batches"]):

@@ -12,25 +12,18 @@ from scipy import sparse
 from lmkl_dask.data.dataset import as_rows
 from lmkl_dask.data.gaps import take_rows
 from lmkl_dask.data.readers.assemble import assemble
-from lmkl_dask.data.readers.files import load
-from lmkl_dask.data.readers.frames import load_objects
-from lmkl_dask.data.readers.options import KINDS, NONE, ROLES, ReadOptions, parse_options
-from lmkl_dask.data.readers.read import read, read_like
+from lmkl_dask.data.readers.options import KINDS, NONE, ROLES, parse_options
+from lmkl_dask.data.readers.read import load_contents, read, read_like
 from lmkl_dask.data.readers.selection import Sheet, is_position
-from lmkl_dask.data.readers.stored import is_store
-from lmkl_dask.data.readers.tables import LONE_VIEW, Contents
+from lmkl_dask.data.readers.stored import store_at
+from lmkl_dask.data.readers.tables import LONE_VIEW
 from lmkl_dask.data.readers.views import MismatchError
 from lmkl_dask.data.reading import READING, RECORD, UNUSED, warn
 from lmkl_dask.data.sparse_view import SparseView
 from lmkl_dask.data.vocabulary import REST
 from lmkl_dask.errors import DataWarning, InputError
-from lmkl_dask.storage.paths import existing, is_location
 
 _NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_.: ]?\d+")
-
-
-def load_contents(data: Any, options: ReadOptions) -> Contents:
-    return load(existing(data), options) if is_location(data) else load_objects(data, options)
 
 
 def read_views(
@@ -41,7 +34,7 @@ def read_views(
     `replaceable` are the store's views, if the data is to replace some.
     """
     dataset = _read_anew(data, recorded, options, ROLES)
-    if LONE_VIEW in dataset and "views" not in options and not _is_stored(data):
+    if LONE_VIEW in dataset and "views" not in options and not store_at(data):
         name = _name_of_lone_view(dataset, recorded)
         if name not in dataset.variables and (name in replaceable or LONE_VIEW not in replaceable):
             dataset = _renamed(dataset, name)
@@ -51,7 +44,7 @@ def read_views(
 
 
 def _name_of_lone_view(dataset: xr.Dataset, recorded: Mapping[str, Any]) -> str:
-    """That of the store's view with such columns, or else the prefix of its own."""
+    """The name of the store's view that has such columns, or else their own prefix."""
     titles = dataset.attrs[RECORD]["found"]["columns"].get(LONE_VIEW, [])
     prefix = _prefix(titles)
     for name, known in recorded.get("found", {}).get("columns", {}).items():
@@ -63,7 +56,7 @@ def _name_of_lone_view(dataset: xr.Dataset, recorded: Mapping[str, Any]) -> str:
 
 
 def _prefix(titles: list[str]) -> str | None:
-    """The hog of hog_0, hog_1."""
+    """The prefix that all titles share, such as hog for hog_0, hog_1."""
     found = {match and match[1] for match in map(_NUMBERED.fullmatch, titles)}
     return found.pop() if len(found) == 1 else None
 
@@ -84,7 +77,7 @@ def read_batch(
 
     The data may lack some of these, and have others.
     """
-    if _is_stored(data):
+    if store_at(data):
         return read(data, **options)
     named = {kind: [*recorded.get(kind, []), *(options.get(kind) or [])] for kind in KINDS}
     options = dict(options) | {kind: list(dict.fromkeys(own)) for kind, own in named.items()}
@@ -113,7 +106,7 @@ def _read_present(
     options: Mapping[str, Any],
     whole: xr.Dataset,
 ) -> xr.Dataset:
-    """Those of the store's views that are among the data's, which `whole` has."""
+    """Read only the store's views that the data has. `whole` is the data as read on its own."""
     present = {name: width for name, width in widths.items() if name in whole}
     if not present:
         given = ", ".join(f"{name} ({view.shape[1]})" for name, view in whole.data_vars.items())
@@ -133,15 +126,11 @@ def _warn_if_renamed(batch: xr.Dataset, recorded: Mapping[str, Any]) -> None:
             warn(f"{origin!r} is taken as the view {name!r}. For a new view, use --add-views.")
 
 
-def _is_stored(data: Any) -> bool:
-    return is_location(data) and is_store(existing(data))
-
-
 def _read_anew(
     data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any], kept: tuple[str, ...]
 ) -> xr.Dataset:
-    """As for a new store, but with those of the `kept` options whose columns the data has."""
-    if _is_stored(data):
+    """Read data as for a new store, with those of the `kept` options whose columns it has."""
+    if store_at(data):
         return read(data, **options)
     contents = load_contents(data, parse_options(options))
     sheets = [Sheet(table) for table in contents.tables]
@@ -166,7 +155,7 @@ def _read_anew(
 def _with_every_view(
     data: Any, recorded: Mapping[str, Any], options: Mapping[str, Any]
 ) -> xr.Dataset | None:
-    """None if the data makes sense only in the light of the store."""
+    """Read the data on its own. None if it makes sense only in the light of the store."""
     treatment = {key: recorded[key] for key in ("impute", "missing_value") if key in recorded}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # the reading that counts has given them
@@ -179,7 +168,7 @@ def _with_every_view(
 def _with_further_views(
     batch: xr.Dataset, whole: xr.Dataset, recorded: Mapping[str, Any], widths: Mapping[str, int]
 ) -> xr.Dataset:
-    """A further view has a name of its own: a file, a variable, a prefix, or one under views."""
+    """Add the views of `whole` that the store lacks, if a file, variable or prefix names them."""
     taken = batch.attrs[READING]["views"].values()
     used = {title for own in batch.attrs[RECORD]["found"]["columns"].values() for title in own}
     found = whole.attrs[RECORD]["found"]

@@ -47,7 +47,7 @@ def put_views(session: Session, draft: Draft, batch: Batch, replace: bool) -> in
 
 
 def _put_cells(draft: Draft, name: str, batch: Batch, source: Array) -> None:
-    """Other views may have been made from the cells that the batch lacks."""
+    """Set a column's cells. Those that the batch lacks stay, as other views may come from them."""
     cells = batch.columns[name].take(source)
     known = draft.column(name)
     draft.set_column(name, known.with_rows(np.arange(len(source)), cells) if known else cells)
@@ -58,7 +58,7 @@ def view_names(batch: Batch) -> list[str]:
 
 
 def stored_names(draft: Draft) -> list[str]:
-    """Of the views, those that training makes of words and categories included."""
+    """The names of all views, also those that training makes of words and categories."""
     return [*draft.views, *map(storable, draft.layout["cells"])]
 
 
@@ -114,7 +114,7 @@ def drop_views(draft: Draft, names: Iterable[str]) -> None:
 
 
 def _drop(draft: Draft, names: Iterable[str]) -> None:
-    """With all that only these views need."""
+    """Drop views, with the coordinates that only they need."""
     for name in names:
         if view := draft.views.get(name):
             draft.layout["views"].remove(view)

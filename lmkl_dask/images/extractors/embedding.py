@@ -67,9 +67,8 @@ class _Network:
             import torch
 
             model.config.mask_ratio = 0.0
-            self._in_order = torch.arange(model.embeddings.patch_embeddings.num_patches)[
-                None
-            ].float()
+            patches = model.embeddings.patch_embeddings.num_patches
+            self._in_order = torch.arange(patches)[None].float()
         self._has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
 
     @cached_property

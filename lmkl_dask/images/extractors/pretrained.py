@@ -26,7 +26,7 @@ _TOLERANCE = 0.01
 
 
 def absolute(name: str) -> str:
-    """Workers, and later predictions, run in other folders."""
+    """Make a model's folder absolute, since workers and later predictions run in others."""
     local = name.startswith((".", "~")) or any(Path(name, file).exists() for file in _CONFIGS)
     return str(Path(name).expanduser().resolve()) if local else name
 
@@ -98,7 +98,7 @@ def has_gpu() -> bool:
 
 
 def placed(network: Any) -> Any:
-    """On this process's GPU, if it has one."""
+    """Move a network to this process's GPU, if it has one."""
     if not has_gpu():
         return network
     with taking_turn("cuda"):
@@ -107,7 +107,7 @@ def placed(network: Any) -> Any:
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """On one thread, as each task has one core."""
+    """Run networks without gradients and on one thread, as each task has one core."""
     torch = import_torch()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -120,10 +120,8 @@ def inference() -> Iterator[None]:
 
 def are_alike(now: Array, then: Array) -> bool:
     """Whether two embeddings of one fixed input come from the same weights."""
-    near = now.shape == then.shape and np.linalg.norm(now - then) <= _TOLERANCE * np.linalg.norm(
-        now
-    )
-    return bool(near)
+    limit = _TOLERANCE * np.linalg.norm(now)
+    return now.shape == then.shape and bool(np.linalg.norm(now - then) <= limit)
 
 
 def require_same_weights(name: str, now: Array, then: Array) -> None:
