@@ -12,13 +12,15 @@ import pandas as pd
 import xarray as xr
 from upath import UPath
 
+from lmkl_dask.arrays import Array
 from lmkl_dask.data.labels import labelled_and_pool, without_unlabelled
-from lmkl_dask.data.reading import reading_lines, reading_of
+from lmkl_dask.data.reading import reading_lines, reading_of, warn
 from lmkl_dask.data.tags import are_tags, has_columns, look_like_tags, tag_matrix
 from lmkl_dask.errors import InputError, unknown_name
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.execution.connect import PLACES, TLS_KEYS, check_cluster
 from lmkl_dask.execution.progress import Progress
+from lmkl_dask.gp.plan import EXPERT_SAMPLES
 from lmkl_dask.runs.methods import DEFAULT_METHOD, estimator_class
 from lmkl_dask.runs.sources import training_data, with_coordinates
 from lmkl_dask.storage.paths import Location, is_local, is_location, resolve_path
@@ -33,8 +35,11 @@ _MOST_PLAIN_CLASSES = 20
 
 
 class TrainingData(NamedTuple):
+    """The `pool` has the unlabelled samples if they can teach the model. `ids` names all."""
+
     labelled: xr.Dataset
     pool: xr.Dataset | None
+    ids: Array
 
 
 @dataclass(frozen=True)
@@ -73,11 +78,22 @@ class Job:
         return without_unlabelled(self._read_all(work_folder))
 
     def read_with_pool(self, work_folder: str | None = None) -> TrainingData:
-        """Also those without a label, if the method learns from them."""
+        """A pool that cannot teach is left out, so that its growth is no change of the job."""
         dataset = self._read_all(work_folder)
         is_default = self.method == DEFAULT_METHOD
         takes_pool = is_default and method_of(self.estimator("classification")).takes_pool
-        return TrainingData(*labelled_and_pool(dataset, takes_pool))
+        labelled, pool = labelled_and_pool(dataset, takes_pool)
+        if pool is not None and not self._gains_from_pool(labelled):
+            warn(
+                f"The {pool.sizes['sample']:,} unlabelled samples are not used: they help only "
+                f"with classes or tags, and up to {EXPERT_SAMPLES:,} labels."
+            )
+            pool = None
+        return TrainingData(labelled, pool, dataset["sample"].to_numpy())
+
+    def _gains_from_pool(self, labelled: xr.Dataset) -> bool:
+        has_few_labels = labelled.sizes["sample"] <= EXPERT_SAMPLES
+        return has_few_labels and self.task_for(labelled) != "regression"
 
     def _read_all(self, work_folder: str | None) -> xr.Dataset:
         if (dataset := self.dataset) is None:

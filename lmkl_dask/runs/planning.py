@@ -15,5 +15,5 @@ def plan(data: Any, *, read_options: Mapping[str, Any] | None = None, **settings
     """
     job = make_job(data, read_options, settings)
     with connect(**job.cluster):
-        dataset, pool = job.read_with_pool()
+        dataset, pool, _ = job.read_with_pool()
         return method_of(job.estimator(job.task_for(dataset)), pool).plan(dataset)

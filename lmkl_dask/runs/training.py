@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
+import pandas as pd
 import xarray as xr
 
 from lmkl_dask.data.checks import Scan, require_finite, scan
+from lmkl_dask.data.dataset import has_own_ids
+from lmkl_dask.data.names import names
 from lmkl_dask.data.samples import Samples
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Method, WarmStart, method_of
@@ -132,7 +135,7 @@ def working_in(folder: JobFolder, job: Job) -> Iterator[None]:
 
 
 def checked_fit(job: Job, data: TrainingData, folder: JobFolder) -> Fit:
-    dataset, pool = data
+    dataset, pool, _ = data
     job.tell(dataset)
     task = job.task_for(dataset)
     estimator, samples = job.estimator(task), Samples.from_dataset(dataset)
@@ -145,12 +148,17 @@ def checked_fit(job: Job, data: TrainingData, folder: JobFolder) -> Fit:
     cells = retrying(session, checked)
     require_finite(cells.states, list(samples.views))
     record = job_record(job, task, estimator, dataset, cells)
-    record["pool"] = None if pool is None else retrying(session, lambda: _content(session, pool))
+    record["pool"] = _pool_fingerprint(session, pool)
     return Fit(job, task, estimator, dataset, cells, record, pool)
 
 
-def _content(session: Session, pool: xr.Dataset) -> str:
-    return digest(scan(session, Samples.from_dataset(pool).views).hashes)
+def _pool_fingerprint(session: Session, pool: xr.Dataset | None) -> str | None:
+    """Of its cells and its ids, since a model keeps both."""
+    if pool is None:
+        return None
+    cells = retrying(session, lambda: scan(session, Samples.from_dataset(pool).views))
+    ids = pd.util.hash_array(names(pool["sample"].to_numpy())) if has_own_ids(pool) else None
+    return digest([cells.hashes, ids])
 
 
 def _require_access(session: Session, job: Job, samples: Samples, folder: JobFolder) -> None:
@@ -223,7 +231,7 @@ def write_gram(job: Job, out: str) -> str:
 
 
 def _write_gram(job: Job, store: str, run: str | None) -> str:
-    dataset, pool = job.read_with_pool(run)
+    dataset, pool, _ = job.read_with_pool(run)
     job.tell(dataset)
     estimator = job.estimator(job.task_for(dataset)).set_params(store=store)
     method_of(estimator, pool).write_gram(dataset, run is None and "learn_samples" not in job.model)

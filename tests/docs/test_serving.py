@@ -38,6 +38,9 @@ def test_the_handler_follows_the_current_version(tmp_path, monkeypatch, lmkl):
         assert ask(sample) == (200, {"prediction": [1]})
         for bad in ("train.npz", 3, {}, sample | {"a": [1, 2]}, sample | {"a": {"x": 1}}):
             assert ask(bad)[0] == 400
+        np.save("a.npy", [sample["a"]])
+        assert "could not convert" in ask(sample | {"a": "a.npy"})[1]["error"]
+        assert ask(sample | {"a": None})[0] == 200
         sample = promote(3)
         wait_for(lambda: ask(sample) == (200, {"prediction": [2]}))
         lmkl("versions", "models", "--rollback")

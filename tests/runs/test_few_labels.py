@@ -5,6 +5,8 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 from lmkl_dask import load, make_dataset, retrain
+from lmkl_dask.errors import DataWarning
+from lmkl_dask.runs.retraining.versions import versions
 from tests.problems import tagged, waves
 from tests.runs.test_fair_gate import collection, relabelled
 
@@ -67,3 +69,50 @@ def test_targets_and_tags_too(tmp_path, task):
 def test_the_probit_has_no_held_out_predictions_and_keeps_its_holdout(tmp_path):
     night = retrain(collection(160, classes=2), tmp_path, likelihood="probit", **QUICK)
     assert night["judged_on"] == "holdout"
+
+
+def labelled_up_to(data, count):
+    is_labelled = np.arange(data.sizes["sample"]) < count
+    return relabelled(data, np.where(is_labelled, data["label"].values.astype(object), None))
+
+
+@pytest.mark.filterwarnings("ignore:Only one sample")
+def test_the_only_sample_of_a_class_counts_against_no_model(tmp_path):
+    data = collection(60, classes=12, signal=3)
+    first, second, third = (
+        retrain(labelled_up_to(data, count), tmp_path, **QUICK) for count in (12, 15, 24)
+    )
+    assert "cannot be judged" in first["reason"]
+    assert (second["scores"]["samples"], second["scores"]["accuracy"]) == (6, 1)
+    assert (third["compared"]["samples"], third["compared"]["current"]) == (15, 1)
+
+
+def test_test_samples_and_their_groups_get_no_soft_labels(tmp_path):
+    data = collection(80).assign_coords(group=("sample", np.arange(80) // 2))
+    test = data.isel(sample=slice(60, None, 2))
+    retrain(labelled_up_to(data, 20), tmp_path, test=test, **QUICK)
+    assert set(load(tmp_path).model_.pool.ids) == {f"p{row}" for row in range(20, 60)}
+
+
+def test_a_removed_or_renamed_unlabelled_sample_leaves_the_model(tmp_path):
+    data, job = labelled_up_to(collection(60), 20), QUICK | {"weights": "hold"}
+    retrain(data.isel(sample=slice(50)), tmp_path, **job)
+    assert retrain(data, tmp_path, **job)["weights"] == "held"
+    renamed = data.assign_coords(sample=[*data["sample"].values[:-1], "other"])
+    night = retrain(renamed, tmp_path, **job)
+    assert (night["outcome"], night["weights"]) == ("promoted", "learned")
+    assert [one["removed"] for one in versions(tmp_path)] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("reason", ["many labels", "targets"])
+def test_a_pool_that_cannot_teach_may_grow_without_a_new_version(tmp_path, monkeypatch, reason):
+    data = labelled_up_to(collection(80), 30)
+    if reason == "targets":
+        data = relabelled(data, np.where(data["label"].isnull(), np.nan, data["a"][:, 0]))
+    else:
+        retrain(data.isel(sample=slice(10, 70)), tmp_path, **QUICK)
+        monkeypatch.setattr("lmkl_dask.runs.job.EXPERT_SAMPLES", 25)
+    with pytest.warns(DataWarning, match="unlabelled samples are not used"):
+        retrain(data.isel(sample=slice(70)), tmp_path, **QUICK)
+        assert retrain(data, tmp_path, **QUICK)["outcome"] == "unchanged"
+    assert not any(one["removed"] for one in versions(tmp_path))

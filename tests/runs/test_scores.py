@@ -7,6 +7,7 @@ from sklearn import metrics
 from lmkl_dask import LocalizedGPRegressor, compare, load, retrain, train
 from lmkl_dask.cli.main import main
 from lmkl_dask.data.dataset import make_dataset
+from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch
 from lmkl_dask.kernels import Gaussian
 from lmkl_dask.runs.evaluation import evaluate
@@ -149,6 +150,8 @@ def test_targets_are_matched_by_name_and_a_constant_one_has_no_r2():
     error = metrics.mean_absolute_error(y[30:], model.predict(test))
     assert evaluate(model, swapped)["mae"] == pytest.approx(error, rel=1e-5)
     assert evaluate(model, test.assign_coords(target=["p", "q"])) == evaluate(model, test)
+    with pytest.raises(InputError, match="the model's names"):
+        evaluate(model, test.assign_coords(target=["v", "w"]))
     assert compare(seen, test=swapped, baselines=False, **quick)["rmse"].item() < 1
     assert "r2" not in evaluate(model, test.assign_coords(label=0 * test["label"] + 0.1))
 

@@ -159,13 +159,12 @@ def held_out_predictions(model: Any, data: Labelled) -> AnswerSheet | None:
     def table(name: str) -> Array:
         return found[name].to_numpy().reshape(len(sample), -1)
 
-    if is_classifier(model):
-        sheet = AnswerSheet(_task(model), _columns(model), sample, table("probability"), None, True)
-    else:
-        sheet = AnswerSheet(
-            _task(model), _columns(model), sample, table("prediction"), table("std")
-        )
-    return sheet.take(np.flatnonzero(np.isfinite(sheet.values).all(axis=1)))
+    values = table("probability" if is_classifier(model) else "prediction")
+    std = table("std") if "std" in found else None
+    sheet = AnswerSheet(_task(model), _columns(model), sample, values, std, is_classifier(model))
+    # Without the only sample of its class every model errs, so that answer tells nothing.
+    held = model.model_.record.answers
+    return sheet.take(np.isfinite(values).all(axis=1) & ~held.lone[held.rows])
 
 
 def _task(model: Any) -> str:

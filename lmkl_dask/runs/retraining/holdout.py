@@ -47,19 +47,13 @@ def drawn(data: Labelled, task: str, share: float) -> Array:
     return held_out & (held_out.sum() >= FEWEST_TO_JUDGE)
 
 
-def shared_with(test: Roster, data: Roster) -> Array:
-    """Marks the samples of the data that are test samples, or in a group with one."""
-    if test.has_ids and data.has_ids:
-        shared = np.isin(data.sample, test.sample)
+def shared_with(judged: Roster, data: Roster) -> Array:
+    """Marks the samples of the data that `judged` holds out, and those in a group with one."""
+    if judged.has_ids and data.has_ids:
+        shared = np.isin(data.sample, judged.sample[judged.held_out])
     else:
-        shared = np.isin(data.content, test.content)
-    shared = np.isin(data.group, test.group) | np.isin(data.group, data.group[shared])
-    if shared.all():
-        raise InputError(
-            "Every sample of the data is also a test sample, or in a group with one, so none is "
-            "left to train on. Give the test samples ids and groups of their own."
-        )
-    return shared
+        shared = np.isin(data.content, judged.content[judged.held_out])
+    return np.isin(data.group, np.append(judged.group[judged.held_out], data.group[shared]))
 
 
 def read_test(source: Any, laid_out: Any, training: xr.Dataset, task: str) -> xr.Dataset:

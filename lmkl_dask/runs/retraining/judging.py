@@ -34,11 +34,15 @@ _NEEDS_IDS = (
 
 
 class Night(NamedTuple):
-    """The labelled data, the trusted samples of `[retrain] test`, and when the labels came."""
+    """The labelled data, the trusted samples of `[retrain] test`, and when the labels came.
+
+    `ids` has the hashed ids of all the data, with or without a label.
+    """
 
     data: Labelled
     test: Labelled | None = None
     arrivals: Arrivals | None = None
+    ids: Array = np.zeros(0, np.uint64)
 
     @property
     def roster(self) -> Roster:
@@ -118,8 +122,8 @@ def _obstacle(scores: dict[str, Any], metric: str) -> str | None:
         return None
     if not scores["samples"]:
         return (
-            f"It cannot be judged: the labels are too few to hold {FEWEST_TO_JUDGE} out, and this "
-            "model has no held-out predictions. Add labels, or set test under [retrain]."
+            f"It cannot be judged: the labels are too few to hold {FEWEST_TO_JUDGE} out, and none "
+            "has a held-out prediction. Add labels, or set test under [retrain]."
         )
     if metric in CLASS_MEANS:
         return (

@@ -15,6 +15,7 @@ from lmkl_dask.errors import DamageError, InputError
 from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.images.records import replaced_views
+from lmkl_dask.runs.folder import RunFolder
 from lmkl_dask.runs.job import make_job
 from lmkl_dask.runs.methods import DEFAULT_METHOD
 from lmkl_dask.runs.record import changed_settings
@@ -66,15 +67,16 @@ def retrain(
             raise InputError(f'weights = "hold" is for the method {DEFAULT_METHOD} only.')
         job = replace(job, model={"keep_factor": True} | job.model)
     with working_in(folder, job):
-        whole = checked_fit(job, job.read_with_pool(str(folder.path)), folder)
+        samples = job.read_with_pool(str(folder.path))
+        whole = checked_fit(job, samples, folder)
         policy = policy.for_task(whole.task)
         laid_out = _laid_out(whole)
         served = _served(whole, folder, policy)
-        night = _night(whole, laid_out, served, policy)
+        night = _night(whole, laid_out, served, policy)._replace(ids=id_hashes(samples.ids))
         marks = _marks(whole, night, policy)
         version = _repeated(whole, laid_out, folder, served, marks, policy)
         version = version or _attempt(whole, folder, served, night, marks, policy)
-        folder.note_removals(_removals(folder, night.roster, whole.pool))
+        folder.note_removals(_removals(folder, night))
         folder.prune(policy.keep)
         current = folder.current()
     assert current is not None
@@ -141,10 +143,16 @@ def _night(whole: Fit, laid_out: Any, current: Current | None, policy: Policy) -
     trusted = read_test(policy.test, laid_out, whole.dataset, whole.task)
     _require_distinct_ids(trusted)
     test = enrolled(trusted, None, earlier, views)
+    test = test.holding_out(np.ones(trusted.sizes["sample"], bool))
     shared = shared_with(test.roster, data.roster)
+    if shared.all():
+        raise InputError(
+            "Every sample of the data is also a test sample, or in a group with one, so none is "
+            "left to train on. Give the test samples ids and groups of their own."
+        )
     if shared.any():
         _say(whole, f"{shared.sum():,} samples are left out: they or their groups are in the test")
-    return Night(data.holding_out(shared), test.holding_out(~test.roster.held_out))
+    return Night(data.holding_out(shared), test)
 
 
 def _require_distinct_ids(dataset: xr.Dataset) -> None:
@@ -226,7 +234,7 @@ def _attempt(
 ) -> Version:
     number = len(folder.record()["versions"]) + 1
     held_out = night.data.roster.held_out
-    fit = _without_holdout(whole, night.data.roster)
+    fit = _without_holdout(whole, night)
     plan, warm_start = _warm_start(fit, folder, current, night, policy)
     hold = bool(warm_start and warm_start.hold)
     start = {
@@ -276,26 +284,31 @@ def _earlier_arrivals(folder: RetrainingFolder, number: int) -> Arrivals | None:
     return None if last is None else Arrivals.of(last, number - 1)
 
 
-def _removals(folder: RetrainingFolder, now: Roster, pool: xr.Dataset | None) -> dict[int, int]:
-    """For each kept version, how many of the ids that its model holds have left the data."""
-    unlabelled = id_hashes([] if pool is None else pool["sample"].to_numpy())
+def _removals(folder: RetrainingFolder, night: Night) -> dict[int, int]:
+    """For each kept version with ids, how many of its model's samples have left the data."""
     counts = {}
     for number in (one["version"] for one in folder.record()["versions"] if one["kept"]):
-        path = folder.run(number).path
-        if (roster := read_roster(path)) is not None and roster.has_ids and now.has_ids:
-            held = np.append(roster.sample[~roster.held_out], read_pool(path))
-            counts[number] = int(
-                np.isin(held, np.append(now.sample, unlabelled), invert=True).sum()
-            )
+        roster = read_roster(folder.run(number).path)
+        if roster is not None and roster.has_ids and night.data.roster.has_ids:
+            counts[number] = _count_removed(folder.run(number), roster, night)
     return counts
 
 
-def _without_holdout(whole: Fit, roster: Roster) -> Fit:
-    if not roster.held_out.any():
+def _count_removed(run: RunFolder, roster: Roster, night: Night) -> int:
+    held = np.append(roster.sample[~roster.held_out], read_pool(run.path))
+    return int(np.isin(held, np.append(night.roster.sample, night.ids), invert=True).sum())
+
+
+def _without_holdout(whole: Fit, night: Night) -> Fit:
+    """The samples to judge by, and their groups, also stay out of the pool."""
+    if not night.roster.held_out.any():
         return whole
-    rows = np.flatnonzero(~roster.held_out)
+    if (pool := whole.pool) is not None:
+        shared = shared_with(night.roster, enrolled(pool).roster)
+        pool = None if shared.all() else pool.isel(sample=~shared)
+    rows = np.flatnonzero(~night.data.roster.held_out)
     cells = Scan(whole.cells.states[rows], whole.cells.hashes[rows])
-    return replace(whole, dataset=whole.dataset.isel(sample=rows), cells=cells)
+    return replace(whole, dataset=whole.dataset.isel(sample=rows), cells=cells, pool=pool)
 
 
 def _same_settings(fit: Fit, folder: RetrainingFolder, version: Version) -> bool:
@@ -327,6 +340,9 @@ def _warm_start(
         return plan, None
     if not changed and not _same_settings(fit, folder, current.version):
         changed = ["settings"]
+    run = folder.run(current.version["version"])
+    if current.roster and _count_removed(run, current.roster, night):
+        changed.append("samples")  # held weights would carry the removed ones along
     if changed:
         _say(fit, f"the {' and '.join(changed)} have changed, so the weights are learned anew")
     return plan, WarmStart(current.model, hold=not changed)

@@ -229,6 +229,8 @@ def _contents(dataset: xr.Dataset, cells: Scan | None = None) -> Array:
 
 
 def _label_hashes(dataset: xr.Dataset) -> Array:
+    if "label" not in dataset.variables:
+        return np.zeros(dataset.sizes["sample"], np.uint64)
     labels = dataset["label"].transpose("sample", ...)
     if "target" in labels.indexes:
         labels = labels.sortby("target")

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from lmkl_dask.arrays import Array
 from lmkl_dask.data.labels import regression_targets
+from lmkl_dask.data.reading import some
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.method import Batch
 from lmkl_dask.runs.scoring.answers import Answers, LabelCheck
@@ -55,8 +56,14 @@ class TargetAnswers(Answers):
 
 
 def in_target_order(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """Put the label columns in the order of `names`, if the data has just these targets."""
+    """Put the label columns in the order of `names`. Columns by other names keep their places."""
     given = [str(name) for name in dataset["target"].values] if "target" in dataset.indexes else []
-    if given == list(names) or sorted(given) != sorted(names):
-        return dataset
-    return dataset.isel(target=[given.index(name) for name in names])
+    if given != list(names) and sorted(given) == sorted(names):
+        return dataset.isel(target=[given.index(name) for name in names])
+    pairs = zip(given, names, strict=True) if len(given) == len(names) else ()
+    if any(ours != theirs and ours in names for ours, theirs in pairs):
+        raise InputError(
+            f"The model has the targets {some(names)}, and the data {some(given)}. "
+            "Give the columns the model's names."
+        )
+    return dataset
