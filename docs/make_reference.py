@@ -12,7 +12,7 @@ import lmkl_dask
 from lmkl_dask import errors, mkl
 from lmkl_dask.catalogue.reading import IMAGE_OPTIONS
 from lmkl_dask.cli.main import make_parser
-from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS
+from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, MAIN_SETTINGS
 from lmkl_dask.gp.settings import RECIPES
 from lmkl_dask.kernels.base import kernel_classes
 from lmkl_dask.mkl.parameter_docs import CLASSICAL
@@ -40,6 +40,11 @@ PROMISE = (
     "flags keeps working in every later release. Anything else in the package may change."
 )
 SHARED = ("reading data", "where to run")
+OF_THE_RECIPE = {
+    *("recipe", "clustering", "soft_clusters", "rank", "alpha_prior", "learn_weights"),
+    *RECIPES["paper"].keys() - {*MAIN_SETTINGS, "scaling"},
+}
+FIRST_FUNCTIONS = ("read", "convert", "suggest", "train", "retrain", "load", "monitor", "submit")
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -82,19 +87,51 @@ def members(classes: Iterable[type]) -> str:
     return table(["Member", "Meaning"], sorted(rows.items()))
 
 
+def parameters() -> dict[str, Any]:
+    return defaults(PROCESSES[1]) | defaults(PROCESSES[0])
+
+
+def settings(names: Iterable[str], recipes: dict[str, str]) -> str:
+    """`recipes` has the title of each recipe's column of defaults."""
+    rows = []
+    for name in names:
+        shown = [f"`{RECIPES[recipe].get(name, parameters()[name])!r}`" for recipe in recipes]
+        only = "" if name in defaults(PROCESSES[1]) else " Classifier only."
+        rows.append([f"`{name}`", *shown, GAUSSIAN_PROCESS[name] + only])
+    return table(["Parameter", *recipes.values(), "Meaning"], rows)
+
+
+def main_settings() -> Iterator[str]:
+    yield "## The main settings"
+    yield (
+        "None is required. Give one as `--set class_weight=balanced`, under `[model]` in a job "
+        "file, or as a keyword of `train`, `retrain` or an estimator."
+    )
+    yield settings(MAIN_SETTINGS, {"auto": "Default"})
+
+
 def gaussian_process() -> Iterator[str]:
     yield "## The Gaussian process"
     for cls in PROCESSES:
         yield f"`lmkl_dask.{cls.__name__}`: {one_line(cls)}"
-    rows = []
-    for name, default in (defaults(PROCESSES[1]) | defaults(PROCESSES[0])).items():
-        by_recipe = [f"`{recipe[name]!r}`" for recipe in RECIPES.values() if name in recipe]
-        only = "" if name in defaults(PROCESSES[1]) else " Classifier only."
-        shown = " / ".join(by_recipe) or f"`{default!r}`"
-        rows.append([f"`{name}`", shown, GAUSSIAN_PROCESS[name] + only])
-    yield f"Two defaults are those of the recipes {' / '.join(RECIPES)}, which None selects."
-    yield table(["Parameter", "Default", "Meaning"], rows)
     yield members(PROCESSES)
+    yield (
+        "Besides [the main settings](#the-main-settings) and those of "
+        "[the published recipe](#the-published-recipe), they take these."
+    )
+    others = [name for name in parameters() if name not in {*MAIN_SETTINGS, *OF_THE_RECIPE}]
+    yield settings(others, {"auto": "Default"})
+
+
+def published_recipe() -> Iterator[str]:
+    yield "## The published recipe"
+    yield (
+        f"`recipe`: {GAUSSIAN_PROCESS['recipe']} These settings are for reproducing the paper, or "
+        "for studying one part of the model. Other users can leave them alone."
+    )
+    in_table = OF_THE_RECIPE - {"recipe"} | RECIPES["paper"].keys()
+    names = [name for name in parameters() if name in in_table]
+    yield settings(names, {"auto": "Default", "paper": "Paper"})
 
 
 def classical_methods() -> Iterator[str]:
@@ -121,7 +158,8 @@ def classical_methods() -> Iterator[str]:
 def functions() -> Iterator[str]:
     yield "## Functions"
     for module in map(import_module, ("lmkl_dask", "lmkl_dask.images", "lmkl_dask.report", *INNER)):
-        for name in INNER.get(module.__name__) or module.__all__:
+        names = INNER.get(module.__name__) or module.__all__
+        for name in dict.fromkeys([*(one for one in FIRST_FUNCTIONS if one in names), *names]):
             if inspect.isfunction(function := getattr(module, name)):
                 yield f"### {module.__name__}.{name}"
                 yield call(name, function)
@@ -168,6 +206,10 @@ def commands() -> Iterator[str]:
             if one.dest not in ("help", "json") and one not in grouped
         ]
     yield "## Commands"
+    sections: dict[str, list[str]] = {}
+    for name, parser in chooser.choices.items():
+        sections.setdefault(parser.get_default("section"), []).append(f"[{name}](#lmkl-{name})")
+    yield table(["To", "Commands"], [[to, ", ".join(links)] for to, links in sections.items()])
     yield (
         "With `--json`, standard output is one JSON object. Progress goes to standard error. The "
         "exit status is 0 for success, 2 for a fault in the input, 3 for a rejected candidate, 4 "
@@ -192,7 +234,8 @@ def job_file() -> Iterator[str]:
 
 
 def reference() -> str:
-    parts = (commands, job_file, gaussian_process, classical_methods, functions, kernels, faults)
+    parts = [main_settings, commands, job_file, functions, gaussian_process, kernels, faults]
+    parts += [published_recipe, classical_methods]
     blocks = [block for part in parts for block in part() if block]
     titles = [block[3:] for block in blocks if block.startswith("## ")]
     contents = " · ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles)

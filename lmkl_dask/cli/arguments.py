@@ -2,21 +2,33 @@
 
 import argparse
 import os
+import textwrap
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 from lmkl_dask.errors import InputError
+from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, MAIN_SETTINGS
 from lmkl_dask.execution.connect import TLS_KEYS
 from lmkl_dask.runs.job import TASKS, Job, make_job
+
+_HELP_WIDTH = 79
+
+
+def listing(meanings: Mapping[str, str], indent: int) -> str:
+    """Names with their meanings beside them, for a help text."""
+    return "\n".join(
+        textwrap.fill(f"{name:{indent}}{meaning}", _HELP_WIDTH - 2, subsequent_indent=" " * indent)
+        for name, meaning in meanings.items()
+    )
 
 
 def add_command(
     subparsers: Any, name: str, text: str, run: Callable[[argparse.Namespace], Output]
 ) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(name, help=text, description=text)
+    parser = subparsers.add_parser(name, description=text)
     parser.set_defaults(run=run)
     return parser
 
@@ -28,11 +40,17 @@ def add_job_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="method, or a parameter of that method; kernels.hog=chi2 sets one view's",
+        help="a setting, as class_weight=balanced; kernels.hog=chi2 sets one view's",
     )
     parser.add_argument("--task", choices=TASKS, help="what the labels are; by default auto")
-    add_read_flags(parser)
+    main = {name: GAUSSIAN_PROCESS[name].replace("`", "") for name in MAIN_SETTINGS}
+    others = (
+        "docs/reference.md has the other settings, the model as published\n"
+        "(recipe=paper) and the classical methods (method=svm and others)."
+    )
+    parser.add_argument_group("main settings, for --set", f"{listing(main, 22)}\n\n{others}")
     add_cluster_flags(parser)
+    add_read_flags(parser)
     parser.set_defaults(takes_job=True)
 
 

@@ -73,7 +73,7 @@ def _views(flags: list[str]) -> dict[str, list[str]]:
 
 def add_convert(subparsers: Any) -> argparse.ArgumentParser:
     text = "write data to a Zarr store, or change the samples, labels or views of one"
-    parser = subparsers.add_parser("convert", help=text, description=text)
+    parser = subparsers.add_parser("convert", description=text)
     parser.add_argument("path", metavar="DATA", nargs="?", help="a file, a folder or a URL")
     parser.add_argument("--out", required=True, metavar="DATA.zarr", help="the store")
     modes = parser.add_mutually_exclusive_group()

@@ -9,10 +9,10 @@ import numpy as np
 
 from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output
-from lmkl_dask.cli.printing import figures, model_text
 from lmkl_dask.data.examples import digits
 from lmkl_dask.estimators.method import method_of
 from lmkl_dask.runs.evaluation import evaluate
+from lmkl_dask.runs.printing import figures, model_text
 from lmkl_dask.runs.training import train
 
 _TRAINING_SAMPLES = 1000

@@ -4,10 +4,13 @@ import argparse
 import time
 from typing import Any
 
+from lmkl_dask.data.readers import read
+from lmkl_dask.images.extraction import extract, problems
+
 
 def add_features(subparsers: Any) -> argparse.ArgumentParser:
-    summary = "turn a folder of photos into views; run it again to resume, or to take in changes"
-    parser = subparsers.add_parser("features", help=summary, description=summary)
+    summary = "turn a folder of photos into views; run it again to take in changes"
+    parser = subparsers.add_parser("features", description=summary)
     parser.add_argument("folder", metavar="FOLDER", help="photos, in class folders or without")
     parser.add_argument("--out", required=True, metavar="DATA.zarr", help="the store to write")
     parser.add_argument(
@@ -32,10 +35,6 @@ def add_features(subparsers: Any) -> argparse.ArgumentParser:
 
 
 def _features(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    # Imported late, so that --help is quick.
-    from lmkl_dask.data.readers import read
-    from lmkl_dask.images.extraction import extract, problems
-
     start = time.monotonic()
     dataset = extract(
         args.folder,

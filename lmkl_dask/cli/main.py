@@ -5,9 +5,10 @@ import json
 import os
 import signal
 import sys
+import textwrap
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import psutil
 
 from lmkl_dask.cli import model_commands, operating_commands
-from lmkl_dask.cli.arguments import add_cluster_flags, cluster_options
+from lmkl_dask.cli.arguments import add_cluster_flags, cluster_options, listing
 from lmkl_dask.cli.audit_command import add_audit
 from lmkl_dask.cli.compare_command import add_compare
 from lmkl_dask.cli.data_commands import add_convert
@@ -33,24 +34,26 @@ from lmkl_dask.storage.faults import is_lasting
 FAILED, BAD_INPUT = 1, 2
 _BY_OUTCOME = {"rejected": 3, "faulty": 4}
 
-_COMMANDS = (
-    add_demo,
-    model_commands.add_inspect,
-    add_convert,
-    add_features,
-    model_commands.add_plan,
-    model_commands.add_gram,
-    model_commands.add_train,
-    model_commands.add_predict,
-    model_commands.add_evaluate,
-    add_suggest,
-    add_audit,
-    add_monitor,
-    add_compare,
-    add_report,
-    operating_commands.add_submit,
-    operating_commands.add_retrain,
-)
+_COMMANDS = {
+    "Gather the data": (add_features, add_convert, model_commands.add_inspect),
+    "Label and train": (add_suggest, model_commands.add_train, operating_commands.add_retrain),
+    "Use and check a model": (
+        model_commands.add_predict,
+        add_report,
+        add_monitor,
+        model_commands.add_evaluate,
+        add_audit,
+        operating_commands.add_versions,
+    ),
+    "Run long jobs": (
+        model_commands.add_plan,
+        operating_commands.add_submit,
+        operating_commands.add_status,
+        operating_commands.add_cancel,
+    ),
+    "Try and compare methods": (add_demo, add_compare, model_commands.add_gram),
+}
+"""In the order in which a user needs them."""
 _WITHOUT_CLUSTER = (
     operating_commands.add_status,
     operating_commands.add_cancel,
@@ -59,18 +62,47 @@ _WITHOUT_CLUSTER = (
 
 
 def make_parser() -> argparse.ArgumentParser:
-    text = "Train a Gaussian process that learns where to trust each view of your samples."
-    parser = argparse.ArgumentParser(prog="lmkl", description=text, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="lmkl",
+        usage="lmkl COMMAND [options]",
+        epilog="lmkl COMMAND --help explains a command.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
     parser.add_argument("--version", action="version", version=metadata.version("lmkl-dask"))
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for add in (*_COMMANDS, *_WITHOUT_CLUSTER):
-        command = add(subparsers)
-        # An abbreviation that works today would break when a later flag shares its start.
-        command.allow_abbrev = False
-        if add in _COMMANDS and not command.get_default("takes_job"):
-            add_cluster_flags(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
+    subparsers = parser.add_subparsers(
+        prog="lmkl", metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
+    sections = ["Train a Gaussian process that learns where to trust each view of your samples."]
+    for title, adders in _COMMANDS.items():
+        commands = [_add_to(subparsers, add, title) for add in adders]
+        meanings = {one.prog.removeprefix("lmkl "): one.description for one in commands}
+        sections.append(f"{title}:\n{textwrap.indent(listing(meanings, 10), '  ')}")
+    parser.description = "\n\n".join(sections)
     return parser
+
+
+def _add_to(subparsers: Any, add: Callable[[Any], Any], section: str) -> Any:
+    """Add a command, with what all have in common."""
+    command = add(subparsers)
+    command.set_defaults(section=section)
+    # An abbreviation that works today would break when a later flag shares its start.
+    command.allow_abbrev = False
+    if add not in _WITHOUT_CLUSTER and not command.get_default("takes_job"):
+        add_cluster_flags(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.formatter_class = _CommandHelp
+    return command
+
+
+class _CommandHelp(argparse.RawDescriptionHelpFormatter):
+    """The usage line names only what is needed, since the list below it has all the flags."""
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        needed = [one.metavar for one in actions if not one.option_strings]
+        flags = [one for one in actions if one.option_strings and one.required]
+        needed += [f"{one.option_strings[0]} {one.metavar}" for one in flags]
+        super().add_usage(" ".join(["%(prog)s", *needed, "[options]"]), actions, groups, prefix)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,7 +10,6 @@ import xarray as xr
 
 from lmkl_dask.cli.arguments import add_command, add_job_flags, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output, add_read_flags, inspect_data, read_options
-from lmkl_dask.cli.printing import class_lines, figures, model_text
 from lmkl_dask.data.reading import reading_lines
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.conformal import require_coverage
@@ -24,6 +23,7 @@ from lmkl_dask.runs.loading import holds_model, load, load_identified
 from lmkl_dask.runs.planning import plan
 from lmkl_dask.runs.prediction_parts import write_in_parts
 from lmkl_dask.runs.predictions import coverage_limits, prediction_frames, require_single_samples
+from lmkl_dask.runs.printing import class_lines, figures, model_text
 from lmkl_dask.runs.sources import prediction_data
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.runs.training import train, write_gram
@@ -56,7 +56,9 @@ def _plan(args: argparse.Namespace) -> Output:
 
 
 def add_gram(subparsers: Any) -> argparse.ArgumentParser:
-    parser = add_command(subparsers, "gram", "write the Gram tensor alone", _gram)
+    parser = add_command(
+        subparsers, "gram", "write only the kernel matrices, as a Gram tensor", _gram
+    )
     add_job_flags(parser)
     meaning = "a store for all samples, or a run folder for those that train will learn on"
     parser.add_argument("--out", required=True, metavar="GRAM.zarr|RUN", help=meaning)
@@ -71,7 +73,7 @@ def _gram(args: argparse.Namespace) -> Output:
 
 
 def add_predict(subparsers: Any) -> argparse.ArgumentParser:
-    parser = add_command(subparsers, "predict", "write one row for each sample", _predict)
+    parser = add_command(subparsers, "predict", "write a prediction for each sample", _predict)
     add_model_and_data(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="list K classes")

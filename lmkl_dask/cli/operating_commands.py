@@ -1,32 +1,23 @@
 """The commands for unattended jobs."""
 
 import argparse
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
-from dask.utils import format_time
 
 from lmkl_dask.cli.arguments import add_command, add_training_command, job_from
 from lmkl_dask.cli.data_commands import Output
-from lmkl_dask.cli.printing import figures
 from lmkl_dask.errors import ClusterError
-from lmkl_dask.runs.retraining.drift import drift_sentence
+from lmkl_dask.runs.printing import figures, night_text, status_text
 from lmkl_dask.runs.retraining.policy import KEYS
 from lmkl_dask.runs.retraining.retrain import retrain
 from lmkl_dask.runs.retraining.versions import prune_versions, removal_notice, use_version, versions
 from lmkl_dask.runs.status import cancel, status
 from lmkl_dask.runs.submitting import submit
 
-_SAMPLES = {
-    "test": "test samples",
-    "holdout": "held-out samples",
-    "held-out predictions": "samples, each predicted without it",
-}
-
 
 def add_submit(subparsers: Any) -> argparse.ArgumentParser:
-    text = "start train, or retrain for a job with [retrain], detached from the terminal"
+    text = "start train, or retrain for a job with [retrain], in the background"
     return add_training_command(subparsers, "submit", text, _submit)
 
 
@@ -36,7 +27,7 @@ def _submit(args: argparse.Namespace) -> Output:
 
 
 def add_status(subparsers: Any) -> argparse.ArgumentParser:
-    text = "show a job's stage, progress, loss and time left"
+    text = "show a job's progress and time left, or its scores or error"
     parser = add_command(subparsers, "status", text, lambda args: _told(status(args.folder)))
     parser.add_argument("folder", metavar="RUN", help="a run or retraining folder")
     return parser
@@ -59,17 +50,7 @@ def _cancel(args: argparse.Namespace) -> Output:
 
 
 def _told(state: dict[str, Any]) -> Output:
-    parts = [state["state"]]
-    if state["state"] != "finished":
-        count = "/".join(str(state[key]) for key in ("done", "total") if state[key] is not None)
-        parts.append(f"stage {state['stage']} {count}".rstrip())
-    if state["loss"] is not None:
-        parts.append(f"loss {state['loss']:.6g}")
-    if state["seconds_left"] is not None:
-        parts.append(f"about {format_time(state['seconds_left'])} left")
-    log = state["log"] and f"Log: {state['log']}"
-    lines = [", ".join(parts), state["stalled"], state["error"], log]
-    return "\n".join(filter(None, lines)), state
+    return status_text(state), state
 
 
 def add_retrain(subparsers: Any) -> argparse.ArgumentParser:
@@ -79,21 +60,7 @@ def add_retrain(subparsers: Any) -> argparse.ArgumentParser:
 
 def _retrain(args: argparse.Namespace) -> Output:
     result = retrain(job_from(args, KEYS), args.out, verbose=True)
-    return "\n".join(_night_lines(result)), result
-
-
-def _night_lines(result: Mapping[str, Any]) -> Iterator[str]:
-    if result["outcome"] == "unchanged":
-        yield f"Unchanged. {result['reason']}"
-    else:
-        yield f"Version {result['version']} is {result['outcome']}. {result['reason']}"
-        if judged_on := result["judged_on"]:
-            scores = result["scores"]
-            yield f"On {scores['samples']} {_SAMPLES[judged_on]}: {figures(scores)}"
-        if new := result["new_classes"]:
-            yield f"New classes {new['classes']}, {new['samples']} scored. {figures(new)}".rstrip()
-    yield from map(drift_sentence, result["drift"])
-    yield f"Version {result['current_version']} is current in {result['folder']}"
+    return night_text(result), result
 
 
 def add_versions(subparsers: Any) -> argparse.ArgumentParser:

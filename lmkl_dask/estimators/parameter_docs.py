@@ -20,9 +20,10 @@ COMMON = {
     "store": "Where the Gram tensor is kept, as Zarr. One that holds other data is rebuilt.",
     "tile_size": "The side of a tile of the kernel matrix. It changes only speed and rounding.",
     "max_iter": "The most iterations.",
-    "random_state": "The seed of all random choices.",
+    "random_state": "The seed of all random choices. Commands and jobs take 0 by default.",
     "verbose": 'Show progress on standard error. "auto" does so after the first seconds.',
-    "class_weight": '"balanced", or `{class: factor}`.',
+    "class_weight": '"balanced" makes all classes count alike, however few labels some have. Set '
+    "it when rare classes matter as much as common ones. `{class: factor}` gives your own weights.",
 }
 
 GAUSSIAN_PROCESS = COMMON | {
@@ -51,7 +52,8 @@ GAUSSIAN_PROCESS = COMMON | {
     "failure_rate": 'The chance that a new sample has a failed view. "auto" is 0.3, and 0 under '
     'recipe="paper". With 0, every view that is there is taken as sound.',
     "unlabelled_weight": "How much the soft labels of unlabelled samples count, from 0 to 1, or "
-    '"learned" from held-out labels. With 0, such samples only join the clustering.',
+    '"learned" from held-out labels. With 0, rows without a label are left out, and the '
+    "`unlabelled` samples of `fit` only join the clustering.",
     "solver": '"exact" (Cholesky), "iterative" (conjugate gradients), "regions" (landmarks and '
     'regions, in time linear in N), "nystrom" (landmarks alone), or "auto": the fastest way to the '
     "exact answer that fits the memory and the time, and else regions.",
@@ -75,6 +77,20 @@ GAUSSIAN_PROCESS = COMMON | {
     "On 1,200 samples or more, it stops when all that is left to gain is three times this.",
     "likelihood": '"gaussian" regresses on the labels. "probit" is slower, and for small sets.',
 }
+
+MAIN_SETTINGS = (
+    "class_weight",
+    "time_budget",
+    "memory_budget",
+    "unlabelled_weight",
+    "failure_rate",
+    "kernels",
+    "solver",
+    "precision",
+    "device",
+    "random_state",
+)
+"""Those that `--help` and the reference lead with."""
 
 
 def documented(descriptions: Mapping[str, str]) -> Callable[[_Class], _Class]:

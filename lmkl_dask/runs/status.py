@@ -38,9 +38,30 @@ _LAST_STAGES = ("factorize", "summarize")
 _CANCEL_SECONDS = 60.0
 
 
-def status(folder: Location) -> dict[str, Any]:
-    """`state` is running, finished, failed, cancelled or killed. See docs/operations.md."""
+def status(folder: Location, *, wait: bool = False) -> dict[str, Any]:
+    """`state` is running, finished, failed, cancelled or killed. See docs/operations.md.
+
+    With `wait`, it returns once the job has ended. Interrupting that leaves the job running.
+    """
+    if wait:
+        return deque(statuses(folder), maxlen=1).pop()
+    return _status(existing(folder))
+
+
+def statuses(folder: Location) -> Iterator[dict[str, Any]]:
+    """A status as often as the job writes one, up to its last."""
     path = existing(folder)
+    while (found := _status(path))["state"] == "running":
+        yield found
+        time.sleep(_pause(path))
+    yield found
+
+
+def _pause(folder: UPath) -> float:
+    return _BEAT_SECONDS if is_local(folder) else _OBJECT_SECONDS
+
+
+def _status(path: UPath) -> dict[str, Any]:
     with reaching(path):
         found = _read(path)
         if found["state"] == "running":
@@ -62,7 +83,7 @@ def _read(folder: UPath) -> dict[str, Any]:
     if (found := read_json(folder / _STATUS)) is None:
         raise InputError(f"No job has run in {folder}.")
     require_format(found, "status", folder)
-    return {"stalled": None} | found
+    return dict.fromkeys(("stalled", "summary", "outcome")) | found
 
 
 def _silence(file: UPath) -> float:
@@ -97,23 +118,20 @@ def cancel(folder: Location) -> dict[str, Any]:
 
 def announce(folder: UPath, pid: int | None = None, **fields: Any) -> dict[str, Any]:
     """The first status of a job. That of a submitted one is written before its driver starts."""
-    now, blank = time.time(), dict.fromkeys(("done", "total", "loss", "seconds_left", "error"))
-    first = {
-        "state": "running",
-        "stage": "start",
-        **blank,
-        "stalled": None,
-        "started": now,
-        "updated": now,
-    }
-    first |= {"log": None, "token": uuid.uuid4().hex, "process": process_record(pid)} | fields
+    now = time.time()
+    first: dict[str, Any] = {"state": "running", "stage": "start", "started": now, "updated": now}
+    first |= dict.fromkeys(("done", "total", "loss", "seconds_left", "error", "stalled", "log"))
+    first |= {"token": uuid.uuid4().hex, "process": process_record(pid)} | fields
     write_json(folder / _STATUS, stamp("status") | first)
     return first
 
 
 @contextmanager
-def reporting(folder: UPath) -> Iterator[None]:
-    """Keep the status of the job inside. It is stopped if it is cancelled, stalls or is ousted."""
+def reporting(folder: UPath) -> Iterator[dict[str, Any]]:
+    """Keep the status of the job inside. It is stopped if it is cancelled, stalls or is ousted.
+
+    Yields the fields of its last status, for the job to add its `summary` and `outcome` to.
+    """
     reporter = _Reporter(folder)
     beats = threading.Thread(target=reporter.beat, daemon=True)
     beats.start()
@@ -121,7 +139,7 @@ def reporting(folder: UPath) -> Iterator[None]:
     try:
         try:
             with naming_faults(folder), observed_by(reporter):
-                yield
+                yield end
         except KeyboardInterrupt:
             if reporter.fault:
                 raise reporter.fault from None
@@ -174,7 +192,7 @@ class _Reporter:
         self._fields = self._fields | {"stage": stage, "done": done, "total": total} | latest
 
     def beat(self) -> None:
-        pause = _BEAT_SECONDS if is_local(self._folder) else _OBJECT_SECONDS
+        pause = _pause(self._folder)
         asked, written, told = False, time.monotonic(), False
         with in_background():
             while not self.ended.wait(_BEAT_SECONDS):

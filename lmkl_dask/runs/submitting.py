@@ -14,6 +14,7 @@ from lmkl_dask.execution.connect import PLACES, connect
 from lmkl_dask.execution.session import active_client
 from lmkl_dask.runs.folder import JobFolder, RunFolder
 from lmkl_dask.runs.job import Job, make_job
+from lmkl_dask.runs.notebook import show_job
 from lmkl_dask.runs.retraining.policy import KEYS, make_policy
 from lmkl_dask.runs.retraining.versions import RetrainingFolder
 from lmkl_dask.runs.status import announce, is_running, status
@@ -35,6 +36,7 @@ def submit(
     """Start `train`, or `retrain` for a job with [retrain], and return its first `status`.
 
     It runs on `scheduler`, else where the job file says, else on the active client's cluster.
+    In Jupyter, the cell goes on showing the job's progress, and at the end its scores or error.
     """
     job = make_job(data, read_options, settings, KEYS).placed({"scheduler": scheduler})
     if job.path is None:
@@ -58,7 +60,9 @@ def submit(
         if is_running(folder.path):
             raise BusyError(f"Another job is using {folder.path}. Wait for it, or cancel it.")
         _start("train" if job.retrain is None else "retrain", text, folder)
-    return status(folder.path) | {"folder": str(folder.path)}
+    first = status(folder.path) | {"folder": str(folder.path)}
+    show_job(first)
+    return first
 
 
 def _job_text(job: Job) -> str:

@@ -23,6 +23,7 @@ from lmkl_dask.gp.deadline import as_job, seconds_spent
 from lmkl_dask.runs.folder import JobFolder, RunFolder
 from lmkl_dask.runs.job import Job, TrainingData, make_job
 from lmkl_dask.runs.loading import know_all_classes
+from lmkl_dask.runs.printing import model_text
 from lmkl_dask.runs.record import difference, job_content, job_record
 from lmkl_dask.runs.status import reporting
 from lmkl_dask.storage.files import copy_tree, write_json
@@ -65,16 +66,22 @@ def train(
     job = make_job(data, read_options, settings)
     run = RunFolder(job.folder(out))
     spent = seconds_spent()
-    with working_in(run, job), _once_workers_are_there(spent):
-        if run.replacement.has_begun() and run.replacement.finished():
-            know_all_classes()
-            run.adopt(load_model(run.replacement.model))
-        if run.has_begun():
-            with _beside(run) as replacement:
-                return _train_again(job, run, replacement, overwrite)
-        data = job.read_with_pool(str(run.path))
-        plan = _first_plan(job, data)
-        return complete(checked_fit(job, data, run), run, run, plan)
+    with working_in(run, job) as last_status, _once_workers_are_there(spent):
+        model = _trained(job, run, overwrite)
+        last_status["summary"] = model_text(method_of(model).describe())
+    return model
+
+
+def _trained(job: Job, run: RunFolder, overwrite: bool) -> Any:
+    if run.replacement.has_begun() and run.replacement.finished():
+        know_all_classes()
+        run.adopt(load_model(run.replacement.model))
+    if run.has_begun():
+        with _beside(run) as replacement:
+            return _train_again(job, run, replacement, overwrite)
+    data = job.read_with_pool(str(run.path))
+    plan = _first_plan(job, data)
+    return complete(checked_fit(job, data, run), run, run, plan)
 
 
 @contextmanager
@@ -128,10 +135,10 @@ def _train_again(job: Job, run: RunFolder, replacement: RunFolder, overwrite: bo
 
 
 @contextmanager
-def working_in(folder: JobFolder, job: Job) -> Iterator[None]:
+def working_in(folder: JobFolder, job: Job) -> Iterator[dict[str, Any]]:
     """In this order, so that a second job is refused before it asks for a cluster."""
-    with folder.claimed(), reporting(folder.path), connect(**job.cluster):
-        yield
+    with folder.claimed(), reporting(folder.path) as last_status, connect(**job.cluster):
+        yield last_status
 
 
 def checked_fit(job: Job, data: TrainingData, folder: JobFolder) -> Fit:

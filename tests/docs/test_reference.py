@@ -23,3 +23,10 @@ def test_every_parameter_is_explained(method):
     text = "\n".join(cls.__doc__ for cls in pair)
     explained = {*re.findall(r"`(\w+)`", text), *re.findall(r"^(\w+) : ", text, re.MULTILINE)}
     assert {name for cls in pair for name in inspect.signature(cls).parameters} <= explained
+
+
+def test_the_reference_has_every_parameter_of_the_gaussian_process():
+    text = (DOCS / "reference.md").read_text(encoding="utf-8").split("## The classical methods")[0]
+    listed = re.findall(r"^(?:\| )?`(\w+)`", text, re.MULTILINE)
+    cls = estimator_class("localized_gp", "classification")
+    assert listed[0] == "class_weight" and set(inspect.signature(cls).parameters) <= set(listed)

@@ -16,8 +16,9 @@ from lmkl_dask.estimators.method import WarmStart, method_of
 from lmkl_dask.execution.session import current_session
 from lmkl_dask.images.records import replaced_views
 from lmkl_dask.runs.folder import RunFolder
-from lmkl_dask.runs.job import make_job
+from lmkl_dask.runs.job import Job, make_job
 from lmkl_dask.runs.methods import DEFAULT_METHOD
+from lmkl_dask.runs.printing import night_text
 from lmkl_dask.runs.record import changed_settings
 from lmkl_dask.runs.retraining.answer_sheet import save_sheet
 from lmkl_dask.runs.retraining.arrivals import Arrivals, read_arrivals
@@ -66,26 +67,28 @@ def retrain(
         if job.method != DEFAULT_METHOD:
             raise InputError(f'weights = "hold" is for the method {DEFAULT_METHOD} only.')
         job = replace(job, model={"keep_factor": True} | job.model)
-    with working_in(folder, job):
-        samples = job.read_with_pool(str(folder.path))
-        whole = checked_fit(job, samples, folder)
-        policy = policy.for_task(whole.task)
-        laid_out = _laid_out(whole)
-        served = _served(whole, folder, policy)
-        night = _night(whole, laid_out, served, policy)._replace(ids=id_hashes(samples.ids))
-        marks = _marks(whole, night, policy)
-        version = _repeated(whole, laid_out, folder, served, marks, policy)
-        version = version or _attempt(whole, folder, served, night, marks, policy)
-        folder.note_removals(_removals(folder, night))
-        folder.prune(policy.keep)
-        current = folder.current()
-    assert current is not None
-    if served and version["version"] != current["version"]:
+    with working_in(folder, job) as last_status:
+        result = _retrained(job, folder, policy)
+        last_status.update(outcome=result["outcome"], summary=night_text(result))
+    return result
+
+
+def _retrained(job: Job, folder: RetrainingFolder, policy: Policy) -> dict[str, Any]:
+    samples = job.read_with_pool(str(folder.path))
+    whole = checked_fit(job, samples, folder)
+    policy = policy.for_task(whole.task)
+    laid_out = _laid_out(whole)
+    served = _served(whole, folder, policy)
+    night = _night(whole, laid_out, served, policy)._replace(ids=id_hashes(samples.ids))
+    marks = _marks(whole, night, policy)
+    version = _repeated(whole, laid_out, folder, served, marks, policy)
+    version = version or _attempt(whole, folder, served, night, marks, policy)
+    folder.note_removals(_removals(folder, night))
+    folder.prune(policy.keep)
+    current = folder.served()["version"]
+    if served and version["version"] != current:
         version = version | {"reason": version["reason"] + _way_on(version, served, laid_out)}
-    return with_defaults(version) | {
-        "current_version": current["version"],
-        "folder": str(folder.path),
-    }
+    return with_defaults(version) | {"current_version": current, "folder": str(folder.path)}
 
 
 def _way_on(version: Version, current: Current, laid_out: Any) -> str:

@@ -1,14 +1,21 @@
-"""Results as text for a terminal."""
+"""Results as text, for a terminal or a notebook."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
+from dask.utils import format_time
 
+from lmkl_dask.runs.retraining.drift import drift_sentence
 from lmkl_dask.runs.scoring.by_class import class_table
 
 _FRACTIONS = ("accuracy", "balanced_accuracy", "coverage_90")
 _MOST_CLUSTERS, _MOST_CLASSES = 12, 30
+_SAMPLES = {
+    "test": "test samples",
+    "holdout": "held-out samples",
+    "held-out predictions": "samples, each predicted without it",
+}
 
 
 def figures(scores: Mapping[str, Any]) -> str:
@@ -56,3 +63,36 @@ def model_text(description: Mapping[str, Any]) -> str:
     if 1 < trust.shape[1] <= _MOST_CLUSTERS:
         table = table.join((trust / trust.sum()).add_prefix("cluster "))
     return "\n".join([*lines, table.to_string(float_format="{:.3f}".format, na_rep="")])
+
+
+def status_text(status: Mapping[str, Any]) -> str:
+    parts = [status["state"]]
+    if status["state"] != "finished":
+        count = "/".join(str(status[key]) for key in ("done", "total") if status[key] is not None)
+        parts.append(f"stage {status['stage']} {count}".rstrip())
+    if status["loss"] is not None:
+        parts.append(f"loss {status['loss']:.6g}")
+    if status["seconds_left"] is not None:
+        parts.append(f"about {format_time(status['seconds_left'])} left")
+    log = status["log"] and f"Log: {status['log']}"
+    lines = [", ".join(parts), status["stalled"], status["error"], status["summary"], log]
+    return "\n".join(filter(None, lines))
+
+
+def night_text(result: Mapping[str, Any]) -> str:
+    """What `retrain` returned, in sentences."""
+    return "\n".join(_night_lines(result))
+
+
+def _night_lines(result: Mapping[str, Any]) -> Iterator[str]:
+    if result["outcome"] == "unchanged":
+        yield f"Unchanged. {result['reason']}"
+    else:
+        yield f"Version {result['version']} is {result['outcome']}. {result['reason']}"
+        if judged_on := result["judged_on"]:
+            scores = result["scores"]
+            yield f"On {scores['samples']} {_SAMPLES[judged_on]}: {figures(scores)}"
+        if new := result["new_classes"]:
+            yield f"New classes {new['classes']}, {new['samples']} scored. {figures(new)}".rstrip()
+    yield from map(drift_sentence, result["drift"])
+    yield f"Version {result['current_version']} is current in {result['folder']}"
