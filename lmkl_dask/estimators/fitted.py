@@ -87,7 +87,7 @@ class FittedProcess(MultiViewEstimator):
         elif len(model.record.hashes) < len(model.posterior.gates):
             reason = f"soft labels are only for up to {model.plan.expert_samples:,} labels"
         else:
-            reason = "no new sample fit the memory and the time for soft labels"
+            reason = "none of them is new, or soft labels did not fit the memory and the time"
         return f"they hardly change the model, since {reason}"
 
     @property

@@ -1,7 +1,7 @@
 """The localized Gaussian process as a scikit-learn classifier and regressor."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -24,9 +24,12 @@ from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.method import has_tags
 from lmkl_dask.estimators.parameter_docs import GAUSSIAN_PROCESS, documented
 from lmkl_dask.estimators.thresholds import choose_thresholds
+from lmkl_dask.execution.session import Session
 from lmkl_dask.gp.likelihoods import Classes, Likelihood, Probit, Regression, Tags
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.predict import Request
+from lmkl_dask.gp.problem import FitInputs
+from lmkl_dask.gp.update import update
 
 
 @documented(GAUSSIAN_PROCESS)
@@ -118,6 +121,21 @@ class LocalizedGPClassifier(
             self.target_names_ = known + new
             self.classes_ = np.array(self.target_names_)
             self.model_ = self.model_.with_columns(np.arange(len(known)), len(self.classes_))
+
+    def _drop_empty_classes(self, session: Session, inputs: FitInputs) -> None:
+        labels = self.model_.labels
+        if has_tags(self) or not (labels and labels.given):
+            return
+        kept = labels.given.targets.sum(axis=0) > 0
+        if kept.all():
+            return
+        if kept.sum() < 2:
+            raise InputError("These labels would leave only one class.")
+        self.classes_ = self.classes_[kept]
+        model = self.model_.with_columns(np.where(kept, kept.cumsum() - 1, -1), len(self.classes_))
+        # The samples are in the model by now, so each only replaces itself.
+        inputs = replace(inputs, values=inputs.values[:, kept])
+        self.model_ = update(session, self._settings(), model, inputs)
 
     def _tags(self, labels: Array) -> Array:
         tags = tag_matrix(labels, self.classes_)

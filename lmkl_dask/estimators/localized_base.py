@@ -17,7 +17,7 @@ from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.estimators.auditing import Auditing
 from lmkl_dask.estimators.inputs import training_dataset
 from lmkl_dask.estimators.localized_method import LocalizedMethod
-from lmkl_dask.execution.session import current_session
+from lmkl_dask.execution.session import Session, current_session
 from lmkl_dask.gp.fit import fit_model
 from lmkl_dask.gp.likelihoods import Likelihood
 from lmkl_dask.gp.model import Model
@@ -111,8 +111,8 @@ class LocalizedGP(Auditing):
     ) -> Any:
         """Add samples, also of new classes or tags, and solve again with the weights held.
 
-        A sample whose id the model knows replaces the earlier one. The calibration, the held-out
-        scores and the fusion are all made anew.
+        A sample whose id the model knows replaces the earlier one, and a class that so loses its
+        last sample is dropped. The calibration, the held-out scores and the fusion are made anew.
         The first call is a `fit`. `classes` is not needed, and is taken as scikit-learn gives it.
         """
         if not hasattr(self, "model_"):
@@ -124,6 +124,8 @@ class LocalizedGP(Auditing):
             session = current_session(self.verbose)
             make_room(session, model.plan)
             self.model_ = update(session, self._settings(), model, inputs)
+            if inputs.samples.has_ids:
+                self._drop_empty_classes(session, inputs)
             self.stage_seconds_ = dict(session.progress.seconds)
         return self
 
@@ -161,6 +163,9 @@ class LocalizedGP(Auditing):
 
     def _make_room_for(self, names: list[str]) -> None:
         """Add those of these label columns that are new tags."""
+
+    def _drop_empty_classes(self, session: Session, inputs: FitInputs) -> None:
+        """Solve again without the classes whose last samples these `inputs` have replaced."""
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -204,7 +209,11 @@ class LocalizedGP(Auditing):
         if clusters is not None:
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
             self.cluster_names_ = np.asarray(names)
-        pools = [self._matching_samples(one) for one in (unlabelled, pool) if one is not None]
+        pools = [
+            self._matching_samples(one, self.allow_absent_views)
+            for one in (unlabelled, pool)
+            if one is not None
+        ]
         asked = {view: own.get("kernel") for view, own in samples.attributes.items()}
         return FitInputs(
             samples,

@@ -26,7 +26,7 @@ from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
 from lmkl_dask.gp.plan import Plan, ProblemSize, panel_size
 from lmkl_dask.gp.planning.planner import finishing_seconds, revised_plan, solvers_for
 from lmkl_dask.gp.planning.speed import SIDE, working_speed
-from lmkl_dask.gp.pool.term import Pool, teach
+from lmkl_dask.gp.pool.term import Pool, make_soft_labels
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.record import Panel, Record, assess
 from lmkl_dask.gp.selection.cross_fit import CrossFit
@@ -121,10 +121,10 @@ def condition(
     del covariance
     session.release_memory()
 
-    taught, lessons = problem.pool and problem.pool.take(slice(plan.soft_labels)), None
-    if taught:
-        precision = "float64" if settings.precision == "float64" else "float32"
-        lessons = teach(session, shared, likelihood, observed, own, taught, precision)
+    soft_labels = None
+    if drawn := problem.pool and problem.pool.take(slice(plan.soft_labels)):
+        wide = settings.precision == "float64"
+        soft_labels = make_soft_labels(session, shared, likelihood, observed, own, drawn, wide)
 
     has_rows = len(raw.hashes) == len(entries)
     cross_fit = learned.cross_fit if has_rows and not probes else None
@@ -139,12 +139,12 @@ def condition(
         pool_weight=settings.unlabelled_weight,
     )
     calibration, fusion, record, weight = assess(
-        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views, lessons
+        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views, soft_labels
     )
     pool = Pool(problem.pool_size) if problem.pool_size else None
-    if lessons:
-        term = lessons.term(session, shared, own, weight) if weight else None
-        pool = Pool(problem.pool_size, taught, weight, term)
+    if soft_labels:
+        term = soft_labels.term(session, shared, own, weight) if weight else None
+        pool = Pool(problem.pool_size, drawn, weight, term)
     model = Model(
         kernel,
         likelihood,

@@ -20,7 +20,7 @@ from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood
 from lmkl_dask.gp.plan import Plan
-from lmkl_dask.gp.pool.term import Pool
+from lmkl_dask.gp.pool.term import Pool, in_precision
 from lmkl_dask.gp.record import Record
 from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.gp.solvers.posterior import Posterior
@@ -113,7 +113,7 @@ class Model(Stored, kind="gaussian_process"):
         added = term.means(session, kernel, size)
 
         def both(graph: Graph, rows: Ref, apart: bool = False) -> Ref:
-            narrow = graph.add(Points.astype, rows, term.precision)
+            narrow = graph.add(in_precision, rows, term.precision)
             return graph.add(np.add, own(graph, rows, apart), added(graph, narrow, apart))
 
         return both
@@ -136,13 +136,19 @@ class Model(Stored, kind="gaussian_process"):
         return points._replace(noise=points.noise * self.labels.weights / self.likelihood.unit)
 
     def with_columns(self, places: Array, count: int) -> "Model":
-        """A start for a solve with `count` classes or tags, among which its own have `places`."""
+        """A start for a solve with more or fewer classes or tags, `count` in all.
+
+        `places` has the new place of each of its own columns, or -1 to drop that column.
+        """
         if count == len(places):
             return self
-        spread = sparse.eye_array(count, format="csr")[places]
-        weights, posterior, summary = self.kernel.weights, copy(self.posterior), copy(self.summary)
-        weights = replace(weights, calibration=weights.calibration.widened(places, count))
+        # The last row of this matrix is empty.
+        spread = sparse.eye_array(count + 1, count, format="csr")[places]
+        weights = self.kernel.weights
+        weights = replace(weights, calibration=weights.calibration.with_columns(spread))
+        posterior = copy(self.posterior)
         posterior.coefficients = posterior.coefficients[:] @ spread
+        summary = copy(self.summary)
         summary.cluster_targets = summary.cluster_targets @ spread
         labels = self.labels and replace(self.labels, targets=self.labels.targets @ spread)
         if labels and (given := labels.given):

@@ -29,7 +29,7 @@ from lmkl_dask.gp.learning.held_out import (
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.learning.probes import HeldOutTerms
 from lmkl_dask.gp.likelihoods import Calibration, Likelihood, Observed, Outputs
-from lmkl_dask.gp.pool.term import Lessons, best_weight
+from lmkl_dask.gp.pool.term import SoftLabels, best_weight
 from lmkl_dask.gp.selection.cross_fit import CrossFit
 from lmkl_dask.storage.schema import Stored
 
@@ -107,7 +107,7 @@ def assess(
     points: Ref,
     cross_fit: CrossFit | None = None,
     raw: Sequence[object] = (),
-    lessons: Lessons | None = None,
+    soft_labels: SoftLabels | None = None,
 ) -> Assessment:
     """Hold out the panel, whose `points` are on the workers. A `cross_fit` needs its `raw` rows."""
     graph, kernels, count = Graph(), None, 0
@@ -132,7 +132,7 @@ def assess(
     for fold in np.unique(folds):
         (rows,) = session.share([np.flatnonzero(folds == fold)])
         layers, seen, experts = version(fold)
-        of_pool = lessons and lessons.held_out(graph, seen, layers, rows)
+        of_pool = soft_labels and soft_labels.held_out(graph, seen, layers, rows)
         found = hold_out(graph, seen, experts, count, rounds, rows, of_pool, by_term=stands_in)
         parts[fold], coefficients[fold] = found
     if count and -1 not in coefficients:
@@ -140,7 +140,7 @@ def assess(
         coefficients[-1] = [graph.add(*solving, at) for at in range(count)]
     experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
     given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
-    task = graph.add(_conclude, *given, lessons.coverage if lessons else 0.0)
+    task = graph.add(_conclude, *given, soft_labels.coverage if soft_labels else 0.0)
     return session.compute(graph, [task], "fuse")[0]
 
 

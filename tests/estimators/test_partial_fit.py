@@ -1,5 +1,6 @@
 """Added samples are matched by name, keep their groups, and renew what the model says of itself."""
 
+import warnings
 from copy import copy
 
 import numpy as np
@@ -79,6 +80,29 @@ def test_ids_replace_samples_whatever_they_look_like_and_whatever_came_between(i
     model = regressor(**QUICK).fit(data).partial_fit(*waves(10, 1))
     model.partial_fit(make_dataset(*waves(2, 2), ids=ids[5:7]))
     assert len(model.model_.labels.hashes) == 50
+
+
+@pytest.mark.parametrize("solver", ["exact", "iterative", "regions"])
+@pytest.mark.parametrize("right", ["ant", "ape"])
+def test_a_class_that_loses_its_only_sample_is_dropped(right, solver):
+    views, codes = blobs(45, spread=0.3)
+    labels = np.array(["ant", "cat", "dog"])[codes]
+    labels[0] = "bnt"
+    data = make_dataset(views, labels, ids=[f"s{row}" for row in range(45)])
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        model = classifier(solver=solver, **QUICK).fit(data)
+        model.partial_fit(data.isel(sample=[0]), [right])
+    assert model.classes_.tolist() == sorted({"ant", "cat", "dog", right})
+    assert model.held_out()["probability"].shape == (45, len(model.classes_))
+    assert np.mean(model.predict(data)[1:] == labels[1:]) > 0.95
+
+
+def test_corrections_must_leave_two_classes():
+    data = blob_dataset(20, classes=2)
+    model = classifier(**QUICK).fit(data)
+    with pytest.raises(InputError, match="only one class"):
+        model.partial_fit(data, np.zeros(20, int))
+    assert model.classes_.tolist() == [0, 1]
 
 
 def test_rows_that_are_only_counted_replace_nothing():

@@ -9,7 +9,7 @@ from scipy import sparse
 from lmkl_dask import load, plan, retrain, train
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.gp.likelihoods import Observed
-from lmkl_dask.gp.pool.soft_labels import Teacher
+from lmkl_dask.gp.pool.soft_labels import SoftLabeller
 from tests.problems import blob_dataset, blobs, classifier, regressor, take, waves
 
 SHAPE = {"classes": 5, "spread": 2.2, "widths": (30, 20)}
@@ -69,16 +69,54 @@ def test_the_mean_is_that_of_one_process_on_given_and_soft_labels():
 def test_soft_labels_know_nothing_of_a_label_that_is_held_out(taught):
     model = taught.model_
     labelled, pool = model.posterior.basis, model.pool.term.basis.take(slice(10, None))
-    teacher, known = Teacher.of(model.kernel, labelled, pool), np.arange(10) >= 5
+    labeller = SoftLabeller.of(model.kernel, labelled, pool)
+    known = np.arange(10) >= 5
 
     def coefficients(labels, known):
         values, ones = np.eye(5)[labels], np.ones(10)
         observed = Observed(model.likelihood.encode(values), values, ones, ones, ones, -ones, ones)
-        return teacher.coefficients(model.likelihood, observed, known)
+        return labeller.coefficients(model.likelihood, observed, known)
 
     others, everything = np.where(known, LABELS, 0), np.ones(10, bool)
     np.testing.assert_array_equal(coefficients(others, known), coefficients(LABELS, known))
     assert np.abs(coefficients(others, everything) - coefficients(LABELS, everything)).max() > 0.1
+
+
+def test_a_label_with_next_to_no_weight_teaches_the_pool_nothing():
+    def soft_labels(last):
+        model = classifier(unlabelled_weight=1, precision="float64", scaling="none", max_iter=0)
+        weights = np.append(np.ones(9), 1e-9)
+        model.fit(FEW, np.append(LABELS[:9], last), weights, unlabelled=POOL)
+        return model.model_.pool.term.coefficients[10:]
+
+    np.testing.assert_allclose(soft_labels(0), soft_labels(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("placeholder", [-99999, 3.4e38])
+def test_placeholders_among_labelled_unlabelled_and_new_samples(placeholder):
+    def spoiled(views, rows, value=placeholder):
+        views = {"a": views["a"].copy(), "b": views["b"]}
+        views["a"][rows, 3] = value
+        return views
+
+    clean = classifier(scaling="none").fit(FEW, LABELS, unlabelled=POOL)
+    assert clean.model_.pool.term.precision == "float32"
+    assert np.isfinite(clean.predict_proba(spoiled(TEST[0], [0], 1e60))).all()
+    for few, pool in (spoiled(FEW, [0]), POOL), (FEW, spoiled(POOL, slice(20))):
+        without = classifier(scaling="none").fit(few, LABELS)
+        model = classifier(scaling="none").fit(few, LABELS, unlabelled=pool)
+        assert model.score(*TEST) > without.score(*TEST) + 0.1
+
+
+def test_the_pool_may_lack_a_view_where_new_data_may():
+    model = classifier(allow_absent_views=True).fit(FEW, LABELS, unlabelled={"a": POOL["a"]})
+    assert model.unlabelled_["soft_labels"] == 300
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_model(taught, client):
+    found = classifier().fit(FEW, LABELS, unlabelled=POOL).predict_proba(TEST[0])
+    np.testing.assert_allclose(found, taught.predict_proba(TEST[0]), atol=1e-4)
 
 
 def test_random_labels_are_held_out_at_chance_and_soft_labels_are_not_scored():

@@ -20,7 +20,14 @@ from lmkl_dask.gp.fusion.looks import Looks
 from lmkl_dask.gp.kernel.covariance import Points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.kernel.mixture import Mixture
-from lmkl_dask.gp.learning.leave_one_out import Folds, HeldOut, factor, into_inverse, solve
+from lmkl_dask.gp.learning.leave_one_out import (
+    Folds,
+    HeldOut,
+    factor,
+    into_inverse,
+    solve,
+    unit_codes,
+)
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gram.layers import Layer
 
@@ -230,5 +237,5 @@ def _predictions(
 
 def _same(codes: Array, rows: Array) -> Array:
     """(row, sample): the sample itself, and those that share its code."""
-    codes = codes if codes.max() >= 0 else np.arange(len(codes))
+    codes = unit_codes(codes)
     return np.asarray(codes[rows, None] == codes)

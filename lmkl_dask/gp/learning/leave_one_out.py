@@ -18,12 +18,16 @@ class HeldOut(NamedTuple):
     covariances: list[Array]
 
 
+def unit_codes(groups: Array) -> Array:
+    """The codes of the groups; or where all are -1, a code for each sample."""
+    return groups if groups.max() >= 0 else np.arange(len(groups))
+
+
 class Folds:
     """Who is left out together. `rows` and `cols` list the entries of A that this needs."""
 
     def __init__(self, groups: Array) -> None:
-        codes = np.arange(len(groups)) if groups.max() < 0 else groups
-        _, codes, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        _, codes, sizes = np.unique(unit_codes(groups), return_inverse=True, return_counts=True)
         order = np.argsort(codes, kind="stable")
         # Groups of one size are handled as one batch.
         self._batches = [order[sizes[codes[order]] == n].reshape(-1, n) for n in np.unique(sizes)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from lmkl_dask.arrays import Array, dense
+from lmkl_dask.arrays import Array, Rows, dense
 from lmkl_dask.gp.kernel.parameters import Context, Gradient, ParameterGroup, Prior
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.likelihoods.agreement import Agreement, CorrelationAgreement
@@ -61,11 +61,9 @@ class Calibration(ParameterGroup, kind="calibration"):
         """What the noise of each column is multiplied by."""
         return np.ones(columns) if self.noise_factors is None else self.noise_factors
 
-    def widened(self, places: Array, count: int) -> Self:
-        """For `count` columns, among which its own have these `places`."""
-        bias = np.zeros(count)
-        bias[places] = self.bias
-        return replace(self, bias=bias)
+    def with_columns(self, spread: Rows) -> Self:
+        """Move its columns by a matrix (old column, new column) of 0 and 1."""
+        return replace(self, bias=self.bias @ spread)
 
     def priors(self, context: Context) -> dict[str, Prior]:
         if not context.classes or context.settings.objective != "loo":

@@ -9,7 +9,7 @@ from scipy.special import log_ndtr, ndtri
 
 from lmkl_dask.arrays import Array, log_softmax, row_means, softmax
 from lmkl_dask.gp.kernel.parameters import Gradient
-from lmkl_dask.gp.learning.leave_one_out import HeldOut
+from lmkl_dask.gp.learning.leave_one_out import HeldOut, unit_codes
 from lmkl_dask.gp.likelihoods.agreement import Agreement, ClassAgreement
 from lmkl_dask.gp.likelihoods.base import Calibration, Likelihood, Observed, Outputs
 from lmkl_dask.gp.training_set import TrainingSet
@@ -52,8 +52,7 @@ class Classes(Likelihood, kind="classes"):
         Held out alone, a sample would leave its class short beside all others. With five labels a
         class, that costs ten points of accuracy which no new sample loses.
         """
-        units = observed.groups if observed.groups.max() >= 0 else np.arange(len(observed.y))
-        codes, _ = pd.factorize(units)
+        codes, _ = pd.factorize(unit_codes(observed.groups))
         classes = pd.Series(observed.values.argmax(axis=1)).groupby(codes).first()
         by_class = classes.groupby(classes)
         places = (by_class.cumcount() + 0.5) / by_class.transform("size")

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
-from lmkl_dask.arrays import Array
+from lmkl_dask.arrays import Array, Rows
 from lmkl_dask.gp.kernel.parameters import Context, Gradient, Prior
 from lmkl_dask.gp.learning.leave_one_out import HeldOut
 from lmkl_dask.gp.likelihoods.base import Calibration, Likelihood, Observed, Outputs
@@ -26,9 +26,9 @@ class TagCalibration(Calibration, kind="tag_calibration"):
 
     log_temperature: Annotated[Any, "log_temperature(output)"] = 0.0
 
-    def widened(self, places: Array, count: int) -> Self:
+    def with_columns(self, spread: Rows) -> Self:
         """Learning keeps no curves, so there is nothing to carry over."""
-        return type(self)(np.zeros(count))
+        return type(self)(np.zeros(spread.shape[1]))
 
     def priors(self, context: Context) -> dict[str, Prior]:
         """None: the loss finds the best curves itself, so many tags do not slow the optimizer."""

@@ -18,21 +18,25 @@ from lmkl_dask.gp.likelihoods import Likelihood, Observed
 
 _ROUNDS = 10
 _SHARPNESS = 1.5
-"""Of the softmax, on predictions with a deviation of 1."""
-_NEIGHBOURS, _STEPS = 8, 40
-"""Of the graph along which the labels first spread."""
+"""The factor on predictions with a deviation of 1, before their softmax."""
+_NEIGHBOURS = 8
+_STEPS = 40
+"""The labels first spread this far along the graph of neighbours."""
 _LEAST_NOISE = 1e-3
-"""Of a given label, as a share of the kernel's variance. Less would be lost in float32."""
+"""A given label's, as a share of the kernel's variance. Less would be lost in float32."""
 _STRIP = 512
 
 
-class Teacher(NamedTuple):
-    """All that no label decides. The labelled samples come first, and then the pool."""
+class SoftLabeller(NamedTuple):
+    """Makes soft labels from any part of the given labels, with matrices that no label decides.
+
+    In these the labelled samples come first, and then the pool.
+    """
 
     inverse: Array
-    """Of K + noise. A soft label has as much noise as the kernel has variance."""
+    """The inverse of K + noise. A soft label has as much noise as the kernel has variance."""
     walk: sparse.csr_array
-    """The mean over each sample's neighbours."""
+    """The matrix that takes the mean over each sample's neighbours."""
     coverage: float
     """1 if labelled samples have as close neighbours as the pool's; 0 if it has none like them."""
 
@@ -48,12 +52,15 @@ class Teacher(NamedTuple):
         return cls(invert(matrix, noise), walk, min(2 * float(ranks.mean()), 1.0))
 
     def coefficients(self, likelihood: Likelihood, observed: Observed, known: Array) -> Array:
-        """Those of the pool's samples, in a model that has only the `known` labels."""
-        inverse, count, hidden = self.inverse, len(known), np.flatnonzero(~known)
+        """The pool's rows of (K + noise)⁻¹ Y, where Y has the `known` labels and the soft ones."""
+        inverse = self.inverse
+        count = len(known)
+        hidden = np.flatnonzero(~known)
+        weights = observed.weights * known
         # Leaving samples out takes their rows' share from the inverse.
         pulls = np.linalg.solve(inverse[np.ix_(hidden, hidden)], inverse[hidden, count:])
         diagonal = np.diagonal(inverse)[count:] - (inverse[hidden, count:] * pulls).sum(axis=0)
-        shares = np.average(observed.values, axis=0, weights=observed.weights * known)
+        shares = np.average(observed.values, axis=0, weights=weights)
         y = np.zeros((len(inverse), len(shares)), inverse.dtype)
         y[:count] = observed.y * known[:, None]
 
@@ -61,16 +68,19 @@ class Teacher(NamedTuple):
             return inverse[count:] @ y - pulls.T @ (inverse[hidden] @ y)
 
         y[count:] = likelihood.encode(shares)
-        near = _standard(y[count:] - solve() / diagonal[:, None])
-        scores = near + self._spread((observed.values - shares) * known[:, None])
+        near = _standardized(y[count:] - solve() / diagonal[:, None])
+        scores = near + self._spread((observed.values - shares) * weights[:, None])
         for _ in range(_ROUNDS):
-            y[count:] = likelihood.encode(_soft_labels(_standard(scores), shares))
+            y[count:] = likelihood.encode(_soft_labels(_standardized(scores), shares))
             solved = solve()
             scores = y[count:] - solved / diagonal[:, None]
         return solved
 
     def _spread(self, sources: Array) -> Array:
-        """Poisson learning (Calder and others, 2020), which follows a cluster past its label."""
+        """Spread the labelled samples' `sources` along the graph, and give the pool's scores.
+
+        This is Poisson learning (Calder and others, 2020), which follows a cluster past its label.
+        """
         count = len(sources)
         sources = sources / np.diff(self.walk.indptr)[:count, None]
         potential = np.zeros((self.walk.shape[0], sources.shape[1]), np.float32)
@@ -81,7 +91,7 @@ class Teacher(NamedTuple):
         return potential / (potential.std(axis=1, keepdims=True) + 1e-30)
 
 
-def _standard(scores: Array) -> Array:
+def _standardized(scores: Array) -> Array:
     centred = scores - scores.mean(axis=0)
     return centred / (centred.std() + 1e-30)
 
@@ -92,7 +102,7 @@ def _soft_labels(scores: Array, shares: Array) -> Array:
 
 
 def _graph(matrix: Array, intercept: float) -> tuple[sparse.csr_array, Array]:
-    """The walk, and each sample's mean cosine with its neighbours.
+    """Link each sample to its nearest. This gives the `walk`, and each one's mean cosine to them.
 
     Hubs, which are near to everything, count as less near.
     """

@@ -15,7 +15,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from lmkl_dask.arrays import Array, Rows
+from lmkl_dask.arrays import Array, Rows, squared_norms
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
@@ -24,17 +24,21 @@ from lmkl_dask.gp.ids import Ids
 from lmkl_dask.gp.kernel.covariance import Points, join_points
 from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.held_out import PanelKernel, through_layers
-from lmkl_dask.gp.learning.leave_one_out import factor, solve
+from lmkl_dask.gp.learning.leave_one_out import factor, solve, unit_codes
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
 from lmkl_dask.gp.plan import FOLDS, PASS_TILE
 from lmkl_dask.gp.pool.drawing import PoolRows
-from lmkl_dask.gp.pool.soft_labels import Teacher
+from lmkl_dask.gp.pool.soft_labels import SoftLabeller
 from lmkl_dask.gp.solvers.posterior import Posterior
 from lmkl_dask.gram.layers import Layer
 from lmkl_dask.storage.schema import Stored
 
 _USUAL_WEIGHT, _WEIGHT_DEVIATION = 0.8, 0.2
 """The prior of the term's weight, for a pool that covers the labelled samples."""
+_FARTHEST = 100.0
+"""Kernel widths from the centre, up to which float32 keeps three digits of a distance."""
+_LARGEST_FEATURE = 1e15
+"""Sums of its square still fit float32."""
 
 
 @dataclass(frozen=True)
@@ -54,61 +58,89 @@ class Pool(Stored, kind="pool"):
         return (self.rows.ids if self.rows else Ids(np.zeros(0, int))).values
 
 
-class Lessons(NamedTuple):
-    """On the workers: the pool, and its coefficients with all labels and without each fold."""
+class SoftLabels(NamedTuple):
+    """Refs to the pool and to what its soft labels give, all on the workers."""
 
     points: Ref
     raw: Ref
     coverage: Ref
-    served: Ref
+    coefficients: Ref
+    """The pool's, with all given labels."""
     folds: Array
+    """The fold of each labelled sample."""
     by_fold: list[Ref]
+    """The pool's coefficients without each fold's labels."""
 
     def held_out(self, graph: Graph, panel: Ref, layers: Ref, rows: Ref) -> Ref:
         """The term at these `rows` of a `PanelKernel`, as (sample, term, column)."""
         pool = graph.add(_seen_through, panel, layers, self.points, self.raw)
-        return graph.add(_held_out, panel, pool, rows, self.served, self.folds, self.by_fold)
+        return graph.add(_held_out, panel, pool, rows, self.coefficients, self.folds, self.by_fold)
 
     def term(self, session: Session, kernel: Ref, labelled: Ref, weight: float) -> Posterior:
+        """The term that a model adds to its means, times `weight`."""
         graph = Graph()
-        task = graph.add(_term, kernel, labelled, self.points, self.served, weight)
+        task = graph.add(_term, kernel, labelled, self.points, self.coefficients, weight)
         return session.compute(graph, [task])[0]
 
 
-def teach(
+def make_soft_labels(
     session: Session,
     kernel: Ref,
     likelihood: Likelihood,
     observed: Observed,
     labelled: Ref,
     pool: PoolRows,
-    precision: str,
-) -> Lessons:
+    in_float64: bool,
+) -> SoftLabels:
     """Give the pool its soft labels. The points of the `observed` samples are `labelled`."""
-    views, graph = dict(zip(map(str, range(len(pool.views))), pool.views, strict=True)), Graph()
+    views = {str(at): view for at, view in enumerate(pool.views)}
     blocks = SampleBlocks(session, views, block_size(views), RowCodes.new(np.full(len(pool), -1)))
+    graph = Graph()
     parts = [
-        graph.add(LocalizedKernel.embed, kernel, *blocks.samples(graph, at), precision)
+        graph.add(LocalizedKernel.embed, kernel, *blocks.samples(graph, at), "float64")
         for at in range(len(blocks))
     ]
     points = graph.add(join_points, parts)
-    teacher = graph.add(Teacher.of, kernel, labelled, points)
-    rounds = likelihood.rounds(observed)
-    codes = rounds if rounds.max() >= 0 else np.arange(len(rounds))
-    folds = np.unique(codes, return_inverse=True)[1] % FOLDS
-    hidden = [-1] if observed.lone.all() else [-1, *range(folds.max() + 1)]
+    if not in_float64:
+        points = graph.add(_in_float32_if_safe, kernel, points, labelled)
+    labeller = graph.add(SoftLabeller.of, kernel, labelled, points)
+
+    folds = np.unique(unit_codes(likelihood.rounds(observed)), return_inverse=True)[1] % FOLDS
+    hidden = [] if observed.lone.all() else range(folds.max() + 1)
+    known = [np.ones(len(folds), bool), *(folds != fold for fold in hidden)]
     given = session.share([likelihood, observed])
-    tasks = [graph.add(Teacher.coefficients, teacher, *given, folds != fold) for fold in hidden]
-    tasks = [points, graph.add(getattr, teacher, "coverage"), *tasks]
-    points, coverage, served, *by_fold = session.keep(graph, tasks, "soft labels")
+    tasks = [graph.add(SoftLabeller.coefficients, labeller, *given, rows) for rows in known]
+    tasks = [points, graph.add(getattr, labeller, "coverage"), *tasks]
+    points, coverage, coefficients, *by_fold = session.keep(graph, tasks, "soft labels")
     (raw,) = session.share([tuple(pool.views)])
-    return Lessons(points, raw, coverage, served, folds, by_fold)
+    return SoftLabels(points, raw, coverage, coefficients, folds, by_fold)
+
+
+def _in_float32_if_safe(kernel: LocalizedKernel, pool: Points, labelled: Points) -> Points:
+    """The pool stays in float64 if any sample lies far out, as one with a placeholder does."""
+    for layer, *sides in zip(kernel.layers, pool.features, labelled.features, strict=True):
+        subtracts_norms = layer.exponential and layer.is_inner_product
+        limit = _FARTHEST if subtracts_norms else _LARGEST_FEATURE
+        if any(squared_norms(rows).max() > limit**2 for rows in sides):
+            return pool
+    return pool.astype(np.float32)
+
+
+def in_precision(points: Points, precision: str) -> Points:
+    """Cast new samples for a pool's term. What would overflow is clipped, and stays far out."""
+    if points.features[0].dtype == precision:
+        return points
+    clipped = [
+        rows.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE) if isinstance(rows, np.ndarray) else rows
+        for rows in points.features
+    ]
+    return points._replace(features=clipped).astype(precision)
 
 
 def best_weight(
     likelihood: Likelihood, observed: Observed, mean: Array, term: Array, coverage: float
 ) -> float:
-    """From 0 to 1, by the loss of the held-out `mean` with so much of the held-out `term`."""
+    """The share of the held-out `term`, from 0 to 1, that best improves the held-out `mean`."""
 
     def loss(weight: float) -> float:
         misfit = likelihood.screening_loss(observed.y - mean - weight * term, observed)
@@ -120,15 +152,17 @@ def best_weight(
 def _seen_through(
     panel: PanelKernel, layers: Sequence[Layer | None], points: Points, raw: Sequence[Rows]
 ) -> Points:
+    """The pool under the `layers` that the panel is seen through."""
     return through_layers(panel.kernel, layers, points, raw)[1].astype(points.features[0].dtype)
 
 
 def _held_out(
-    panel: PanelKernel, pool: Points, rows: Array, served: Array, folds: Array, by_fold: list[Array]
+    panel: PanelKernel, pool: Points, rows: Array, whole: Array, folds: Array, by_fold: list[Array]
 ) -> Array:
+    """The term at each of the `rows`, from the soft labels that were made without its fold."""
     kernel, labelled, gram = panel
     mixture, narrow = kernel.weights.mixture, labelled.astype(pool.features[0].dtype)
-    terms = np.zeros((len(rows), len(mixture.powers) + 1, served.shape[1]))
+    terms = np.zeros((len(rows), len(mixture.powers) + 1, whole.shape[1]))
     matrix = mixture.tile(gram, labelled.gates, labelled.gates)
     across = kernel.tile(narrow, pool)
     for fold, coefficients in enumerate(by_fold):
