@@ -106,7 +106,9 @@ STEPS = {
         lambda trial, _: Selection(trial.layers),
         [regression],
     ),
-    "leaning": replacing("gp.learning.learn.leaning", lambda start, *_: start, [one_label]),
+    "leaning": replacing(
+        "gp.learning.learn.with_view_priors", lambda start, *_: start, [one_label]
+    ),
     "joint view": setting(joint_view=False),
     "joint clusters": setting(n_clusters=1),
     "reliability clusters": setting(reliability=False),

@@ -83,10 +83,8 @@ def _split(
         if fusion.expects_failures:
             trust = kernel.weights.structure.layer_health(belief.health).clip(1e-6)
             points = points._replace(gates=points.gates * trust[..., None])
-    best, score = (
-        (outputs.probability if outputs.probability.size else outputs.mean).argmax(1),
-        outputs.mean,
-    )
+    best = (outputs.probability if outputs.probability.size else outputs.mean).argmax(1)
+    score = outputs.mean
     if likelihood.picks_one:
         score = np.take_along_axis(score, best[:, None], axis=1)
         contribution = np.take_along_axis(contribution, best[:, None, None], axis=2)
@@ -123,7 +121,9 @@ def _most_similar(
     count: int,
 ) -> Neighbours:
     """By the cosine under the kernel without its intercept, up to a sample's own length."""
-    intercept, points, parts = kernel.weights.structure.intercept, split[1], []
+    intercept = kernel.weights.structure.intercept
+    points = split[1]
+    parts = []
     mixture = kernel.weights.mixture._replace(intercept=0.0)
     lengths = np.sqrt((kernel.diagonal(basis) - intercept).clip(1e-30))
     for strip in spans(len(points.gates), 512):

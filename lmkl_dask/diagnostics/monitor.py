@@ -84,7 +84,8 @@ def judge(
 
     faults: dict[int, Fault] = {}
     for view in seen:
-        own, trained = raw[view][rows[batch.present[:, view]]], _trained_rows(model, view)
+        own = raw[view][rows[batch.present[:, view]]]
+        trained = _trained_rows(model, view)
         fault = _frozen(own, trained, _repeated_share(model, view))
         if known[view] and trained is not None:
             fault = fault or _other_units(own, trained) or _dead_columns(own, trained)
@@ -137,7 +138,8 @@ def _frozen(rows: Rows, trained: Rows | None, usual: float) -> Fault | None:
 
 def _other_units(rows: Rows, trained: Rows) -> Fault | None:
     now, usual = (np.sqrt(squared_norms(one.astype(float))) for one in (rows, trained))
-    length, middle = np.median(now), np.median(usual) if len(usual) else 0
+    length = np.median(now)
+    middle = np.median(usual) if len(usual) else 0
     if not middle or usual.min() / _OTHER_UNITS <= length <= usual.max() * _OTHER_UNITS:
         return None
     reason = f"Its values are {length / middle:.3g} times their usual size."
@@ -218,7 +220,8 @@ class _Batch:
         """A view has failed if it has lost its ties to all others, while they keep some."""
         # A view that is one category throughout cannot follow the others.
         views = [at for at in views if len(np.unique(self.marks[self.present[:, at], at])) > 1]
-        kept, broken = np.full((len(names), len(names)), np.nan), np.zeros((len(names),) * 2, bool)
+        kept = np.full((len(names), len(names)), np.nan)
+        broken = np.zeros((len(names),) * 2, bool)
         for at, one in enumerate(views):
             for other in views[:at]:
                 kept[one, other], broken[one, other] = self._tie(one, other)
@@ -226,10 +229,8 @@ class _Batch:
         accused = broken.any(axis=1) & ~(kept > 0.5).any(axis=1)
         found = {}
         for view in np.flatnonzero(accused).tolist():
-            share, hint = (
-                float(np.clip(1 - np.nanmean(kept[view]), 0, 1)),
-                self._row_shift(view, broken[view].argmax()),
-            )
+            share = float(np.clip(1 - np.nanmean(kept[view]), 0, 1))
+            hint = self._row_shift(view, broken[view].argmax())
             if (broken[view] & ~accused).any():
                 reason = f"It contradicts the other views in about {share:.0%} of the samples."
                 found[view] = Fault(

@@ -23,6 +23,7 @@ from lmkl_dask.data.tags import require_same_tags, tag_matrix
 from lmkl_dask.data.xy import DatasetRows
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.display import fitted_html
+from lmkl_dask.estimators.group_means import group_predictions
 from lmkl_dask.estimators.inputs import (
     InputLayout,
     in_order_of,
@@ -33,7 +34,6 @@ from lmkl_dask.estimators.inputs import (
 )
 from lmkl_dask.estimators.method import Method, has_tags
 from lmkl_dask.estimators.one_sample import as_batch
-from lmkl_dask.estimators.pooling import group_predictions
 from lmkl_dask.estimators.saving import save_model
 from lmkl_dask.kernels import Kernel
 from lmkl_dask.kernels.names import assign_kernels

@@ -69,7 +69,8 @@ class ConformalIntervals(Conformal):
         require_coverage(coverage)
         check_is_fitted(self)
         mean, deviations = _means_and_deviations(self, X)
-        half, shape = half_widths(self, coverage, deviations), (-1, *self.target_shape_)
+        half = half_widths(self, coverage, deviations)
+        shape = (-1, *self.target_shape_)
         return (mean - half).reshape(shape), (mean + half).reshape(shape)
 
 
@@ -133,7 +134,8 @@ def _labelled(estimator: Any, X: Any, y: Any) -> xr.Dataset:
 
 
 def _label_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
-    labels, classes = dataset["label"].transpose("sample", ...).to_numpy(), estimator.classes_
+    labels = dataset["label"].transpose("sample", ...).to_numpy()
+    classes = estimator.classes_
     batches = method_of(estimator).batches(dataset)
     if has_tags(estimator):
         tags = tag_matrix(labels, classes)
@@ -152,7 +154,8 @@ def _label_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
 
 
 def _target_errors(estimator: Any, dataset: xr.Dataset) -> HeldOutErrors:
-    labels, names = dataset["label"].transpose("sample", ...), estimator._column_names().tolist()
+    labels = dataset["label"].transpose("sample", ...)
+    names = estimator._column_names().tolist()
     targets = regression_targets(labels.to_numpy()).reshape(len(labels), -1)
     if targets.shape[1] != len(names):
         raise InputError(f"The model has {len(names)} targets, and the data {targets.shape[1]}.")

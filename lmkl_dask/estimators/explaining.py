@@ -26,16 +26,19 @@ class Explaining(FittedProcess):
         `neighbour` (sample, rank) has ids of training samples, the most similar first.
         """
         check_is_fitted(self)
-        model, count = self.model_, _neighbour_count(self, k)
+        model = self.model_
+        count = _neighbour_count(self, k)
         samples = self._test_samples(X, self.allow_absent_views, model.likelihood.needs_variance)
-        session, clusters = current_session(self.verbose), self._clusters(X, len(samples))
+        session = current_session(self.verbose)
+        clusters = self._clusters(X, len(samples))
         found = explain(session, model, samples.views, clusters, count)
 
         ids = found.neighbours if model.basis_ids is None else model.basis_ids[found.neighbours]
         if (found.neighbours < 0).any():
             ids = ids.astype(object)
             ids[found.neighbours < 0] = None
-        dims, joint = ("sample", self._column), [JOINT] * bool(model.kernel.weights.structure.joint)
+        dims = ("sample", self._column)
+        joint = [JOINT] * bool(model.kernel.weights.structure.joint)
         variables = {
             "prediction": (dims, (found.score > 0).astype(int) if has_tags(self) else found.score),
             "score": (dims, found.score),

@@ -68,11 +68,11 @@ class FittedProcess(MultiViewEstimator):
         """
         if not (pool := self.model_.pool):
             return None
-        taught = len(pool.ids)
-        counts = {"samples": pool.given, "soft_labels": taught, "weight": pool.weight}
+        counts = {"samples": pool.given, "soft_labels": len(pool.ids), "weight": pool.weight}
         return counts | {"summary": f"{pool.given:,} unlabelled samples: {self._use_of(pool)}."}
 
     def _use_of(self, pool: Pool) -> str:
+        """Say in a clause what the pool did."""
         model = self.model_
         if pool.term:
             return f"{len(pool.ids):,} got soft labels, with a weight of {pool.weight:.2f}"
@@ -126,7 +126,8 @@ class FittedProcess(MultiViewEstimator):
 
         All are 1 where the fit found no gain in weighing them. Precomputed kernels have none.
         """
-        layout, found = self.layout_, {}
+        layout = self.layout_
+        found = {}
         for at, (view, width) in enumerate(layout.widths.items()):
             if view not in layout.precomputed:
                 own = [layer.scaling for layer in self.model_.kernel.layers if layer.position == at]
@@ -173,7 +174,8 @@ class FittedProcess(MultiViewEstimator):
             raise InputError(
                 "This model is from an earlier version, and did not keep that. Fit it again."
             )
-        dims, coords = ("sample", self._column), {"sample": held.ids.values}
+        dims = ("sample", self._column)
+        coords = {"sample": held.ids.values}
         if self.model_.likelihood.has_classes:
             if not held.probability.size:
                 raise InputError('With likelihood="probit" there are no held-out probabilities.')
@@ -243,8 +245,10 @@ class FittedProcess(MultiViewEstimator):
         "landmarks" or from the iterative solver's "regions".
         """
         samples, result = self._predict(X, Request(variances=True))
-        dims, variance = ("sample", self._column), result.variance
-        clusters, given = self._cluster_names()[result.cluster], coordinate(X, "cluster")
+        dims = ("sample", self._column)
+        variance = result.variance
+        clusters = self._cluster_names()[result.cluster]
+        given = coordinate(X, "cluster")
         if given is not None and self.cluster_names_ is not None:
             clusters = np.where(pd.isna(given), clusters, given)
         # Classes share one variance, except under the probit likelihood.
@@ -312,7 +316,8 @@ class FittedProcess(MultiViewEstimator):
     def _by_view(self, values: Array, dims: tuple[str, ...]) -> xr.DataArray:
         """From values by layer. A view's linear term counts into it; views left out get 0."""
         joint = [JOINT] if self.model_.kernel.weights.structure.joint else []
-        names, axis = self.layer_names_ + joint, dims.index("view")
+        names = self.layer_names_ + joint
+        axis = dims.index("view")
         members = np.array(names)[:, None] == self._owners() + joint
         summed = np.moveaxis(np.tensordot(members, values, (1, axis)), 0, axis)
         return xr.DataArray(summed, {"view": names}, dims)

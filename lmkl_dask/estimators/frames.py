@@ -151,7 +151,8 @@ def _is_read_by_name(estimator: Any, X: Any) -> bool:
 
 
 def _read_as_trained(estimator: Any, X: Any) -> xr.Dataset:
-    layout, recorded = estimator.layout_, getattr(estimator, "read_options_", {})
+    layout = estimator.layout_
+    recorded = getattr(estimator, "read_options_", {})
     roles = {role: recorded[role] for role in ROLES if recorded.get(role) in list(X.columns)}
     kept = (*KINDS, "missing_value", "impute", "decimal", "tags", "keep_na")
     options = {name: recorded[name] for name in kept if name in recorded}

@@ -41,7 +41,8 @@ def to_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
 
 def new_samples(estimator: Any, X: Any, allow_absent: bool, variances: bool) -> Samples:
     """New data as the model's views. Bare arrays skip the Dataset, which takes milliseconds."""
-    X, dataset = as_batch(estimator, X), None
+    X = as_batch(estimator, X)
+    dataset = None
     if _holds_views(X) and not isinstance(X, xr.Dataset) and all(map(_is_bare, X.values())):
         samples = Samples.from_arrays(X)
     elif isinstance(X, np.ndarray) and X.ndim == 2:
@@ -80,7 +81,8 @@ def _any_dataset(estimator: Any, X: Any, reset: bool) -> xr.Dataset:
         raise InputError('A list of views is ambiguous. Name them: {"hog": a, "lbp": b}.')
     if getattr(X, "ndim", 2) == 3 and (isinstance(X, xr.DataArray) or is_pairwise(estimator)):
         return _kernels(X, square=reset)
-    dataset, ids = table_dataset(estimator, X, reset), ids_of(X)
+    dataset = table_dataset(estimator, X, reset)
+    ids = ids_of(X)
     return dataset if ids is None else dataset.assign_coords(sample=ids)
 
 
@@ -214,7 +216,8 @@ class InputLayout(Stored, kind="input_layout"):
         return replace(samples, views=views)
 
     def _similarities(self, name: str, samples: Samples, variances: bool) -> Any:
-        kernel, own = self.precomputed[name], samples.self_similarity.get(name)
+        kernel = self.precomputed[name]
+        own = samples.self_similarity.get(name)
         if own is None and (variances or getattr(kernel, "needs_self_similarity", False)):
             raise InputError(
                 f"Variances and normalisation need each sample's similarity to itself in kernel "

@@ -101,7 +101,8 @@ class LocalizedGPClassifier(
             raise InputError("The model has classes, so y must be one column. For tags, fit anew.")
         if self.class_weight == "balanced":
             raise InputError('partial_fit cannot keep class_weight="balanced". Give the factors.')
-        known, labels = self.classes_, class_labels(labels)
+        known = self.classes_
+        labels = class_labels(labels)
         codes = places(labels, known)
         if (new := codes < 0).any():
             if (known.dtype.kind in "OUT") != (labels.dtype.kind in "OUT"):

@@ -146,18 +146,13 @@ class LocalizedGP(Auditing):
         model, values, weights = self._more_values(
             samples.labels, sample_weights(weights, len(samples))
         )
-        names, layers = list(samples.views), model.kernel.layers
+        names = list(samples.views)
+        layers = model.kernel.layers
         kernels = {layer.name: (names[layer.position], layer.kernel) for layer in layers}
         clusters = self._clusters(dataset, len(samples))
+        likelihood = self._likelihood()
         inputs = FitInputs(
-            samples,
-            kernels,
-            values,
-            self._likelihood(),
-            weights,
-            clusters,
-            [],
-            self._seed(),
+            samples, kernels, values, likelihood, weights, clusters, [], self._seed()
         )
         return inputs, model
 
@@ -205,7 +200,8 @@ class LocalizedGP(Auditing):
         values, weights = self._values(samples.labels, sample_weights(sample_weight, len(samples)))
         self.layer_names_ = list(kernels)
         clusters = samples.coordinates.get("cluster")
-        codes, self.cluster_names_ = np.full(len(samples), -1), None
+        codes = np.full(len(samples), -1)
+        self.cluster_names_ = None
         if clusters is not None:
             codes, names = pd.factorize(per_sample(clusters, "cluster", len(samples)), sort=True)
             self.cluster_names_ = np.asarray(names)
@@ -228,7 +224,8 @@ class LocalizedGP(Auditing):
         )
 
     def _fit(self, inputs: FitInputs, plan: Plan, **earlier_work: Any) -> None:
-        session, settings = current_session(self.verbose), self._settings()
+        session = current_session(self.verbose)
+        settings = self._settings()
         make_room(session, plan)
         self.model_ = fit_model(session, settings, inputs, plan, **earlier_work)
         self.stage_seconds_ = dict(session.progress.seconds)

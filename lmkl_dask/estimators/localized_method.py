@@ -75,7 +75,8 @@ class LocalizedMethod(Method):
         return other is not None and isinstance(method_of(other), LocalizedMethod)
 
     def write_gram(self, dataset: xr.Dataset, everything: bool) -> None:
-        session, settings = current_session(self.estimator.verbose), self.estimator._settings()
+        session = current_session(self.estimator.verbose)
+        settings = self.estimator._settings()
         inputs = self.estimator._inputs(dataset, unlabelled=self.pool)
         plan = make_plan(inputs.shape, settings, session)
         retrying(session, lambda: store_gram(pose(session, settings, inputs, plan), everything))

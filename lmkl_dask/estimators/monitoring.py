@@ -34,10 +34,12 @@ def monitor(model: Any, X: Any) -> dict[str, Any]:
         raise InputError(
             f"Only a localized Gaussian process checks views, not {type(model).__name__}."
         )
-    record, names = model._view_record(), model._used_views()
+    record = model._view_record()
+    names = model._used_views()
     model = copy(model)
     model.allow_absent_views = True
-    samples, session = model._test_samples(X, allow_absent=True), current_session()
+    samples = model._test_samples(X, allow_absent=True)
+    session = current_session()
     rows = _stretches(len(samples), record.opinions[0].size)
     views = dict(zip(samples.views, gather_rows(session, samples.views, rows), strict=True))
     states = np.column_stack([row_states(view) for view in views.values()])
@@ -101,19 +103,7 @@ def _stretches(count: int, cells: int) -> Array:
 
 
 def _status(fault: Fault | None, suspect: float) -> dict[str, Any]:
-    if fault is None:
-        return {
-            "status": "ok",
-            "kind": None,
-            "reason": "",
-            "suspect": float(suspect),
-            "drop": False,
-        }
-    share = float(max(fault.share, suspect))
-    return {
-        "status": "faulty",
-        "kind": fault.kind,
-        "reason": fault.reason,
-        "suspect": share,
-        "drop": fault.useless,
-    }
+    kind, reason, share, useless = fault or (None, "", 0.0, False)
+    status = "faulty" if fault else "ok"
+    suspect = float(max(share, suspect))
+    return {"status": status, "kind": kind, "reason": reason, "suspect": suspect, "drop": useless}

@@ -126,7 +126,8 @@ def _columns(estimator: Any) -> dict[str, list[str]]:
 
 def _holds_cells(estimator: Any, X: Mapping[Any, Any], axes: Mapping[Any, int]) -> bool:
     """Whether the keys name columns of a table, and not views."""
-    widths, by_view = estimator.layout_.widths, _columns(estimator)
+    widths = estimator.layout_.widths
+    by_view = _columns(estimator)
     columns = {column for own in by_view.values() for column in own}
     if X.keys() - widths.keys():
         if columns.isdisjoint(X) and widths.keys().isdisjoint(X):

@@ -88,7 +88,8 @@ def save_model(estimator: Any, where: Location) -> None:
             group = zarr.open_group(zarr_store((path / name).parent), mode="r+", zarr_format=3)
             write_array(group, PurePosixPath(name).name, dims, array)
         flush_files([path / contents])
-        factor, posterior = f"{contents}/factor", _posterior(estimator)
+        factor = f"{contents}/factor"
+        posterior = _posterior(estimator)
         if posterior and posterior.factor_path and resolve_path(posterior.factor_path).exists():
             copy_tree(resolve_path(posterior.factor_path), path / factor)
         version = metadata.version("lmkl-dask")

@@ -78,8 +78,10 @@ def _samples(pool: Any, model: Any) -> Samples:
 
 
 def _predictions(model: Any, choice: Choice) -> xr.Dataset:
-    answers, names = choice.answers, model._column_names()
-    dims, coords = ("sample", model._column), {model._column: names}
+    answers = choice.answers
+    names = model._column_names()
+    dims = ("sample", model._column)
+    coords = {model._column: names}
     if not model.model_.likelihood.has_classes:
         found = xr.Dataset({"prediction": (dims, answers)}, coords)
         return found if model.target_shape_ else found.squeeze("target", drop=True)

@@ -55,7 +55,9 @@ def _choose(probability: Array, truth: Array, figure: str, wanted: float) -> _Th
     if not positives:
         return _Threshold(np.nan, np.nan, np.nan, 0.0, "unreachable")
     levels, places, sizes = np.unique(-probability, return_inverse=True, return_counts=True)
-    levels, hits, flagged = -levels, np.bincount(places, truth).cumsum(), sizes.cumsum()
+    levels = -levels
+    hits = np.bincount(places, truth).cumsum()
+    flagged = sizes.cumsum()
     totals = flagged if figure == "precision" else np.full(len(hits), positives)
     # The cut that just passes here is a lucky one. Counting one more miss makes up for that.
     careful, plain = (np.flatnonzero(hits / (totals + more) >= wanted - 1e-9) for more in (1, 0))

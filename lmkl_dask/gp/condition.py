@@ -23,9 +23,9 @@ from lmkl_dask.gp.kernel.torch_device import device_named
 from lmkl_dask.gp.learning.probes import Probes
 from lmkl_dask.gp.learning.summary import Summary
 from lmkl_dask.gp.model import GivenRows, Labels, Model, RawRows
-from lmkl_dask.gp.plan import Plan, ProblemSize, panel_size
+from lmkl_dask.gp.plan import Plan, ProblemSize, held_out_count
 from lmkl_dask.gp.planning.planner import finishing_seconds, revised_plan, solvers_for
-from lmkl_dask.gp.planning.speed import SIDE, working_speed
+from lmkl_dask.gp.planning.speed import TIMED_SAMPLES, working_speed
 from lmkl_dask.gp.pool.term import Pool, make_soft_labels
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.record import Panel, Record, assess
@@ -42,7 +42,7 @@ from lmkl_dask.storage.paths import resolve_path
 _FLOAT32_NOISE = 1e-4
 """Below this share of the diagonal as noise, float32 is not worth trying."""
 _LARGEST_GROUP = 64
-"""That can be held out of a large model, where each member costs a column of the solve."""
+"""A larger group is not held out of a large model, since each member costs a column."""
 
 
 class Learned(NamedTuple):
@@ -65,7 +65,7 @@ class PanelChoice(NamedTuple):
 
 
 def choose_panel(problem: Problem, cross_fit: CrossFit | None = None) -> PanelChoice:
-    """All of a few samples. Of many, a part that probes hold out of the whole model.
+    """Choose the samples to hold out: all of a few, and of many a part that probes hold out.
 
     Where probes cannot serve, a model of the panel alone stands in: with the probit, with large
     groups, and after an update while the scalings have seen most samples, as `cross_fit` tells.
@@ -74,7 +74,7 @@ def choose_panel(problem: Problem, cross_fit: CrossFit | None = None) -> PanelCh
     if len(data) <= most:
         return PanelChoice(data.draw(len(data)), False)
     mostly_seen = cross_fit is not None and np.mean(cross_fit.folds_of(data.hashes) >= 0) > 0.5
-    count = most if mostly_seen else panel_size(len(data), most)
+    count = most if mostly_seen else held_out_count(len(data), most)
     entries = data.draw_by_content(count, _LARGEST_GROUP)
     if len(entries) < count:
         return PanelChoice(np.argsort(data.shuffle_keys)[-count:], False)
@@ -103,7 +103,8 @@ def condition(
     factors = kernel.weights.calibration.factors(columns)
     problem = _planned_again(problem, kernel, factors, points)
     covariance = Covariance(session, kernel, data, problem.plan.tile_size, likelihood.unit, points)
-    observed, probes = problem.observed(entries), None
+    observed = problem.observed(entries)
+    probes = None
     if panel.probed:
         rounds = likelihood.rounds(observed)
         y = probes = Probes.of(y, len(data), entries, observed.groups, rounds, factors)
@@ -112,10 +113,12 @@ def condition(
     plan = _as_solved(problem.plan, posterior)
 
     graph = Graph()
-    (own,) = session.keep(graph, [covariance.gathered(graph, entries, posterior.precision)])
+    (panel_points,) = session.keep(
+        graph, [covariance.gathered(graph, entries, posterior.precision)]
+    )
     in_full_model = None
     if probes:
-        in_full_model = probes.hold_out(covariance, posterior, own)
+        in_full_model = probes.hold_out(covariance, posterior, panel_points)
         posterior.keep_columns(columns)
     shared = covariance.shared_kernel
     del covariance
@@ -124,7 +127,9 @@ def condition(
     soft_labels = None
     if drawn := problem.pool and problem.pool.take(slice(plan.soft_labels)):
         wide = settings.precision == "float64"
-        soft_labels = make_soft_labels(session, shared, likelihood, observed, own, drawn, wide)
+        soft_labels = make_soft_labels(
+            session, shared, likelihood, observed, panel_points, drawn, wide
+        )
 
     has_rows = len(raw.hashes) == len(entries)
     cross_fit = learned.cross_fit if has_rows and not probes else None
@@ -139,11 +144,11 @@ def condition(
         pool_weight=settings.unlabelled_weight,
     )
     calibration, fusion, record, weight = assess(
-        session, kernel, likelihood, to_hold_out, own, cross_fit, raw.views, soft_labels
+        session, kernel, likelihood, to_hold_out, panel_points, cross_fit, raw.views, soft_labels
     )
     pool = Pool(problem.pool_size) if problem.pool_size else None
     if soft_labels:
-        term = soft_labels.term(session, shared, own, weight) if weight else None
+        term = soft_labels.term(session, shared, panel_points, weight) if weight else None
         pool = Pool(problem.pool_size, drawn, weight, term)
     model = Model(
         kernel,
@@ -184,14 +189,16 @@ def _known_shape(problem: Problem, kernel: LocalizedKernel, factors: Array) -> P
 def _planned_again(
     problem: Problem, kernel: LocalizedKernel, factors: Array, points: Points | None
 ) -> Problem:
-    """With the plan for the learned kernel, and the deadline of the solve."""
+    """Plan the solve again for the learned kernel, and give it its deadline."""
     session, settings, speed = problem.session, problem.settings, None
     if settings.time_budget is not None:
-        covariance, graph = Covariance(session, kernel, problem.data, SIDE, points=points), Graph()
-        first = np.arange(min(SIDE, len(problem.data)))
+        covariance = Covariance(session, kernel, problem.data, TIMED_SAMPLES, points=points)
+        graph = Graph()
+        first = np.arange(min(TIMED_SAMPLES, len(problem.data)))
         (some,) = session.keep(graph, [covariance.gathered(graph, first, problem.plan.precision)])
         speed = working_speed(session, covariance.shared_kernel, some)
-    shape, left = _known_shape(problem, kernel, factors), problem.deadline.seconds_left
+    shape = _known_shape(problem, kernel, factors)
+    left = problem.deadline.seconds_left
     plan = revised_plan(shape, settings, session, problem.plan, speed, left)
     if plan != problem.plan:
         session.progress.say(f"new plan: {plan}")
@@ -200,7 +207,7 @@ def _planned_again(
 
 
 def _as_solved(plan: Plan, posterior: Posterior) -> Plan:
-    """Also warns of a model that is not the exact one, unless the user chose it."""
+    """The plan as it was carried out. It warns of an inexact model that the user did not choose."""
     if isinstance(posterior, RegionPosterior) and plan.solver != "regions":
         plan = replace(plan, solver="regions", kept_tiles=1.0, limit="time")
     if plan.limit:
@@ -285,7 +292,7 @@ def _solve(
 
 
 def _precisions(problem: Problem, learned: Learned, noise_factor: float) -> tuple[str, ...]:
-    """To try in turn."""
+    """The precisions for the solve to try in turn."""
     plan, kernel = problem.plan, learned.kernel
     may_widen = problem.settings.precision in ("auto", "int8")
     if not (plan.precision == "float32" and plan.float64_fits and may_widen):

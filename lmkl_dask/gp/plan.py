@@ -146,13 +146,14 @@ class Plan(Stored, kind="plan"):
 
 
 def shrinking(count: int, allowed: bool) -> Iterator[int]:
+    """Yield `count`, and then ever smaller counts if that is `allowed`."""
     yield count
     while allowed and count > FEWEST_AUTO:
         yield (count := max(count * 3 // 4, FEWEST_AUTO))
 
 
-def panel_size(samples: int, most: int) -> int:
-    """All samples are held out in turn if they are few. Otherwise most are left to learn from."""
+def held_out_count(samples: int, most: int) -> int:
+    """How many samples are held out: all of a few. Of many, most are left to learn from."""
     return samples if samples <= most else min(most, 2 * samples // 5)
 
 

@@ -74,10 +74,10 @@ class Prediction(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Prediction"]) -> "Prediction":
+        if len(parts) == 1:
+            return parts[0]
         *arrays, sources = zip(*parts, strict=True)
-        return (
-            parts[0] if len(parts) == 1 else cls._make([*map(np.concatenate, arrays), sources[0]])
-        )
+        return cls._make([*map(np.concatenate, arrays), sources[0]])
 
 
 class Block(NamedTuple):
@@ -189,11 +189,13 @@ def map_blocks(
 
     def remaining() -> Iterator[list[Any]]:
         nonlocal done
-        task, (kernel,) = send(), session.share([model.kernel])
+        task = send()
+        (kernel,) = session.share([model.kernel])
         blocks = SampleBlocks(session, views, size, RowCodes.new(clusters).take(slice(done, None)))
         with session.progress.stage(stage, len(blocks)) as advance:
             for wave in blocks.waves(1):
-                graph, tasks = Graph(), []
+                graph = Graph()
+                tasks = []
                 for at in wave:
                     rows, codes = blocks.samples(graph, at)
                     block = graph.add(
@@ -297,14 +299,17 @@ def _at_once(
     head, means = _READY.get(model, lambda: _made_ready(session, model))
     task = _task(head, means, variance_source(session, model, request), request, bool(head.fusion))
     with one_blas_thread():
-        rows, codes = list(views.values()), RowCodes.new(clusters)
+        rows = list(views.values())
+        codes = RowCodes.new(clusters)
         block = _embed(head.kernel, rows, codes, tuple(views), model.posterior.precision)
         return task(Immediate(), block)
 
 
 def _made_ready(session: Session, model: Model) -> tuple[Head, Callable[..., Ref]]:
     """With all worked out that does not depend on the new samples."""
-    head, kernel, fusion = Head.of(model), model.kernel, model.fusion
+    head = Head.of(model)
+    kernel = model.kernel
+    fusion = model.fusion
     if kernel.reference:
         kernel = replace(kernel, reference=kernel.reference.with_norms(model.posterior.precision))
     if fusion:
@@ -344,7 +349,8 @@ def _finish(
 ) -> Prediction:
     points = block.points
     nothing = np.zeros((len(points.gates), 0))
-    outputs, views = Outputs(nothing, nothing, nothing, nothing), [nothing] * 3
+    outputs = Outputs(nothing, nothing, nothing, nothing)
+    views = [nothing] * 3
     if terms is not None:
         terms = terms.reshape(len(terms), -1, terms.shape[-1])
         head = head if request.means else head._replace(likelihood=head.likelihood.gaussian())

@@ -38,7 +38,7 @@ Figures = dict[str, dict[str, float]]
 
 @dataclass(frozen=True)
 class HeldOutAnswers(Stored, kind="held_out_answers"):
-    """`values`, `probability` and `deviation` are as in predictions, with no columns if unknown."""
+    """Each held-out sample's labels and predictions. What is unknown has no columns."""
 
     truth: Annotated[Array, "truth(sample, output)"]
     values: Annotated[Array, "values(sample, output)"]
@@ -65,7 +65,7 @@ class ViewRecord(Stored, kind="held_out_views"):
 
 @dataclass(frozen=True)
 class Record(Stored, kind="held_out"):
-    """`figures` are those of the model, and of equal weights on the views."""
+    """What a model predicts for held-out samples, and its `figures` beside simpler models'."""
 
     answers: Annotated[HeldOutAnswers, "answers"]
     figures: Annotated[Figures, "figures"]
@@ -74,7 +74,7 @@ class Record(Stored, kind="held_out"):
     """The joint model's predictions of Y."""
     views: Annotated[ViewRecord | None, "views"]
     full_size: Annotated[bool, "full_size"]
-    """Otherwise a model of the panel alone has stood in for the larger one."""
+    """False if a model of the panel alone has stood in for the larger one."""
 
 
 class Panel(NamedTuple):
@@ -88,7 +88,7 @@ class Panel(NamedTuple):
     is_unseen: bool
     """Whether the scalings can be kept from having seen them."""
     in_full_model: HeldOutTerms | None = None
-    """If there are more samples than these."""
+    """The whole model's held-out predictions, if it has more samples than these."""
     pool_weight: float | str = "learned"
 
 
@@ -110,35 +110,38 @@ def assess(
     soft_labels: SoftLabels | None = None,
 ) -> Assessment:
     """Hold out the panel, whose `points` are on the workers. A `cross_fit` needs its `raw` rows."""
-    graph, kernels, count = Graph(), None, 0
+    graph = Graph()
+    kernels = None
+    n_experts = 0
     shared, gaussian, observed = session.share([kernel, likelihood.gaussian(), panel.observed])
     if panel.failure_rate or panel.adapts_to_missing:
         kernels = graph.add(ExpertKernels.fit, shared, points, gaussian, observed)
-        count = len(expert_members(kernel)[0])
+        n_experts = len(expert_members(kernel)[0])
     rounds = graph.add(Rounds, gaussian, observed)
     (raw_rows,) = session.share([tuple(raw)]) if cross_fit else [()]
     # Unless the whole model has held the panel out, the panel's own joint model makes the record.
     stands_in = panel.in_full_model is None
 
-    def version(fold: int) -> tuple[Ref, Ref, Ref]:
-        """The layers made without a fold, or the served ones; and the panel and experts on them."""
+    def without_fold(fold: int) -> tuple[Ref, Ref, Ref]:
+        """The layers made without a fold (-1 for the served ones), their panel and its experts."""
         layers = cross_fit.layers[fold] if cross_fit and fold >= 0 else [None] * len(kernel.layers)
         (own,) = session.share([tuple(layers)])
         seen = graph.add(PanelKernel.of, shared, points, own, raw_rows, stands_in)
-        return own, seen, graph.add(PanelExperts.of, seen, kernels) if count else None
+        return own, seen, graph.add(PanelExperts.of, seen, kernels) if n_experts else None
 
     folds = cross_fit.folds_of(panel.hashes) if cross_fit else np.full(len(panel.hashes), -1)
     parts, coefficients = {}, {}
     for fold in np.unique(folds):
         (rows,) = session.share([np.flatnonzero(folds == fold)])
-        layers, seen, experts = version(fold)
+        layers, seen, experts = without_fold(fold)
         of_pool = soft_labels and soft_labels.held_out(graph, seen, layers, rows)
-        found = hold_out(graph, seen, experts, count, rounds, rows, of_pool, by_term=stands_in)
+        found = hold_out(graph, seen, experts, n_experts, rounds, rows, of_pool, by_term=stands_in)
         parts[fold], coefficients[fold] = found
-    if count and -1 not in coefficients:
-        solving = (PanelExperts.coefficients, version(-1)[2], rounds)
-        coefficients[-1] = [graph.add(*solving, at) for at in range(count)]
-    experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if count else None
+    if n_experts and -1 not in coefficients:
+        _, _, served_experts = without_fold(-1)
+        solving = (PanelExperts.coefficients, served_experts, rounds)
+        coefficients[-1] = [graph.add(*solving, at) for at in range(n_experts)]
+    experts = graph.add(Experts.of, kernels, points, coefficients[-1]) if n_experts else None
     given = [shared, *session.share([likelihood, panel]), points, experts, list(parts.values())]
     task = graph.add(_conclude, *given, soft_labels.coverage if soft_labels else 0.0)
     return session.compute(graph, [task], "fuse")[0]
@@ -153,7 +156,10 @@ def _conclude(
     parts: list[PanelPredictions],
     coverage: float,
 ) -> Assessment:
-    likelihood, observed, found = served.gaussian(), panel.observed, PanelPredictions.join(parts)
+    """Fit the pool's weight, the calibration and the fusion to the held-out `parts`."""
+    likelihood = served.gaussian()
+    observed = panel.observed
+    found = PanelPredictions.join(parts)
     terms, variance = panel.in_full_model or (found.terms, found.variance)
     weight = 0.0
     if found.of_pool.size:
@@ -192,11 +198,12 @@ def _conclude(
         belief = fusion.believe(likelihood, evidence)
         outputs = fusion.predict(likelihood, calibration, outputs, evidence, belief)
 
-    scores, figures = likelihood.scores(outputs), {}
+    scores = likelihood.scores(outputs)
+    figures = {}
     figures["learned"] = _figures(likelihood, scores, observed)
     if panel.in_full_model:
-        figures["learned on as few"] = _rival(likelihood, found.terms.sum(axis=1), observed)
-    figures["plain average"] = _rival(likelihood, found.plain, observed)
+        figures["learned on as few"] = _rival_figures(likelihood, found.terms.sum(axis=1), observed)
+    figures["plain average"] = _rival_figures(likelihood, found.plain, observed)
     views = None
     if fusion and evidence:
         views = _view_record(likelihood, fusion, evidence, scores, observed)
@@ -244,13 +251,13 @@ def _blur(panel: Panel) -> float:
 
 
 def _figures(likelihood: Likelihood, scores: Array, observed: Observed) -> dict[str, float]:
-    """NaN if no sample could have been predicted."""
+    """The figures of merit without the lone samples, or NaN if all are lone."""
     if observed.lone.all():
         return dict.fromkeys(likelihood.figures(scores, observed), np.nan)
     return likelihood.figures(scores[~observed.lone], observed.take(~observed.lone))
 
 
-def _rival(likelihood: Likelihood, mean: Array, observed: Observed) -> dict[str, float]:
+def _rival_figures(likelihood: Likelihood, mean: Array, observed: Observed) -> dict[str, float]:
     """The figures of another model's held-out predictions of Y, at their best calibration."""
     held = HeldOut(observed.y - mean, np.ones(len(mean)), [])
     slope, offset = likelihood.line(

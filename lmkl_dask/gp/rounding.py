@@ -48,7 +48,8 @@ def safe_layers(
     ).T
     sizes = [1.0 if layer.exponential else layer.factor * layer.variance for layer in kernel.layers]
     signal = trust @ [*sizes, *[1.0] * bool(kernel.weights.structure.joint)]
-    left, chosen = min(_OF_NOISE * noise, _OF_SIGNAL * signal), []
+    left = min(_OF_NOISE * noise, _OF_SIGNAL * signal)
+    chosen = []
     for at in np.argsort(errors / widths, kind="stable"):
         if errors[at] <= left:
             left -= errors[at]

@@ -28,14 +28,17 @@ class PreparedBlocks:
 
     @classmethod
     def of(cls, rows: RowBlocks, layers: Sequence[Layer]) -> Self:
-        session, graph = rows.session, Graph()
+        session = rows.session
+        graph = Graph()
         (shared,) = session.share([tuple(layers)])
         tasks = [graph.add(prepare, rows.block(graph, at), shared) for at in range(len(rows))]
         return cls(session, shared, session.keep(graph, tasks), rows.spans)
 
     def take(self, rows: Array, size: int) -> Self:
         """These ascending `rows`, in blocks of `size`."""
-        graph, tasks, cuts = Graph(), [], spans(len(rows), size)
+        graph = Graph()
+        tasks = []
+        cuts = spans(len(rows), size)
         for cut in cuts:
             pieces = []
             for block, span in zip(self.blocks, self.spans, strict=True):

@@ -73,7 +73,8 @@ class _Format1Encoder(Encoder):
 
 
 def _read_object(node: dict[str, Any], read: Callable[[Any], Any]) -> Any:
-    name, state = node["class"], {key: read(item) for key, item in node["state"].items()}
+    name = node["class"]
+    state = {key: read(item) for key, item in node["state"].items()}
     if name in _PARTS_OF_A_MODEL:
         return SimpleNamespace(**state)
     if name == "Model":

@@ -72,7 +72,8 @@ def upgraded(summary: Any, fusion: Any = None, groups: Array | None = None, **fi
         raw=RawRows(np.zeros(0, np.uint64), []),
         **fields,
     )
-    total, session = len(model.posterior.gates), ThreadSession()
+    total = len(model.posterior.gates)
+    session = ThreadSession()
     rows = np.random.default_rng(0).permutation(total)[:EXPERT_SAMPLES]
     points = model.posterior.basis.take(rows)
     with one_blas_thread():
@@ -99,10 +100,12 @@ def _observed(session: ThreadSession, model: Model, rows: Array, groups: Array |
     weights = np.ones(len(rows))
     if labels := model.labels:
         entries = rows if posterior.order is None else posterior.order[rows]
-        values, weights = dense(labels.targets[entries]), labels.weights[entries] / likelihood.unit
+        values = dense(labels.targets[entries])
+        weights = labels.weights[entries] / likelihood.unit
         groups = labels.groups[entries]
     else:
-        graph, points = Graph(), posterior.basis.take(rows)
+        graph = Graph()
+        points = posterior.basis.take(rows)
         (y,) = session.compute(graph, [posterior.means(session, model.kernel)(graph, points)])
         # The exact solver's targets follow from (K + noise) a = Y. For others the mean stands in.
         if model.plan.solver == "exact" and not likelihood.needs_variance:

@@ -11,9 +11,9 @@ from sklearn.base import is_classifier
 from lmkl_dask.arrays import Array
 from lmkl_dask.errors import InputError
 from lmkl_dask.estimators.conformal import half_widths, least_probabilities, require_coverage
+from lmkl_dask.estimators.group_means import group_means
 from lmkl_dask.estimators.localized_base import LocalizedGP
 from lmkl_dask.estimators.method import Batch, has_tags, method_of
-from lmkl_dask.estimators.pooling import pool
 
 
 def prediction_frames(
@@ -40,7 +40,7 @@ def prediction_frames(
     details |= _explanation(model, dataset) if explain else {}
     problems = dataset["problem"].to_numpy() if "problem" in dataset.coords else None
     if per_group:
-        ids, sizes, whole = pool(model, dataset)
+        ids, sizes, whole = group_means(model, dataset)
         batches = iter([whole])
         problems = None if problems is None else np.where(sizes, "", "has no readable photo")
     else:

@@ -18,7 +18,7 @@ from lmkl_dask.gp.kernel.gates.views import ViewTerm
 from lmkl_dask.gp.kernel.localized import LocalizedKernel, gate_inputs
 from lmkl_dask.gp.kernel.neighbours import Neighbours
 from lmkl_dask.gp.kernel.weights import Levels, Weights, Widths
-from lmkl_dask.gp.learning.leaning import leaning
+from lmkl_dask.gp.learning.view_priors import with_view_priors
 from lmkl_dask.gp.likelihoods import Calibration, Classes, Likelihood
 from lmkl_dask.gp.model import Model
 from lmkl_dask.gp.selection.scalings import candidates
@@ -130,7 +130,7 @@ def pool_kernel(views: Sequence[Rows], attributes: dict[str, dict[str, Any]]) ->
     )
     codes = RowCodes.new(np.full(views[0].shape[0], -1))
     inputs = gate_inputs(layers, None, prepare(views, layers), codes)
-    return LocalizedKernel(layers, None, leaning(start, layers, inputs, 0))
+    return LocalizedKernel(layers, None, with_view_priors(start, layers, inputs, 0))
 
 
 def _layer(position: int, rows: Rows, name: str, kernel: Kernel, scaling: Any) -> Layer:

@@ -102,7 +102,8 @@ class Fusion(Stored, kind="view_mixture"):
         errors = [
             likelihood.squared_errors(one, observed) for one in held.scores.transpose(1, 0, 2)
         ]
-        rate, views = failure_rate or USUAL_FAILURE_RATE, len(usual)
+        rate = failure_rate or USUAL_FAILURE_RATE
+        views = len(usual)
         fusion = cls(
             experts,
             looks,
@@ -127,7 +128,9 @@ class Fusion(Stored, kind="view_mixture"):
 
     def evidence(self, kernel: LocalizedKernel, points: Points, terms: Array) -> Evidence:
         """`terms` are those of the joint model's mean, as (sample, term, column)."""
-        basis, scores, looks = self.experts.basis, [], []
+        basis = self.experts.basis
+        scores = []
+        looks = []
         for strip in self.strips(len(terms)):
             rows = points.take(strip)
             gram = kernel.gram(rows, basis)
@@ -144,7 +147,8 @@ class Fusion(Stored, kind="view_mixture"):
     def believe(self, likelihood: Likelihood, evidence: Evidence) -> Belief:
         """The formula."""
         present, log_surprise, scores = evidence
-        kernels, samples = self.experts.kernels, np.arange(len(present))[:, None]
+        kernels = self.experts.kernels
+        samples = np.arange(len(present))[:, None]
         count = present.sum(axis=1, keepdims=True)
         rest = self._rest(present)
         lift = (likelihood.normalized(scores[:, kernels.alone]) - self.usual) * present[..., None]
@@ -185,7 +189,8 @@ class Fusion(Stored, kind="view_mixture"):
 
     def shares(self, belief: Belief) -> Array:
         """(sample, part): how far the scores follow the joint model's, and then each expert's."""
-        kernels, shares = self.experts.kernels, belief.weights.copy()
+        kernels = self.experts.kernels
+        shares = belief.weights.copy()
         factors = np.bincount([*kernels.alone, *kernels.without]) / len(kernels.alone)
         shares[:, 1:] += (shares[:, 0] * belief.products)[:, None] * factors
         shares[:, 0] *= 1 - belief.products
@@ -225,7 +230,8 @@ class Fusion(Stored, kind="view_mixture"):
 
     def _rest(self, present: Array) -> Array:
         """(sample, view): the expert for the other views. Of two views, that is the other's own."""
-        kernels, views = self.experts.kernels, np.arange(present.shape[1])
+        kernels = self.experts.kernels
+        views = np.arange(present.shape[1])
         other = ((present @ views)[:, None] - views).clip(0, len(views) - 1)
         return np.where(present.sum(1, keepdims=True) == 2, kernels.alone[other], kernels.without)
 

@@ -44,7 +44,8 @@ class Looks(Stored, kind="looks"):
     ) -> Array:
         """(sample, view, 3), or NaN. `related` marks the pairs that must not count."""
         found = np.full((len(rows.gates), len(kernel.views), 3), np.nan)
-        known, every = kernel.present(basis), np.arange(len(found))
+        known = kernel.present(basis)
+        every = np.arange(len(found))
         for view, at in enumerate(kernel.first_layers):
             layer = kernel.layers[at]
             # New samples of a precomputed kernel may come without their similarity to themselves.

@@ -98,14 +98,16 @@ class Covariance:
         if factor == 1:
             return self
         other = copy(self)
-        other._weights, other._kept = self._weights / factor, {}
+        other._weights = self._weights / factor
+        other._kept = {}
         return other
 
     def embedder(
         self, size: int, precision: str, entries: Array | slice = slice(None)
     ) -> Callable[[Graph, int], Ref]:
         """A function that adds the points of one block of these samples to a graph."""
-        chosen, given = np.arange(len(self))[entries], self._given
+        chosen = np.arange(len(self))[entries]
+        given = self._given
         cuts = spans(len(chosen), size)
         if given is None:
             blocks = self.data.blocks(self.session, size, entries)
@@ -130,8 +132,10 @@ class Covariance:
     def points(self, precision: str = "float64") -> list[Ref]:
         """The points of all samples, one block for each span, kept on the workers."""
         if precision not in self._kept:
-            self._kept, kept = {}, []
-            embed, numbers = self.embedder(self.tile_size, precision), range(len(self.spans))
+            self._kept = {}
+            kept = []
+            embed = self.embedder(self.tile_size, precision)
+            numbers = range(len(self.spans))
             with self.session.progress.stage("weigh", len(numbers)) as advance:
                 for wave in spans(len(numbers), 4 * self.session.resources().cores):
                     graph = Graph()
@@ -154,7 +158,8 @@ class Covariance:
 
     def matmul(self, block: Array, rows: Points | None = None, precision: str = "float64") -> Array:
         """(K + noise) @ block, or k(rows, samples) @ block for some other points, in float64."""
-        graph, points = Graph(), self.points(precision)
+        graph = Graph()
+        points = self.points(precision)
         pairs = list(zip(points, self.share(block), strict=True))
         products = [
             add_up(graph, [graph.add(_product, self.shared_kernel, left, *pair) for pair in pairs])

@@ -124,7 +124,8 @@ class _Source:
         if not (layer.is_inner_product and all(map(_is_dense, (rows, cols)))):
             self._tile = layer.tile(rows, cols, log=True)
             return
-        self.shape, self.factor = type(layer.kernel), layer.factor
+        self.shape = type(layer.kernel)
+        self.factor = layer.factor
         if isinstance(rows, RoundedRows) and isinstance(cols, RoundedRows):
             self._multiply = multiplier(cols, len(rows))
         else:

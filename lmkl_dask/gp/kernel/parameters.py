@@ -66,7 +66,8 @@ class ParameterVector:
     """Maps groups of parameters to the optimizer's vector, which is 0 at `start`, and back."""
 
     def __init__(self, start: Sequence[ParameterGroup], context: Context) -> None:
-        self._start, self._context = list(start), context
+        self._start = list(start)
+        self._context = context
         chosen = [group.priors(context) for group in start]
         self._names = [list(priors) for priors in chosen]
         values = [getattr(g, n) for g, names in zip(start, chosen, strict=True) for n in names]

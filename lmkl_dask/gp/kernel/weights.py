@@ -37,7 +37,8 @@ class Levels(ParameterGroup, kind="levels"):
     balance: Annotated[float, "balance"] = 0.0
 
     def priors(self, context: Context) -> dict[str, Prior]:
-        settings, priors = context.settings, {}
+        settings = context.settings
+        priors = {}
         if settings.shrinkage:
             priors["log_scale"] = Prior(1.0, 0.3)
         if settings.shrinkage and settings.learn_weights:
@@ -149,7 +150,8 @@ class Weights(Stored, kind="weights"):
 
     def _forward(self, features: GateFeatures) -> tuple[Array, Array, Array, Array, Array]:
         """h, h / α, Σ h², g / h and the noise."""
-        levels, zeros = self.levels, np.zeros(len(features.present))
+        levels = self.levels
+        zeros = np.zeros(len(features.present))
         shares = [term.shares(x) for term, x in zip(self.terms, features.by_term, strict=True)]
         own = LogShares(0.0, zeros + levels.log_scale, zeros + levels.log_noise)
         gate, scale, noise = map(sum, zip(own, *shares, strict=True))

@@ -8,6 +8,7 @@ its round (`Likelihood.rounds`). The panel is also the experts' basis.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -156,7 +157,7 @@ def hold_out(
     looks = graph.add(_looks, panel, rounds, rows) if count else None
     each = [graph.add(PanelExperts.hold_out, experts, rounds, rows, at) for at in range(count)]
     predictions = graph.add(_predictions, rows, joint, plain, each, looks, of_pool)
-    return predictions, [graph.add(_coefficients, one) for one in each]
+    return predictions, [graph.add(getitem, one, 1) for one in each]
 
 
 def through_layers(
@@ -175,7 +176,8 @@ def through_layers(
 def _joint(panel: PanelKernel, rounds: Rounds, rows: Array, by_term: bool) -> tuple[Array, Array]:
     """Leaving out G turns the coefficients a = A Y into a - A[:, G] residual[G]."""
     weights, points, columns = panel.kernel.weights, panel.points, rounds.y.shape[1]
-    mixture, factors = weights.mixture, weights.calibration.factors(columns)
+    mixture = weights.mixture
+    factors = weights.calibration.factors(columns)
     matrix = mixture.tile(panel.gram, points.gates, points.gates)
     terms = np.empty((len(rows), len(mixture.powers) + 1 if by_term else 1, columns))
     variance = np.empty((len(rows), columns))
@@ -186,7 +188,8 @@ def _joint(panel: PanelKernel, rounds: Rounds, rows: Array, by_term: bool) -> tu
         inverse = into_inverse(root)
         held, stretch = rounds.predict(inverse, solved, own)
         if by_term:
-            gram, block = [tile[rows] for tile in panel.gram], np.hstack([solved, inverse])
+            gram = [tile[rows] for tile in panel.gram]
+            block = np.hstack([solved, inverse])
             both = mixture.terms(gram, points.gates[rows], points.gates, block)
             whole, pulls = np.split(both, [own.sum()], axis=2)
             pulls *= _same(rounds.codes, rows)[:, None]
@@ -211,12 +214,9 @@ def _plain(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
     return rounds.mean(into_inverse(root), solved)[rows]
 
 
-def _coefficients(expert: tuple[Array, Array]) -> Array:
-    return expert[1]
-
-
 def _looks(panel: PanelKernel, rounds: Rounds, rows: Array) -> Array:
-    gram, points = [tile[rows] for tile in panel.gram], panel.points
+    gram = [tile[rows] for tile in panel.gram]
+    points = panel.points
     related = _same(rounds.groups, rows)
     return Looks().measure(panel.kernel, gram, points.take(rows), points, related)
 

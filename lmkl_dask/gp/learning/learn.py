@@ -16,9 +16,9 @@ from lmkl_dask.gp.kernel.localized import LocalizedKernel, gate_inputs
 from lmkl_dask.gp.kernel.reference import Comparison, Reference
 from lmkl_dask.gp.kernel.weights import GateFeatures, Weights, starting_weights
 from lmkl_dask.gp.learning.clustering import make_clusters, warn_of_near_copies
-from lmkl_dask.gp.learning.leaning import leaning
 from lmkl_dask.gp.learning.stages import Stages
 from lmkl_dask.gp.learning.summary import Summary
+from lmkl_dask.gp.learning.view_priors import with_view_priors
 from lmkl_dask.gp.problem import Problem
 from lmkl_dask.gp.selection.shapes import Selection
 from lmkl_dask.gp.training_set import LARGEST_GROUP
@@ -72,8 +72,9 @@ def _start(
     means = replace(means, levels=selection.levels or means.levels)
     if settings.learn_weights and settings.shrinkage:
         tested = int((~problem.observed(entries).lone).sum())
-        means = leaning(means, layers, reference_inputs, tested)
-    graph, (shared,) = Graph(), session.share([means])
+        means = with_view_priors(means, layers, reference_inputs, tested)
+    graph = Graph()
+    (shared,) = session.share([means])
     tasks = [graph.add(Weights.features, shared, block) for block in inputs]
     return means, GateFeatures.join(session.compute(graph, tasks))
 
@@ -114,7 +115,9 @@ def _gate_inputs(
     problem: Problem, reference: Reference | None, samples: PreparedBlocks, entries: Array
 ) -> tuple[list[Ref], Comparison | None]:
     """The `GateInputs` of each block, on the workers, and all their comparisons on the driver."""
-    session, graph, codes = problem.session, Graph(), problem.data.codes.take(entries)
+    session = problem.session
+    graph = Graph()
+    codes = problem.data.codes.take(entries)
     shared = [samples.layers, session.share([reference])[0] if reference else None]
     blocks = zip(samples.blocks, samples.spans, strict=True)
     tasks = [graph.add(gate_inputs, *shared, block, codes.take(span)) for block, span in blocks]
@@ -122,12 +125,8 @@ def _gate_inputs(
     if reference is None:
         return kept, None
     graph = Graph()
-    parts = session.compute(graph, [graph.add(_comparison, block) for block in kept])
+    parts = session.compute(graph, [graph.add(getattr, block, "comparison") for block in kept])
     return kept, Comparison(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _comparison(inputs: GateInputs) -> Comparison | None:
-    return inputs.comparison
 
 
 def _tell(problem: Problem, weights: Weights, summary: Summary) -> None:

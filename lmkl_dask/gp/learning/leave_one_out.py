@@ -58,7 +58,8 @@ class Folds:
 
     def pull_back(self, held: HeldOut, d_mean: Array, d_variance: Array) -> tuple[Array, Array]:
         """U and the entries of E in ∂loss/∂A = E + (U Yᵀ + Y Uᵀ) / 2."""
-        thin, entries = np.empty_like(d_mean), []
+        thin = np.empty_like(d_mean)
+        entries = []
         for at, covariance in zip(self._batches, held.covariances, strict=True):
             pulled = covariance @ d_mean[at]
             thin[at] = -pulled

@@ -59,7 +59,8 @@ def _losses(held: HeldOut) -> Array:
 
 def _few_levels(losses: dict[int, Array]) -> Array:
     """Each target's step. Steps are added one by one, where they gain most."""
-    chosen, least = np.zeros(len(losses[0]), int), losses[0]
+    chosen = np.zeros(len(losses[0]), int)
+    least = losses[0]
     for _ in range(_MOST_LEVELS - 1):
         gains = {step: (least - own - _CLEAR_GAIN).clip(0) for step, own in losses.items()}
         step = max(gains, key=lambda one: gains[one].sum())

@@ -77,7 +77,8 @@ class Objective:
 
         Raises `NotPositiveDefiniteError` where K does not factorize.
         """
-        solved, graph = self._solve(weights, jitter), Graph()
+        solved = self._solve(weights, jitter)
+        graph = Graph()
         a, columns = solved.coefficients, self.observed.y.shape[1]
         direct: Gradient = {}
         if self._settings.objective == "likelihood":
@@ -102,7 +103,9 @@ class Objective:
     def _solve(self, weights: Weights, jitter: float) -> _Solved:
         whole, noise = weights.gates_and_noise(self.features)
         gates = self._share(whole)
-        graph, matrix, mixture = Graph(), {}, weights.mixture
+        graph = Graph()
+        matrix = {}
+        mixture = weights.mixture
         for i, j in lower_pairs(len(gates)):
             span = self._gram.spans[i]
             own = noise[span] / self.observed.weights[span] if i == j else None
@@ -128,10 +131,12 @@ class Objective:
         thin: list[Any],
     ) -> tuple[Array, Array, Array]:
         """∂loss by the gates, by the diagonal of K, and by the powers."""
-        parts, learn_powers = [], self._settings.widths == "learned"
+        parts = []
+        learn_powers = self._settings.widths == "learned"
         for i, j in tiles:
             terms = [[left[0], right[1]] for left, right in zip(thin[i], thin[j], strict=True)]
-            w, source = [scale, tiles[i, j], terms], self._gram.source(i, j)
+            w = [scale, tiles[i, j], terms]
+            source = self._gram.source(i, j)
             arguments = (mixture, source, w, gates[i], gates[j], i, j, learn_powers)
             parts.append(graph.add(_reduce_tile, *arguments))
         (sums,) = self._session.compute(graph, [add_up(graph, parts)])

@@ -81,7 +81,8 @@ class Probes:
 
     def hold_out(self, covariance: Covariance, posterior: Posterior, points: Ref) -> HeldOutTerms:
         """What the model would predict for the entries, had it not seen them."""
-        session, graph = covariance.session, Graph()
+        session = covariance.session
+        graph = Graph()
         means = posterior.means(session, covariance.shared_kernel)
         cuts = spans(len(self.entries), math.ceil(len(self.entries) / session.resources().cores))
         tasks = [means(graph, graph.add(Points.take, points, cut), True) for cut in cuts]
@@ -90,7 +91,8 @@ class Probes:
         misfit = (self[self.entries] - terms.sum(axis=1)) / np.outer(noise, self.noise_factors)
         solved = posterior.sample_coefficients(self.entries, misfit).astype(np.float64)
 
-        folds, signs = Folds(self.together), self.signs
+        folds = Folds(self.together)
+        signs = self.signs
         held = terms[..., : len(self.factors)].copy()
         variance = np.empty((len(held), len(self.factors)))
         for level, factor in enumerate(np.unique(self.factors)):

@@ -84,7 +84,9 @@ def refine(
         loss, other = evaluate(point + step)
         curvature.update(step, other - gradient)
         if loss < losses[-1]:
-            point, gradient, radius = point + step, other, 2 * radius
+            point = point + step
+            gradient = other
+            radius = 2 * radius
             watch(losses := [*losses, loss])
         else:
             radius = np.abs(step).max() / 2

@@ -101,7 +101,9 @@ class Stages:
         return weights, Summary(objective, weights, told.minimum, *counts)
 
     def _on_all(self, store: TileStore | None, rounds: bool) -> tuple[Objective, _Outcome]:
-        problem, rows, seconds = self.problem, np.arange(len(self.entries)), 0.0
+        problem = self.problem
+        rows = np.arange(len(self.entries))
+        seconds = 0.0
         if before := self._before:
             growth = (len(rows) / before.samples) ** _GROWTH
             seconds = _FEWEST_EVALUATIONS * growth * before.descent.seconds
@@ -111,7 +113,8 @@ class Stages:
         return objective, self._minimize(objective, rows, seconds)
 
     def _objective(self, gram: GramTensor, rows: Array) -> Objective:
-        problem, features = self.problem, self.features.take(rows)
+        problem = self.problem
+        features = self.features.take(rows)
         observed = problem.observed(self.entries[rows])
         return Objective(gram, features, problem.likelihood, observed, problem.settings)
 

@@ -153,7 +153,8 @@ def _logistic(
         data = weights @ log_losses(curves[0] + curves[1] * x, shares)
         return data + (pull * (curves - usual) ** 2).sum(axis=0) / 2
 
-    curves, losses = usual, losses_at(usual)
+    curves = usual
+    losses = losses_at(usual)
     for _ in range(50):
         found = expit(curves[0] + curves[1] * x)
         errors, spread = found - shares, found * (1 - found)
@@ -170,5 +171,6 @@ def _logistic(
             if not (worse := tried > losses + 1e-9).any():
                 break
             step[:, worse] /= 2
-        curves, losses = curves - step, tried
+        curves = curves - step
+        losses = tried
     return curves, losses

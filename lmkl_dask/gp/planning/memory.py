@@ -6,12 +6,7 @@ from dataclasses import replace
 from dask.utils import format_bytes
 
 from lmkl_dask.errors import InputError
-from lmkl_dask.gp.plan import (
-    FOLDS,
-    Cost,
-    Plan,
-    triangle,
-)
+from lmkl_dask.gp.plan import FOLDS, Cost, Plan, triangle
 from lmkl_dask.gp.planning.gpus import TORCH_BYTES
 from lmkl_dask.gp.planning.workload import Workload
 from lmkl_dask.validation import parse_size
@@ -28,6 +23,8 @@ _LEARNING_BLOCKS = 14
 
 
 class Memory(Workload):
+    """Estimates the bytes of each stage of a fit."""
+
     def with_estimates(self, plan: Plan, cost: Cost) -> Plan:
         shape, resources = self.shape, self.resources
         basis = shape.row_bytes(plan.itemsize)
@@ -36,7 +33,7 @@ class Memory(Workload):
         stages = (
             (self.learning_driver(plan), self.learning(plan)),
             (cost.driver, min(cost.memory, resources.memory) if plan.spills else cost.memory),
-            (cost.driver, self.teaching(plan)),
+            (cost.driver, self.soft_labelling(plan)),
             (cost.driver, basis * (plan.n_landmarks or shape.samples) + self._fusing(plan)),
         )
         driver = _PROCESS_BYTES + self._driver(max(own for own, _ in stages))
@@ -47,6 +44,7 @@ class Memory(Workload):
         return replace(plan, peak_memory=int(peak), model_size=int(self.model_bytes(plan, cost)))
 
     def panel_matrices(self) -> int:
+        """How many square matrices of the held-out samples exist at once."""
         return min(self.resources.cores, FOLDS + 1) * (3 * self.shape.layers + 5)
 
     @property
@@ -63,15 +61,15 @@ class Memory(Workload):
 
     def room(self, stage: float = 0.0) -> float:
         """What the workers' arrays may take. Workers start to spill at 60% of their limit."""
-        resources, budget, driver = self.resources, self.settings.memory_budget, self._driver(stage)
+        resources = self.resources
+        budget = self.settings.memory_budget
+        driver = self._driver(stage)
         room = 0.6 * resources.memory if resources.remote else 0.85 * resources.memory - driver
         room -= TORCH_BYTES * resources.workers * (self.settings.device != "cpu")
         if budget is None:
             return room
-        budget, processes = (
-            parse_size("memory_budget", budget),
-            _PROCESS_BYTES + self._worker_processes,
-        )
+        budget = parse_size("memory_budget", budget)
+        processes = _PROCESS_BYTES + self._worker_processes
         # A budget below what Python itself takes can only be meant for the arrays.
         return min(room, budget - processes - driver if budget > processes else budget)
 
@@ -82,19 +80,22 @@ class Memory(Workload):
 
     def learning(self, plan: Plan) -> float:
         shape, count = self.shape, plan.learn_samples
-        size, matrices = min(plan.learn_tile_size, count), shape.layers * plan.keep_gram + 2
+        size = min(plan.learn_tile_size, count)
+        matrices = shape.layers * plan.keep_gram + 2
         tasks = self.resources.cores * size**2 * (4 + shape.layers * (not plan.keep_gram))
         thin = count * (shape.features + 5 * shape.columns)
         return 8 * (matrices * triangle(count, size) + tasks + thin)
 
     def _fusing(self, plan: Plan) -> float:
-        shape, count = self.shape, self.panel(plan)
+        shape = self.shape
+        count = self.panel(plan)
         thin = 3 * shape.features + 8 * (self.experts() + shape.layers) * shape.columns
         return 8 * count * (self.panel_matrices() * count + thin)
 
-    def teaching(self, plan: Plan) -> float:
+    def soft_labelling(self, plan: Plan) -> float:
         """The kernel among labelled samples and the pool, its inverse, and a copy on the way."""
-        shape, count = self.shape, self.shape.samples + plan.soft_labels
+        shape = self.shape
+        count = self.shape.samples + plan.soft_labels
         itemsize = 8 if self.settings.precision == "float64" else 4
         thin = 4 * shape.features + 12 * self.resources.cores * shape.columns
         return itemsize * count * (3 * count + thin) * bool(plan.soft_labels)

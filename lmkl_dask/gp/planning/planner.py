@@ -24,7 +24,7 @@ from lmkl_dask.gp.plan import (
     Cost,
     Plan,
     ProblemSize,
-    panel_size,
+    held_out_count,
     shrinking,
 )
 from lmkl_dask.gp.planning.memory import Memory
@@ -60,8 +60,10 @@ def solvers_for(name: str, likelihood: str) -> list[Solver]:
 
 
 def make_plan(shape: ProblemSize, settings: Settings, session: Session) -> Plan:
+    """Plan a whole fit, or refuse one that cannot keep to the memory or the time budget."""
     planner = _Planner(_expected(shape, settings), settings, session)
-    plan = planner.with_estimates(*planner.solving(planner.teaching(planner.learning())))
+    plan = planner.with_soft_labels(planner.learning())
+    plan = planner.with_estimates(*planner.solving(plan))
     if plan.seconds > planner.timing.given_seconds:
         ways = "" if settings.solver == "auto" else ', or use solver="auto"'
         raise InputError(
@@ -174,7 +176,7 @@ def extendable_plan(plan: Plan, settings: Settings, earlier: Plan | None) -> Pla
 
 
 def _expected(shape: ProblemSize, settings: Settings) -> ProblemSize:
-    """Before learning, which settles the rounding and the levels of noise."""
+    """The shape with guesses at the rounding and the levels of noise, which learning settles."""
     rounds = settings.may_round(shape.samples > FLOAT64_UP_TO)
     has_levels = not shape.classes and shape.columns > 1 and settings.noise == "learned"
     return shape._replace(rounded=shape.rounded * rounds, solves=1 + has_levels)
@@ -199,7 +201,7 @@ class _Planner(Workload):
         return replace(self.memory.with_estimates(plan, cost), seconds=round(seconds, 2))
 
     def learning(self) -> Plan:
-        """A few thousand samples fix the weights; more, where the final solve dwarfs their cost."""
+        """Plan the learning: on a few thousand samples, or more if the solve dwarfs their cost."""
         shape, given = self.shape, self.settings.learn_samples
         usual = max(
             2000, min(max(PER_CLASS * shape.columns * shape.classes, shape.samples // 15), 4000)
@@ -207,40 +209,36 @@ class _Planner(Workload):
         wanted = min({"auto": usual, "all": shape.samples}.get(given, given), shape.samples)
         most = self._expert_samples()
         if given == "auto" and shape.samples > most:
-            wanted = min(wanted, shape.samples - panel_size(shape.samples, most))
+            wanted = min(wanted, shape.samples - held_out_count(shape.samples, most))
+        seconds = LEARNING_SHARE * self.timing.given_seconds
         found = None
         for count in shrinking(wanted, given == "auto"):
             size = self.memory.tile_size(count, 8)
             for keep in (True, False):
                 plan = Plan("", "float64", size, 0, count, size, keep, expert_samples=most)
-                if (need := self.memory.learning(plan)) <= self.memory.room(
-                    self.memory.learning_driver(plan)
-                ):
-                    found = plan
-                    if (
-                        self.timing.learning_seconds(plan)
-                        <= LEARNING_SHARE * self.timing.given_seconds
-                    ):
+                need = self.memory.learning(plan)
+                on_driver = self.memory.learning_driver(plan)
+                if need <= self.memory.room(on_driver):
+                    if self.timing.learning_seconds(plan) <= seconds:
                         return plan
+                    found = plan
                     break
         if found:
             return found
         what = f"Learning on {count:,} samples"
-        raise self.memory.refusal(
-            what, need, "lower learn_samples", self.memory.learning_driver(plan)
-        )
+        raise self.memory.refusal(what, need, "lower learn_samples", on_driver)
 
-    def teaching(self, plan: Plan) -> Plan:
-        """With as many soft labels as fit. Only a model that holds out all its labels gets any."""
+    def with_soft_labels(self, plan: Plan) -> Plan:
+        """Add as many soft labels as fit. Only a model that holds out all its labels gets any."""
         shape = self.shape
         if self.settings.unlabelled_weight == 0 or shape.samples > plan.expert_samples:
             return plan
         for count in shrinking(min(shape.pool, SOFT_LABELS), True):
-            taught = replace(plan, soft_labels=count)
-            seconds = self.timing.teaching_seconds(taught, self.timing.rate)
+            tried = replace(plan, soft_labels=count)
+            seconds = self.timing.soft_label_seconds(tried, self.timing.rate)
             is_in_time = seconds <= FUSING_SHARE * self.timing.given_seconds
-            if is_in_time and self.memory.teaching(taught) <= self.memory.room():
-                return taught
+            if is_in_time and self.memory.soft_labelling(tried) <= self.memory.room():
+                return tried
         return plan
 
     def solving(self, plan: Plan) -> tuple[Plan, Cost]:
@@ -302,14 +300,12 @@ class _Planner(Workload):
         return plan, cost
 
     def _expert_samples(self) -> int:
-        """As many as the memory and the time allow. A task holds square matrices of them."""
+        """The most samples that the memory and the time allow to be held out."""
         shape = self.shape
         fitting = math.sqrt(max(self.memory.room(), 0) / 8 / self.memory.panel_matrices() / 2)
         small = _EXPERT_COEFFICIENTS / shape.layers / shape.columns
         for most in shrinking(int(np.clip(min(fitting, small), FEWEST_AUTO, EXPERT_SAMPLES)), True):
-            if (
-                self.timing.fusing_seconds(most, self.timing.rate)
-                <= FUSING_SHARE * self.timing.given_seconds
-            ):
+            seconds = self.timing.fusing_seconds(most, self.timing.rate)
+            if seconds <= FUSING_SHARE * self.timing.given_seconds:
                 break
         return most

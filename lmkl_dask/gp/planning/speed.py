@@ -12,7 +12,7 @@ from lmkl_dask.execution.session import Session
 from lmkl_dask.execution.threads import one_blas_thread
 from lmkl_dask.gp.kernel.covariance import PointKernel, Points
 
-SIDE = 512
+TIMED_SAMPLES = 512
 _SECONDS = 0.1
 
 
@@ -26,7 +26,8 @@ class Speed(NamedTuple):
 @cache
 def float32_rate() -> float:
     """Operations per second of a matrix product on one core of the driver, at its best."""
-    matrix, times = np.ones((448, 448), np.float32), []
+    matrix = np.ones((448, 448), np.float32)
+    times = []
     with one_blas_thread():
         for _ in range(8):
             start = time.perf_counter()
@@ -36,16 +37,16 @@ def float32_rate() -> float:
 
 
 def working_speed(session: Session, kernel: Ref, points: Ref) -> Speed:
-    """With all cores at work at once, beside whatever else their machines are doing."""
+    """Time the kernel on all cores at once, beside whatever else their machines are doing."""
     graph = Graph()
     tasks = [graph.add(_speed, kernel, points) for _ in range(session.resources().cores)]
     return Speed(*np.mean(session.compute(graph, tasks), axis=0).tolist())
 
 
 def _speed(kernel: PointKernel, points: Points) -> Speed:
-    matrix = np.ones((SIDE, SIDE), points.features[0].dtype)
+    matrix = np.ones((TIMED_SAMPLES, TIMED_SAMPLES), points.features[0].dtype)
     other = matrix.copy()
-    rate = 2 * SIDE**3 / _seconds(lambda: matrix @ other)
+    rate = 2 * TIMED_SAMPLES**3 / _seconds(lambda: matrix @ other)
     # A block against itself would take half the work.
     rows = points.take(np.arange(len(points.gates)))
     cell_flops = _seconds(lambda: kernel.tile(rows, points)) * rate / len(points.gates) ** 2
@@ -54,7 +55,8 @@ def _speed(kernel: PointKernel, points: Points) -> Speed:
 
 def _seconds(work: Callable[[], object]) -> float:
     work()  # the first call may compile
-    start, calls = time.perf_counter(), 0
+    start = time.perf_counter()
+    calls = 0
     while (passed := time.perf_counter() - start) < _SECONDS:
         work()
         calls += 1

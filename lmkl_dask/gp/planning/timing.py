@@ -10,7 +10,7 @@ from lmkl_dask.gp.plan import (
     Cost,
     Plan,
     ProblemSize,
-    panel_size,
+    held_out_count,
 )
 from lmkl_dask.gp.planning.speed import Speed, float32_rate
 from lmkl_dask.gp.planning.workload import FLOAT64_UP_TO, Workload
@@ -38,7 +38,7 @@ _COLUMN_FLOPS = 4000
 """The driver's work on one (sample, column), in one evaluation."""
 _CHECKING_FLOPS, _FEATURE_FLOPS = 1000, 1500
 """What it is worth in operations to read one feature of one sample, and to check or to scale it."""
-_TEACHING_FLOPS = 40
+_SOFT_LABEL_FLOPS = 40
 """For one entry of the inverse and one class, in all rounds of soft labels."""
 _SCALING_SECONDS = 0.3
 _EXPERT_SECONDS = 0.05
@@ -97,7 +97,7 @@ class Timing(Workload):
             left = self.given_seconds - self._seconds_until_solve(plan, self.rate)
         return _SOLVING_SHARE * (left - self.finishing_seconds(plan, cost))
 
-    def _speed(self, solver: Solver, rate: float) -> float:
+    def _total_rate(self, solver: Solver, rate: float) -> float:
         on_gpu = self.uses_gpus(solver)
         return _GPU_RATE * self.gpus.number if on_gpu else rate * self.resources.cores
 
@@ -105,21 +105,24 @@ class Timing(Workload):
         self, solver: Solver, plan: Plan, cost: Cost, rate: float | None = None
     ) -> float:
         """With reading the samples, and comparing each with the reference."""
-        shape, rate = self.shape, rate or self.rate
+        shape = self.shape
+        rate = rate or self.rate
         reading = _FEATURE_FLOPS * shape.features + _COLUMN_FLOPS / 4 * shape.columns
         reading += REFERENCE_SAMPLES * (2 * shape.features + 2 * CELL_FLOPS * shape.layers)
         seconds = shape.samples * reading / (rate * self.resources.cores)
-        seconds += (cost.flops + cost.passes * cost.pass_flops) / self._speed(solver, rate)
+        seconds += (cost.flops + cost.passes * cost.pass_flops) / self._total_rate(solver, rate)
         return shape.solves * seconds * plan.itemsize / 4
 
     def finishing_seconds(self, plan: Plan, cost: Cost, rate: float | None = None) -> float:
         """Holding out the panel, fitting the fusion, and saving the model."""
-        shape, panel, rate = self.shape, self.panel(plan), rate or self.rate
+        shape = self.shape
+        panel = self.panel(plan)
+        rate = rate or self.rate
         probed = panel * min(cost.basis_met, shape.samples) * (panel < shape.samples)
         flops = probed * (shape.cell_flops + 2 * (shape.layers + 1) * shape.columns)
         seconds = flops * plan.itemsize / 4 / (rate * self.resources.cores)
         seconds += self.fusing_seconds(plan.expert_samples, rate)
-        seconds += self.teaching_seconds(plan, rate)
+        seconds += self.soft_label_seconds(plan, rate)
         return seconds + self.model_bytes(plan, cost) / _SAVING_RATE
 
     def _seconds_until_solve(self, plan: Plan, rate: float) -> float:
@@ -130,7 +133,9 @@ class Timing(Workload):
         return 0.2 + learning + shape.samples * shape.features * _CHECKING_FLOPS / (rate * cores)
 
     def learning_seconds(self, plan: Plan, rate: float | None = None) -> float:
-        settings, count, rate = self.settings, plan.learn_samples, rate or self.rate
+        settings = self.settings
+        count = plan.learn_samples
+        rate = rate or self.rate
         first = first_stage_size(count, settings)
         if not (first and settings.shrinkage):
             return self._learning_stage_seconds(plan, count, _EVALUATIONS, rate / 2)
@@ -153,16 +158,18 @@ class Timing(Workload):
         working = (flops / self.resources.cores + on_driver) / rate
         return tasks * _TASK_SECONDS[self.resources.remote] + working
 
-    def teaching_seconds(self, plan: Plan, rate: float) -> float:
+    def soft_label_seconds(self, plan: Plan, rate: float) -> float:
         """One core makes the inverse, and then all folds make their soft labels."""
-        shape, count = self.shape, self.shape.samples + plan.soft_labels
-        each: float = count**2 * _TEACHING_FLOPS * shape.columns
+        shape = self.shape
+        count = self.shape.samples + plan.soft_labels
+        each: float = count**2 * _SOFT_LABEL_FLOPS * shape.columns
         each += count * (_FEATURE_FLOPS * shape.features + shape.samples * shape.cell_flops)
         folds = math.ceil((FOLDS + 1) / self.resources.cores) * each
         return (count**2 * (shape.cell_flops + count) + folds) / rate * bool(plan.soft_labels)
 
     def fusing_seconds(self, most: int, rate: float) -> float:
-        shape, panel = self.shape, panel_size(self.shape.samples, most)
+        shape = self.shape
+        panel = held_out_count(self.shape.samples, most)
         # Each of few samples is held out in float64, behind the scalings of its fold.
         rounds = 2 * (FOLDS + 1) if panel == shape.samples else 2
         each = 2 * shape.features + (panel + 4 * shape.columns) * (self.experts() + 3)

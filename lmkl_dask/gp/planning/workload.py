@@ -9,7 +9,7 @@ from lmkl_dask.gp.plan import (
     Cost,
     Plan,
     ProblemSize,
-    panel_size,
+    held_out_count,
     probe_count,
 )
 from lmkl_dask.gp.planning.gpus import Gpus
@@ -37,7 +37,7 @@ class Workload:
         return solver.on_devices and self.settings.device == "cuda"
 
     def panel(self, plan: Plan) -> int:
-        return panel_size(self.shape.samples, plan.expert_samples)
+        return held_out_count(self.shape.samples, plan.expert_samples)
 
     def experts(self) -> int:
         fused = self.settings.failure_rate or self.settings.adapt_to_missing

@@ -21,7 +21,7 @@ from lmkl_dask.gp.training_set import TrainingSet
 from lmkl_dask.storage.schema import Stored
 
 _MOST_CELLS = 2**24
-"""Of the rows, which pass through the driver."""
+"""The drawn rows pass through the driver, which bounds their size."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class PoolRows(Stored, kind="pool_rows"):
 def draw_pool(
     session: Session, pools: Sequence[Samples], labelled: TrainingSet, most: int
 ) -> PoolRows | None:
-    """Distinct samples, drawn by their content so that they stay the same as the pool grows."""
+    """Draw distinct new samples, by their content so that they stay the same as the pool grows."""
     parts = [part for pool in pools if pool and (part := _draw(session, pool, labelled, most))]
     if len(parts) < 2:
         return parts[0] if parts else None

@@ -161,12 +161,14 @@ def _held_out(
 ) -> Array:
     """The term at each of the `rows`, from the soft labels that were made without its fold."""
     kernel, labelled, gram = panel
-    mixture, narrow = kernel.weights.mixture, labelled.astype(pool.features[0].dtype)
+    mixture = kernel.weights.mixture
+    narrow = labelled.astype(pool.features[0].dtype)
     terms = np.zeros((len(rows), len(mixture.powers) + 1, whole.shape[1]))
     matrix = mixture.tile(gram, labelled.gates, labelled.gates)
     across = kernel.tile(narrow, pool)
     for fold, coefficients in enumerate(by_fold):
-        known, own = folds != fold, rows[folds[rows] == fold]
+        known = folds != fold
+        own = rows[folds[rows] == fold]
         if len(own):
             root = factor(matrix[np.ix_(known, known)], labelled.noise[known])
             taken_back = solve(root, across[known] @ coefficients)

@@ -41,7 +41,8 @@ class CrossFit(Stored, kind="cross_fit"):
 def cross_fit(problem: Problem, layers: list[Layer], sampled: SampledRows) -> CrossFit | None:
     if not any(layer.scaling.steps for layer in layers):
         return None
-    session, graph = problem.session, Graph()
+    session = problem.session
+    graph = Graph()
     folds = problem.data.folds(FOLDS)[sampled.entries]
     y = problem.observed(sampled.entries).y
     shared = session.share([tuple(layers), sampled, y])
@@ -60,7 +61,8 @@ def _without(
         count = np.count_nonzero(known < sampled.size)
         if not layer.scaling.steps or count < 2:
             return None
-        rows, weights = as_trained(raw[known]), None
+        rows = as_trained(raw[known])
+        weights = None
         if layer.scaling.weighs:
             weights = relevance(rows, y[known])
             weights = weights if weights.any() else np.ones(len(weights))

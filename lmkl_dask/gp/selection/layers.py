@@ -31,9 +31,13 @@ def choose_layers(problem: Problem, sampled: SampledRows) -> Selection:
 
     When time is short, each view gets the first choice of scaling and shape, without trials.
     """
-    settings, session, graph, tasks = problem.settings, problem.session, Graph(), []
+    settings = problem.settings
+    session = problem.session
+    graph = Graph()
+    tasks = []
     scalings = scalings_by_view(settings.scaling, problem.data.views)
-    observed, tries = problem.observed(sampled.entries), _has_time(problem)
+    observed = problem.observed(sampled.entries)
+    tries = _has_time(problem)
     folds = problem.data.folds(FOLDS)[sampled.entries]
     references = sampled.reference()
     for at, view in enumerate(problem.data.views):
@@ -71,12 +75,15 @@ def _has_time(problem: Problem) -> bool:
 def _shaped(
     problem: Problem, layers: list[Layer], views: set[str], sampled: SampledRows
 ) -> Selection:
-    settings, session, graph = problem.settings, problem.session, Graph()
+    settings = problem.settings
+    session = problem.session
+    graph = Graph()
     free = tuple(at for at, layer in enumerate(layers) if layer.name in views)
     if not (free and settings.widths == "learned" and settings.noise == "learned"):
         return Selection(layers)
     room = has_room_for_linear_terms(problem.inputs.shape, settings, session, problem.plan)
-    rows, observed = sampled.reference(), problem.observed(sampled.entries[: sampled.size])
+    rows = sampled.reference()
+    observed = problem.observed(sampled.entries[: sampled.size])
     given = [tuple(layers), free, tuple(rows), problem.likelihood, observed]
     task = graph.add(choose_shapes, *session.share(given), len(problem.data), room)
     return session.compute(graph, [task], "shape")[0]
@@ -123,7 +130,8 @@ def _view_layers(
         elif scaling == "auto":
             present = row_states(examples.rows) < MISSING
             own = examples.take(present)
-            own, gram = own._replace(rows=as_trained(own.rows)), _Gram(name, kernel, normalize)
+            own = own._replace(rows=as_trained(own.rows))
+            gram = _Gram(name, kernel, normalize)
             known = as_trained(reference[row_states(reference) < MISSING])
             scaling = choose_scaling(own, present[:count].sum(), known, gram, likelihood)
         scaling = "none" if name in spared else scaling

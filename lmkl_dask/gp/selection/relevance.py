@@ -48,11 +48,14 @@ def relevance(rows: Rows, y: Array) -> Array:
     # A trend is the likeliest form, and gets as much of the allowance for chance as all waves.
     allowance = np.array([len(waves) or 1, *[1] * len(waves)])
     rates = -np.log1p(-_p_value(shares, basis).clip(max=1 - 1e-16)).T * allowance.sum() / allowance
-    chance, varies, strength = np.zeros(width), shares[0] > 0, shares.max(axis=0)
+    chance = np.zeros(width)
+    varies = shares[0] > 0
+    strength = shares.max(axis=0)
     chance[varies] = _chance_of_signal(-np.expm1(-rates[varies].min(axis=1)))
     if width**2 * basis.shape[1] <= _PAIR_CELLS:
         paired = _in_pairs(tamed, basis, chance < _SURE)
-        chance[paired > 0], strength = 1, np.maximum(strength, paired)
+        chance[paired > 0] = 1
+        strength = np.maximum(strength, paired)
     excess = (strength - basis.shape[1] / (len(y) - 1)).clip(0)
     weights = chance * (chance > _LEAST_CHANCE) * excess**_GRADE
     return weights / (weights.max() or 1)
@@ -89,8 +92,10 @@ def _chance_of_signal(p_values: Array) -> Array:
 
 def _in_pairs(ranks: Array, basis: Array, doubtful: Array) -> Array:
     """For each column, the most that the labels explain of a product with it, if beyond chance."""
-    centred, at = ranks - ranks.mean(axis=0), np.flatnonzero(doubtful)
-    own, squares = centred[:, at], centred**2
+    centred = ranks - ranks.mean(axis=0)
+    at = np.flatnonzero(doubtful)
+    own = centred[:, at]
+    squares = centred**2
     spread = squares[:, at].T @ squares - (own.T @ centred) ** 2 / len(ranks)
     explained = sum(((own * column[:, None]).T @ centred) ** 2 for column in basis.T)
     shares = explained / np.where(spread > 1e-9, spread, np.inf)

@@ -67,17 +67,20 @@ def _unlabelled(problem: Problem, count: int) -> list[Rows]:
     for rows in views:
         if len(present := np.flatnonzero(row_states(rows) < MISSING)):
             wild = np.unique(wild_cells(rows[present]).rows)
-            tame[present[wild]] &= len(wild) > _MOST_WILD * len(present)
+            if len(wild) <= _MOST_WILD * len(present):
+                tame[present[wild]] = False
     return [rows[tame] for rows in views]
 
 
 def _tame(problem: Problem, entries: Array, views: list[Rows]) -> Array:
-    data, tame = problem.data, np.ones(len(entries), bool)
+    data = problem.data
+    tame = np.ones(len(entries), bool)
     euclidean = {view for view, kernel in problem.inputs.kernels.values() if kernel.euclidean}
     for name, rows, present in zip(data.views, views, data.present[entries].T, strict=True):
         if name not in euclidean or not present.any():
             continue
-        wild, places = wild_cells(rows[present]), np.flatnonzero(present)
+        wild = wild_cells(rows[present])
+        places = np.flatnonzero(present)
         if len(wild.rows):
             wild = without_telling(wild, problem.observed(entries[present]).y)
         left = tame & ~np.isin(np.arange(len(tame)), places[wild.rows])

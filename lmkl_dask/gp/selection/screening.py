@@ -50,7 +50,8 @@ class Screen:
 
     def tuned(self, gram: Array, noises: Array) -> Tuned:
         """One eigendecomposition serves all `noises`. Samples count alike here."""
-        folds, found = self._folds, []
+        folds = self._folds
+        found = []
         values, vectors = linalg.eigh(gram + 1, driver="evd")
         inverses, turned = 1 / (values.clip(0) + noises[:, None]), vectors.T @ self.observed.y
         # Only the entries of each inverse that the folds need, a few at a time.

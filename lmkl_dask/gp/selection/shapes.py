@@ -73,9 +73,11 @@ class _Trial:
         self, layers: list[Layer], free: Sequence[int], views: Sequence[Rows], screen: Screen
     ) -> None:
         self.layers, self._free, self._views, self._screen = layers, free, views, screen
-        self._grams, tried = [self._gram(layer) for layer in layers], {}
-        for self._power in _POWERS:
-            tried[self._power] = screen.tuned(self._mean(self._grams), _NOISES).loss
+        self._grams = [self._gram(layer) for layer in layers]
+        tried = {}
+        for power in _POWERS:
+            self._power = power
+            tried[power] = screen.tuned(self._mean(self._grams), _NOISES).loss
         self._power, self._loss = min(tried.items(), key=lambda pair: pair[1])
 
     def try_heavy_tails(self, handicap: float) -> None:
@@ -105,7 +107,8 @@ class _Trial:
         size = float((squares / alone.held.variance[:, None]).mean()) + 1e-9
         if left < _LINEAR_NOISES[0] * (spread := float(self._screen.observed.y.var(axis=0).mean())):
             # A line that is exact leaves no errors to tell its size by.
-            size, left = max(size, spread), _LINEAR_NOISES[0] * spread
+            size = max(size, spread)
+            left = _LINEAR_NOISES[0] * spread
         both = self._screen.tuned(size / left * gram + self._mean(self._grams), _NOISES)
         if not is_better(min(both.loss, alone.loss), self._loss, handicap):
             return Selection(self.layers)

@@ -27,7 +27,8 @@ class WildCells(NamedTuple):
 
 
 def wild_cells(rows: Rows) -> WildCells:
-    count, most = rows.shape[0], max(int(_SHARE * rows.shape[0]), 1)
+    count = rows.shape[0]
+    most = max(int(_SHARE * rows.shape[0]), 1)
     columns = np.arange(rows.shape[1])
     totals = np.asarray(rows.sum(axis=1))
     if rows.min() >= 0 and np.ptp(totals) < 0.1 * totals.mean():
@@ -35,7 +36,8 @@ def wild_cells(rows: Rows) -> WildCells:
     elif sparse.issparse(rows):
         columns = np.flatnonzero((rows != 0).sum(axis=0) > most)
     cells = dense(rows[:, columns]).T.astype(float, order="C")
-    ordered, gaps = np.sort(cells, axis=1), np.zeros(cells.shape)
+    ordered = np.sort(cells, axis=1)
+    gaps = np.zeros(cells.shape)
     core = ordered[:, most : count - most]
     varied = (np.diff(core, axis=1) > 0).sum(axis=1) >= _FEWEST_VALUES
     if count > 2 * most:

@@ -82,7 +82,8 @@ class CholeskySolver(Solver):
     remedy = 'use solver="iterative" or "regions", or run on workers, which can spill to disk'
 
     def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
-        count, factor = shape.samples, plan.itemsize * triangle(shape.samples, plan.tile_size)
+        count = shape.samples
+        factor = plan.itemsize * triangle(shape.samples, plan.tile_size)
         memory = task_memory(shape, plan, cores) + 2 * plan.itemsize * count * shape.features
         memory += 16 * count * shape.columns
         flops = 1.15 * count**3 / 3 + count**2 * (shape.cell_flops / 2 + 4 * shape.columns)
@@ -90,7 +91,8 @@ class CholeskySolver(Solver):
         return Cost(memory + factor, flops, factor, driver)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
-        store, scratch = options.checkpoints and options.checkpoints / "factor.zarr", None
+        store = options.checkpoints and options.checkpoints / "factor.zarr"
+        scratch = None
         if options.keep_factor and not (store := store or options.factor_store):
             store = resolve_path(scratch := tempfile.mkdtemp(prefix="lmkl-")) / "factor.zarr"
         earlier = options.warm_start and options.warm_start.factor_path
@@ -129,7 +131,8 @@ class _Attempt:
         return posterior
 
     def _solve(self, precision: str, jitter: float) -> CholeskyPosterior:
-        covariance, damaged = self._covariance, set[tuple[int, int]]()
+        covariance = self._covariance
+        damaged = set[tuple[int, int]]()
         marks = covariance.fingerprints(precision, jitter) if self._store or self._earlier else []
         while True:
             try:
@@ -137,7 +140,8 @@ class _Attempt:
                 break
             except DamagedTileError as error:
                 damaged.add(error.args[1])
-        graph, basis = Graph(), covariance.basis(precision)
+        graph = Graph()
+        basis = covariance.basis(precision)
         solved = self._session.compute(graph, solve(graph, factor, covariance.share(self._y)))
         posterior = CholeskyPosterior(
             basis, np.concatenate(solved, dtype=float), covariance.tile_size, jitter
@@ -146,7 +150,9 @@ class _Attempt:
         return posterior
 
     def _factorize(self, precision: str, jitter: float, marks: list[str], damaged: Any) -> Tiles:
-        graph, store, covariance = Graph(), None, self._covariance
+        graph = Graph()
+        store = None
+        covariance = self._covariance
         if self._store:
             shape = (len(covariance), covariance.tile_size, precision)
             store = create_factor(self._store, marks, *shape)

@@ -23,11 +23,14 @@ def choose_landmarks(covariance: Covariance, y: Targets, count: int, seed: int) 
     if len(drawn) <= count:
         return np.sort(drawn)
     pilot, candidates = map(np.sort, np.split(drawn, [min(int(_PILOT_SHARE * count) + 1, 2048)]))
-    size, graph = min(block_size(data.views), 1024), Graph()
+    size = min(block_size(data.views), 1024)
+    graph = Graph()
     points = covariance.gathered(graph, pilot, "float64")
     task = graph.add(_fit_pilot, kernel, points, *session.share([y[pilot]]))
-    (fitted,), squares = session.keep(graph, [task]), []
-    embed, numbers = covariance.embedder(size, "float64", candidates), spans(len(candidates), size)
+    (fitted,) = session.keep(graph, [task])
+    squares = []
+    embed = covariance.embedder(size, "float64", candidates)
+    numbers = spans(len(candidates), size)
     with session.progress.stage("pilot", len(numbers)) as advance:
         for wave in spans(len(numbers), 4 * session.resources().cores):
             graph = Graph()

@@ -77,8 +77,11 @@ class NystromSolver(Solver):
         return (replace(plan, n_landmarks=count) for count in shrinking(wanted, free))
 
     def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
-        count, cell, size = plan.n_landmarks, shape.cell_flops, min(plan.tile_size, shape.samples)
-        rows, cells = min(BLOCKS_PER_CORE * cores * size, shape.samples), triangle(count, size)
+        count = plan.n_landmarks
+        cell = shape.cell_flops
+        size = min(plan.tile_size, shape.samples)
+        rows = min(BLOCKS_PER_CORE * cores * size, shape.samples)
+        cells = triangle(count, size)
         memory = task_memory(shape, plan, cores) + (16 + plan.itemsize) * cells
         memory += plan.itemsize * (rows * (count + shape.features) + 2 * count * shape.features)
         flops = shape.samples * count * (2.8 * count + 1.5 * cell) + 1.5 * count**3
@@ -98,7 +101,8 @@ class NystromSolver(Solver):
             chosen = options.same_basis.chosen
         else:
             chosen = choose_landmarks(covariance, y, options.n_landmarks, options.seed)
-        graph, precision = Graph(), options.precisions[0]
+        graph = Graph()
+        precision = options.precisions[0]
         embed = covariance.embedder(size, precision, chosen)
         tasks = [embed(graph, at) for at in range(len(spans(len(chosen), size)))]
         landmarks = session.keep(graph, tasks, "landmarks")
@@ -112,7 +116,8 @@ class NystromSolver(Solver):
             )
         waves = list(_waves(covariance, y, precision))
         factor, sums = summarize(session, kernel, landmarks, root, waves, checkpoint)
-        graph, basis = Graph(), fetch_points(session, landmarks)
+        graph = Graph()
+        basis = fetch_points(session, landmarks)
         solved = session.compute(graph, solve_upper(graph, root, solve(graph, factor, sums)))
         posterior = LandmarkPosterior(basis, np.concatenate(solved, dtype=float), size, jitter)
         posterior.factor = {at: session.fetch([factor[at]])[0].astype(precision) for at in factor}
@@ -121,8 +126,10 @@ class NystromSolver(Solver):
 
 
 def _waves(covariance: Covariance, y: Targets, precision: str) -> Iterator[Wave]:
-    session, size = covariance.session, max(covariance.tile_size, 1024)
-    embed, cuts = covariance.embedder(size, precision), spans(len(covariance), size)
+    session = covariance.session
+    size = max(covariance.tile_size, 1024)
+    embed = covariance.embedder(size, precision)
+    cuts = spans(len(covariance), size)
 
     def wave(numbers: range) -> Wave:
         return lambda graph: [(embed(graph, at), *session.share([y[cuts[at]]])) for at in numbers]

@@ -110,7 +110,8 @@ class Posterior(Stored, kind="posterior"):
     def at_noise(self, factor: float) -> Self:
         """The posterior of the columns with this noise factor."""
         part = copy(self)
-        part.noise, part.noise_factors = self.noise * factor, None
+        part.noise = self.noise * factor
+        part.noise_factors = None
         part.coefficients = self.coefficients[:][:, self.noise_factors == factor]
         part.factor_path = self.factor_path if factor == 1 else None
         return part
@@ -129,7 +130,8 @@ class Posterior(Stored, kind="posterior"):
         Given a third argument that is true, it keeps the kernel's terms of each mean apart.
         The basis is cut into blocks of `size`, by default that of a tile.
         """
-        cuts, pairs = spans(len(self.gates), size or self.tile_size), []
+        cuts = spans(len(self.gates), size or self.tile_size)
+        pairs = []
         # A few tiles at a time, since the arrays may be on disk.
         for panel in spans(len(cuts), PANEL):
             parts = [
@@ -165,7 +167,9 @@ def collect(
     session: Session, points: Sequence[Ref], coefficients: Sequence[Ref], count: int
 ) -> tuple[Points, Array]:
     """Join the workers' blocks one by one. On a cluster, large arrays go to the driver's disk."""
-    remote, columns, start = session.resources().remote, list[Any](), 0
+    remote = session.resources().remote
+    columns = list[Any]()
+    start = 0
     for pair in zip(points, coefficients, strict=True):
         block, solved = session.fetch(pair)
         solved = np.asarray(solved)

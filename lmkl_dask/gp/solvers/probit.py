@@ -71,8 +71,13 @@ class ProbitSolver(Solver):
         return exact.CholeskySolver().cost(shape, plan, cores)
 
     def solve(self, covariance: Covariance, y: Targets, options: SolveOptions) -> Posterior:
-        session, graph, basis, signs = covariance.session, Graph(), covariance.basis(), y[:]
-        points, two, results = covariance.points(), signs.shape[1] == 2, []
+        session = covariance.session
+        graph = Graph()
+        basis = covariance.basis()
+        signs = y[:]
+        points = covariance.points()
+        two = signs.shape[1] == 2
+        results = []
         tiles = covariance_tiles(graph, covariance.shared_kernel, points, _JITTER, noisy=False)
         matrix = keep_tiles(session, graph, tiles)
         with session.progress.stage("probit", signs.shape[1] - two) as advance:
@@ -90,14 +95,18 @@ def _propagate(
     session: Session, matrix: Tiles, cuts: list[slice], signs: Array, noise: Array
 ) -> tuple[Array, Array]:
     """The coefficients and the sites' variances."""
-    precision, pull, previous = np.ones(len(signs)), signs.copy(), np.inf * signs
+    precision = np.ones(len(signs))
+    pull = signs.copy()
+    previous = np.inf * signs
     for _ in range(_SWEEPS):
         site_mean, site_noise = pull / precision, 1 / precision
         solved, diagonal = _solve_sites(session, matrix, cuts, site_mean, site_noise)
-        mean, variance = site_mean - solved / diagonal, np.maximum(1 / diagonal - site_noise, 1e-12)
+        mean = site_mean - solved / diagonal
+        variance = np.maximum(1 / diagonal - site_noise, 1e-12)
         if np.abs(mean - previous).max() < _TOLERANCE:
             break
-        previous, spread = mean, np.sqrt(noise + variance)
+        previous = mean
+        spread = np.sqrt(noise + variance)
         z = signs * mean / spread
         ratio = np.exp(-(z**2) / 2 - np.log(2 * np.pi) / 2 - log_ndtr(z))
         slope, curvature = signs * ratio / spread, ratio * (z + ratio) / spread**2

@@ -95,7 +95,8 @@ def exact_variances(
     session: Session, kernel: Ref, basis: Points, noises: Sequence[Array], size: int, jitter: float
 ) -> Variances:
     """Factorize K again in float64, once for each of `noises`."""
-    wide, roots = basis.take(slice(None)).astype(np.float64), []
+    wide = basis.take(slice(None)).astype(np.float64)
+    roots = []
     for noise in noises:
         blocks = share_points(session, wide._replace(noise=noise), size)
 
@@ -110,9 +111,11 @@ def exact_variances(
 
 def landmark_variances(session: Session, kernel: Ref, basis: Points, size: int) -> Variances:
     """Approximate the variances of an exact posterior from evenly spaced landmarks of its basis."""
-    count, precision = len(basis.gates), str(basis.features[0].dtype)
+    count = len(basis.gates)
+    precision = str(basis.features[0].dtype)
     chosen = basis.take(np.linspace(0, count - 1, LANDMARKS).astype(int))
-    landmarks, cuts = share_points(session, chosen, size), spans(count, LANDMARKS)
+    landmarks = share_points(session, chosen, size)
+    cuts = spans(count, LANDMARKS)
     root, _ = landmark_root(session, kernel, landmarks, LEAST_JITTER[precision], precision)
 
     def wave(numbers: slice) -> Wave:

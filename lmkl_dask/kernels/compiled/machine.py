@@ -15,7 +15,7 @@ _lock = threading.Lock()
 
 
 class Processor(NamedTuple):
-    """In LLVM's words. Each of the `features` starts with + or -."""
+    """A processor as LLVM names it. Each of the `features` starts with + or -."""
 
     triple: str
     name: str
@@ -43,7 +43,7 @@ def this_processor() -> Processor:
 
 
 class Loop(Hashable, Protocol):
-    """Loops that are equal share their machine code."""
+    """What can `write` a function of this `signature`. Equal loops share their machine code."""
 
     @property
     def signature(self) -> Signature: ...
@@ -53,7 +53,7 @@ class Loop(Hashable, Protocol):
 
 
 def run(loop: Loop, *arrays: Array) -> None:
-    """The caller answers for the shapes."""
+    """Call the loop on these arrays. It checks their types, and the caller their shapes."""
     table: list[int] = []
     for array, (dtype, axes) in zip(arrays, loop.signature, strict=True):
         is_contiguous = array.strides[-1] == array.itemsize or array.shape[-1] == 1
@@ -75,7 +75,7 @@ def parsed(loop: Loop, processor: Processor) -> binding.ModuleRef:
 
 @cache
 def _compiled(loop: Loop) -> tuple[Callable[..., None], binding.ExecutionEngine]:
-    """The code lives as long as its engine."""
+    """The loop as a function, and the engine that keeps its code alive."""
     processor = this_processor()
     engine = binding.create_mcjit_compiler(parsed(loop, processor), processor.target())
     engine.finalize_object()

@@ -48,7 +48,8 @@ class Panels:
         """The codes as words, and the scales, with rows of zeros up to a `multiple`."""
         count, width = rows.shape
         padded = _padded(count, multiple), _padded(width, 4 // np.dtype(self.code).itemsize)
-        codes, scales = np.empty(padded, self.code), np.zeros(padded[0], np.float32)
+        codes = np.empty(padded, self.code)
+        scales = np.zeros(padded[0], np.float32)
         codes[:count, :width], scales[:count] = rows.codes, rows.scales
         codes[count:] = codes[:, width:] = 0
         return codes.view(np.int32), scales
@@ -158,7 +159,7 @@ class RowByRow:
 
 
 def panels_for(processor: Processor) -> Panels | None:
-    """None where BLAS is as fast, as it is with the matrix unit of Apple's processors."""
+    """The loop for this processor, or None where BLAS is as fast, as on Apple's."""
     features = processor.features
     if "+avx512bw" in features:
         return Vnni(16, 4) if "+avx512vnni" in features else Pairs(16, 4)
@@ -192,12 +193,13 @@ def multiplier(cols: RoundedRows, count: int) -> Callable[[RoundedRows, Array], 
 
 @cache
 def _checked_panels() -> Panels | None:
-    """No test can run on every kind of processor, so each process tries its own loop once."""
+    """This processor's loop, if it passes a check. No test can run on every kind of processor."""
     if not (panels := panels_for(this_processor())):
         return None
     codes = np.random.default_rng(0).integers(-127, 128, (70, 37), np.int8)
     codes[:2] = [[127], [-127]]
-    rows, out = RoundedRows.of_codes(codes, np.ones(70, np.float32)), room_for(70, 70)
+    rows = RoundedRows.of_codes(codes, np.ones(70, np.float32))
+    out = room_for(70, 70)
     panels.multiplier(rows)(rows, out)
     if np.array_equal(out[:70, :70], codes.astype(int) @ codes.T):
         return panels

@@ -92,7 +92,8 @@ class Value:
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
     def _called(self, name: str, result: ir.Type, others: Sequence["Value"]) -> ir.Value:
-        nodes, module = [self.node, *(one.node for one in others)], self.builder.module
+        nodes = [self.node, *(one.node for one in others)]
+        module = self.builder.module
         if name not in module.globals:
             ir.Function(module, ir.FunctionType(result, [one.type for one in nodes]), name)
         return self.builder.call(module.globals[name], nodes)
@@ -164,7 +165,9 @@ def function(write: Callable[..., None], signature: Signature) -> ir.Module:
     run = ir.Function(module, ir.FunctionType(ir.VoidType(), [_INDEX]), "run")
     builder = ir.IRBuilder(run.append_basic_block())
     start = Value(builder, run.args[0], "int64")
-    table, arguments, first = Argument("int64", start, [], []), [], 0
+    table = Argument("int64", start, [], [])
+    arguments = []
+    first = 0
     for dtype, axes in signature:
         address, *sizes = (table.load(first + at) for at in range(1 + 2 * axes))
         arguments.append(Argument(dtype, address, sizes[:axes], sizes[axes:]))

@@ -30,7 +30,8 @@ class Structure(Stored, kind="structure"):
     def of(cls, layers: list[Layer], joint_view: bool, intercept: bool, slack: float = 1.0) -> Self:
         exponential = tuple(layer.exponential for layer in layers)
         positions, view_of = np.unique([layer.position for layer in layers], return_inverse=True)
-        members, shares = np.flatnonzero(exponential), np.eye(len(positions))[view_of]
+        members = np.flatnonzero(exponential)
+        shares = np.eye(len(positions))[view_of]
         if not (joint_view and len(set(view_of[members])) > 1):
             return cls(exponential, (), shares, float(intercept), slack)
         shares = np.vstack([shares, shares[members].mean(axis=0)])

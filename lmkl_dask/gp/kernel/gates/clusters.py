@@ -26,7 +26,8 @@ class ClusterWeights(ParameterGroup, kind="cluster_weights"):
         """Equal weights on all layers."""
         alpha = np.full((layers, len(centroids or [0]), rank), layers**-0.5)
         # At 0, the further columns of α would have no gradient.
-        spread, rest = 0.1 * layers**-0.5, alpha[..., 1:]
+        spread = 0.1 * layers**-0.5
+        rest = alpha[..., 1:]
         rest[...] = np.random.default_rng(seed).normal(0, spread, rest.shape)
         return cls(centroids, alpha)
 

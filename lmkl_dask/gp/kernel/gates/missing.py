@@ -25,7 +25,8 @@ class MissingTerm(GateTerm, kind="missing_term"):
         return cls()
 
     def priors(self, context: Context) -> dict[str, Prior]:
-        settings, priors = context.settings, {}
+        settings = context.settings
+        priors = {}
         if context.missing and settings.learn_weights and settings.shrinkage:
             priors["scale"] = Prior(0.5)
         if context.missing and settings.noise == "learned":

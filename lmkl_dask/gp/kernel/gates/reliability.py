@@ -53,8 +53,10 @@ class ReliabilityTerm(GateTerm, kind="reliability_term"):
 
     def features(self, inputs: GateInputs, structure: Structure) -> tuple[Rows, ...]:
         assert inputs.comparison is not None
-        bins, shares = self.typicality.bins(inputs.comparison), structure.view_shares
-        agreement, root = self.typicality.expected_agreement(bins), np.sqrt(bins.shape[1])
+        bins = self.typicality.bins(inputs.comparison)
+        shares = structure.view_shares
+        agreement = self.typicality.expected_agreement(bins)
+        root = np.sqrt(bins.shape[1])
         return shares @ bins, agreement @ shares.T, bins.sum(1) / root, agreement.sum(1) / root
 
     def shares(self, features: tuple[Rows, ...]) -> LogShares:

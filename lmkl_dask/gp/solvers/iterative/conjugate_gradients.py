@@ -6,6 +6,7 @@ minimizes the error along its direction outright, so a rounded preconditioner co
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,8 @@ class ConjugateGradients:
     def step(self, now: Iterate, guess: Sequence[Ref] = ()) -> Iterate:
         """One pass. A `guess` of the solution is taken as the direction, so it can only help."""
         direction = guess or self._direction(now.blocks)
-        product, graph = self.passes.multiply(direction, self.panel_bytes), Graph()
+        product = self.passes.multiply(direction, self.panel_bytes)
+        graph = Graph()
         solution, residual = now.blocks[:2]
         length = self._ratio(graph, direction, residual, direction, product)
         moved = self._moved(graph, solution, direction, length, 1)
@@ -118,7 +120,8 @@ class SavedIterate:
     fingerprint: str
 
     def save(self, now: Iterate) -> None:
-        graph, panels = Graph(), zip(*filter(None, now.blocks), strict=True)
+        graph = Graph()
+        panels = zip(*filter(None, now.blocks), strict=True)
         files = self._files(now.passes, len(now.blocks.solution))
         tasks = [graph.add(_save, f, list(p)) for f, p in zip(files, panels, strict=True)]
         self.session.compute(graph, tasks)
@@ -128,18 +131,17 @@ class SavedIterate:
         """`start`, unless a whole later state is there."""
         if not (head := self._head.load()):
             return start
-        (passes, errors, count), graph = head, Graph()
+        (passes, errors, count) = head
+        graph = Graph()
         files = self._files(passes, len(start.blocks.solution))
-        read, graph = (
-            self.session.keep(graph, [graph.add(Checkpoint.load, f) for f in files]),
-            Graph(),
-        )
+        read = self.session.keep(graph, [graph.add(Checkpoint.load, f) for f in files])
+        graph = Graph()
         if set(self.session.compute(graph, [graph.add(len, one) for one in read])) != {count}:
             return start
         blocks = []
         for at in range(count):
             graph = Graph()
-            blocks.append(self.session.keep(graph, [graph.add(_item, one, at) for one in read]))
+            blocks.append(self.session.keep(graph, [graph.add(getitem, one, at) for one in read]))
         self.session.progress.say(f"{passes} passes are already made")
         return replace(start, blocks=_Blocks(*blocks), errors=errors, passes=passes)
 
@@ -188,7 +190,9 @@ def _divide(above: Array, below: Array, itemsize: int) -> Array:
 
 @on_device
 def _move(device: Device, block: Held, along: Held, by: Array, sign: int) -> Held:
-    block, along, by = device.put(block), device.put(along), sign * device.put(by)
+    block = device.put(block)
+    along = device.put(along)
+    by = sign * device.put(by)
     if by.ndim == 1:
         return device.hold(block + along * device.cast(by, block.dtype))
     return device.hold(device.cast(block + device.cast(along, by.dtype) @ by, block.dtype))
@@ -197,7 +201,3 @@ def _move(device: Device, block: Held, along: Held, by: Array, sign: int) -> Hel
 @on_device
 def _itemsize(device: Device, block: Held) -> int:
     return device.put(block).itemsize
-
-
-def _item(values: list[Array], at: int) -> Array:
-    return values[at]

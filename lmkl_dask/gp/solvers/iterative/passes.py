@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from operator import getitem
 
 from lmkl_dask.arrays import Array, spans
 from lmkl_dask.execution.graph import Graph, Ref
@@ -24,7 +25,8 @@ class Passes:
         self, session: Session, kernel: Ref, device: Device, panels: Sequence[Ref], tile_size: int
     ) -> None:
         self._session, self._panels, self._size = session, panels, tile_size
-        self._how, count = (kernel, device), len(panels)
+        self._how = (kernel, device)
+        count = len(panels)
         # By diagonals, so that each wave spreads over all panels, and the small tasks come last.
         self._pairs = [(j + d, j) for d in reversed(range(count)) for j in range(count - d)]
         self._kept: dict[Pair, Ref] = {}
@@ -44,7 +46,7 @@ class Passes:
                 given = (self._kept.get((i, j)), vectors[i], vectors[j])
                 halves = graph.add(_multiply, *self._operands((i, j)), *given)
                 for side, panel in enumerate(dict.fromkeys((i, j))):
-                    totals[panel].append(graph.add(_half, halves, side))
+                    totals[panel].append(graph.add(getitem, halves, side))
             begun = [at for at, parts in enumerate(totals) if parts]
             sums = self._session.keep(graph, [add_up(graph, totals[at]) for at in begun])
             for at, total in zip(begun, sums, strict=True):
@@ -85,7 +87,8 @@ def _multiply(
     of_cols: Held,
 ) -> tuple[Held, Held]:
     """What a block of K and its mirror image add to the product. No `cols` means the diagonal."""
-    left, u = device.put_points(rows), device.put(of_rows)
+    left = device.put_points(rows)
+    u = device.put(of_rows)
     right, v = (device.put_points(cols), device.put(of_cols)) if cols else (left, u)
     if cols:
         to_rows, to_cols = device.zeros(u.shape, u.dtype), device.zeros(v.shape, v.dtype)
@@ -100,7 +103,3 @@ def _multiply(
         if cols or down != across:
             to_cols[across] += tile.T @ u[down]
     return device.hold(to_rows), device.hold(to_cols)
-
-
-def _half(halves: tuple[Held, Held], side: int) -> Held:
-    return halves[side]

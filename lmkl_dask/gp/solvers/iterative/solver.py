@@ -65,9 +65,11 @@ class IterativeSolver(Solver):
     ) -> Iterator[Plan]:
         """Fewer tiles are kept, and only then do the regions shrink."""
         wanted = min(8 * math.sqrt(shape.samples), _LARGEST_REGION)
-        shares, least = np.linspace(1, 0, 21).round(2).tolist(), 1
+        shares = np.linspace(1, 0, 21).round(2).tolist()
+        least = 1
         if settings.device != "cpu":  # a GPU wants large tiles, and makes them anew at little cost
-            shares, least = [0.0], TorchDevice.tile_size
+            shares = [0.0]
+            least = TorchDevice.tile_size
         panels = math.sqrt(2 * TASKS_PER_CORE * cores)
         while True:
             size, panel = region_sizes(shape, plan.itemsize, wanted, panels)
@@ -76,12 +78,14 @@ class IterativeSolver(Solver):
                 yield replace(plan, region_size=size, panel_size=panel, kept_tiles=share)
             if wanted <= _SMALLEST_REGION:
                 return
-            wanted, shares = 0.75 * wanted, [0.0]
+            wanted = 0.75 * wanted
+            shares = [0.0]
 
     def cost(self, shape: ProblemSize, plan: Plan, cores: int) -> Cost:
         count, size, columns = shape.samples, plan.region_size, shape.columns
         tile = min(plan.tile_size, PASS_TILE)
-        cells, kept = count * (count + tile) / 2, plan.kept_tiles
+        cells = count * (count + tile) / 2
+        kept = plan.kept_tiles
         features = shape.row_bytes(plan.itemsize) / plan.itemsize
         held = count * (features + 2 * size + 7 * columns) + 2 * size**2 + kept * cells
         partial = 2 * max(TASKS_PER_CORE * cores * plan.panel_size * columns, WAVE_BYTES / 4)
@@ -148,20 +152,24 @@ class _Attempt:
     def _iterate(self) -> tuple[Iterate, bool]:
         """The last state; or if the passes diverge the best one, and True."""
         session, options, dealt = self._session, self._options, self._partition.dealt
-        now, saved = first_iterate(session, options.device, dealt(self._y)), None
+        now = first_iterate(session, options.device, dealt(self._y))
+        saved = None
         if options.checkpoints:
             fingerprint = digest([self._partition.fingerprint, now.sizes])
             saved = SavedIterate(session, options.checkpoints, fingerprint)
             now = saved.restore(now)
             if now.passes and now.residual <= options.tolerance:
                 return now, False
-        method, best, seconds = self._method(), now.without_direction(), 0.0
+        method = self._method()
+        best = now.without_direction()
+        seconds = 0.0
         with session.progress.stage("passes") as advance:
             while now.residual > options.tolerance and now.passes < _MOST_PASSES:
                 if options.deadline.seconds_left < seconds:
                     self._is_late = True
                     break
-                start, before = time.monotonic(), now.residual
+                start = time.monotonic()
+                before = now.residual
                 guess = dealt(options.guess) if options.guess and not now.passes else ()
                 now = method.step(now, guess)
                 stuck = now.residual == before and not guess
@@ -195,7 +203,8 @@ class _Attempt:
 
     def _drift(self, last: Iterate) -> float:
         """How far the running residual is from the true one, on some rows of K in float64."""
-        partition, graph = self._partition, Graph()
+        partition = self._partition
+        graph = Graph()
         count, kernel = len(partition.order), self._covariance.shared_kernel
         rows = np.unique(np.linspace(0, count - 1, _CHECKED_ROWS).astype(int))
         chosen = gather(graph, partition.panels, partition.cuts, rows)
@@ -212,7 +221,8 @@ def _share_of_y(
 ) -> Array:
     """One panel's part of K a + residual, at these `rows`, which count from the panel's first."""
     solution, rest = np.asarray(solution), np.asarray(rest)
-    wide, own = chosen.astype(np.float64), (rows >= 0) & (rows < len(solution))
+    wide = chosen.astype(np.float64)
+    own = (rows >= 0) & (rows < len(solution))
     out = np.zeros((len(rows), solution.shape[1]))
     for span in spans(len(solution), PASS_TILE):
         out += kernel.tile(wide, panel.take(span).astype(np.float64)) @ solution[span]

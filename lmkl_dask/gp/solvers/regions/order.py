@@ -27,7 +27,7 @@ _DRAWN_PER_REGION, _FEWEST_DRAWN = 64, 8192
 _ROUNDS, _BIDS = 10, 15
 """Of k-means, and of the prices in each."""
 MOST_SOURCES = 64
-"""Each gives every panel a piece."""
+"""The most blocks to deal from, since each gives every panel a piece."""
 _CHOICES = 4
 """The regions that a sample bids for."""
 
@@ -41,11 +41,14 @@ class _Regions(NamedTuple):
 
 
 def neighbour_order(covariance: Covariance, points: Sequence[Ref], size: int) -> Array:
-    """Every `size` samples of it are a cluster of k-means on the kernel's principal components.
+    """Order the samples so that each run of `size` is a cluster of neighbours.
 
-    `points` are cut at the covariance's spans.
+    The clusters are of k-means on the kernel's principal components. `points` are cut at the
+    covariance's spans.
     """
-    session, kernel, graph = covariance.session, covariance.shared_kernel, Graph()
+    session = covariance.session
+    kernel = covariance.shared_kernel
+    graph = Graph()
     sizes = np.array([cut.stop - cut.start for cut in spans(len(covariance), size)])
     if len(sizes) == 1:
         return np.arange(len(covariance))
@@ -78,10 +81,12 @@ def gather(graph: Graph, blocks: Sequence[Ref], cuts: Sequence[slice], rows: Arr
 
 def deal(session: Session, blocks: list[Ref], size: int, order: Array, panel: int) -> list[Ref]:
     """Move blocks of `size` points into panels in this `order`. It empties `blocks`."""
-    graph, together = Graph(), max(panel // size, math.ceil(len(blocks) / MOST_SOURCES))
+    graph = Graph()
+    together = max(panel // size, math.ceil(len(blocks) / MOST_SOURCES))
     # Blocks are joined first, or the pieces would be too many for the scheduler.
     joined = [graph.add(join_points, blocks[at]) for at in spans(len(blocks), together)]
-    sources, cuts = session.keep(graph, joined), spans(len(order), together * size)
+    sources = session.keep(graph, joined)
+    cuts = spans(len(order), together * size)
     blocks.clear()
     session.release_memory()
     graph = Graph()
@@ -107,11 +112,13 @@ def _place(kernel: PointKernel, points: Points, basis: tuple[Points, Array]) -> 
 
 
 def _balanced_k_means(places: Array, sizes: Array) -> _Regions:
-    """Each region gets its share of these places. Halving them again and again gives the start."""
+    """Cluster the places into regions of about these relative `sizes`, starting from halvings."""
     origin = places.mean(axis=0)
     ends = np.round(np.cumsum(sizes) * len(places) / sizes.sum()).astype(int)
-    shares, directions = np.diff(ends, prepend=0), _directions(places, origin)
-    order, prices = _halved(directions, shares), np.zeros(len(sizes))
+    shares = np.diff(ends, prepend=0)
+    directions = _directions(places, origin)
+    order = _halved(directions, shares)
+    prices = np.zeros(len(sizes))
     for _ in range(_ROUNDS):
         sums = [part.sum(axis=0) for part in np.split(directions[order], ends[:-1])]
         regions = _Regions(
@@ -123,7 +130,7 @@ def _balanced_k_means(places: Array, sizes: Array) -> _Regions:
 
 
 def _directions(places: Array, origin: Array) -> Array:
-    """Samples that are far from all others would else gather at the origin, whatever they show."""
+    """Unit vectors from the origin, at which samples far from all others would else gather."""
     return normalize(places - origin)
 
 
@@ -155,7 +162,8 @@ def _auction(choices: Array, values: Array, sizes: Array) -> tuple[Array, Array]
 
     A region that still has too many gives those that care least to the regions that have too few.
     """
-    prices, step = np.zeros(len(sizes), values.dtype), np.ptp(values, axis=1).mean() / 5
+    prices = np.zeros(len(sizes), values.dtype)
+    step = np.ptp(values, axis=1).mean() / 5
     for _ in range(_BIDS):
         offers = values - prices[choices]
         won = choices[np.arange(len(choices)), offers.argmax(axis=1)]

@@ -20,7 +20,7 @@ _PANEL_BYTES = 2**26
 def region_sizes(
     shape: ProblemSize, itemsize: int, wanted: float, panels: float
 ) -> tuple[int, int]:
-    """Of equal regions of at most `wanted` samples, and of at least this many panels of them."""
+    """The samples in a region, at most `wanted`, and in each of at least this many `panels`."""
     regions = math.ceil(shape.samples / wanted)
     size = math.ceil(shape.samples / regions)
     fitting = _PANEL_BYTES / (shape.row_bytes(itemsize) + itemsize * shape.columns) / size
@@ -28,7 +28,7 @@ def region_sizes(
 
 
 class Partition:
-    """The `panels` of points are cut at `cuts`.
+    """Sorts the samples into regions, and keeps their points in `panels`, cut at `cuts`.
 
     `order` gives each row's entry in the training set, and `landmarks` are rows. Their number
     is a share of the rows of a region.
@@ -66,10 +66,12 @@ class Partition:
         return self.covariance.session.keep(graph, [gathered])[0]
 
     def dealt(self, values: Targets) -> list[Ref]:
-        """In panels on the workers. The driver makes one region's rows at a time."""
-        session, panels = self.covariance.session, []
+        """Send values to the workers in panels. The driver makes one region's rows at a time."""
+        session = self.covariance.session
+        panels = []
         for cut in self.cuts:
-            rows, graph = self.order[cut], Graph()
+            rows = self.order[cut]
+            graph = Graph()
             parts = [
                 session.share([values[rows[at]].astype(self.precision)])[0]
                 for at in spans(len(rows), self.region_size)

@@ -45,7 +45,8 @@ class PartitionedPosterior(Posterior):
     def variances(self, session: Session, kernel: Ref, device: Device) -> VarianceSource:
         if not self._factor_bytes():
             return super().variances(session, kernel, device)
-        cuts, graph = spans(len(self.gates), self.region_size), Graph()
+        cuts = spans(len(self.gates), self.region_size)
+        graph = Graph()
         panels = [session.share([self.basis.take(cut)])[0] for cut in cuts]
         (landmarks,) = session.keep(graph, [gather(graph, panels, cuts, self.landmarks)])
         return make_preconditioner(session, kernel, device, panels, landmarks, self.region_size)
@@ -78,9 +79,12 @@ class _Correction(NamedTuple):
 
 
 class RegionPosterior(PartitionedPosterior, kind="region_posterior"):
-    """`projections` has coefficients of the landmarks: a block for F_x Fᵀ a, and then one for each
-    region's F_x F_kᵀ a_k. A sample is as close to a region as k(x, landmarks) · `directions` +
-    `offsets` says. `masses` and `mass_projections` are the same for D⁻¹ 1 in place of a."""
+    """Predicts from the landmarks, and corrects that in the `nearest` regions.
+
+    `projections` has coefficients of the landmarks: a block for F_x Fᵀ a, and then one for each
+    region's F_x F_kᵀ a_k. `masses` and `mass_projections` are the same for D⁻¹ 1 in place of a.
+    A sample is as close to a region as k(x, landmarks) · `directions` + `offsets` says.
+    """
 
     projections: Annotated[Array, "projections(projected, output)"]
     directions: Annotated[Array, "directions(landmark, region)"]

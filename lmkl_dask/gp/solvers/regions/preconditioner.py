@@ -43,7 +43,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Preconditioner:
-    """`factors` has the regions of each of the `panels` of points, and `inner` is S⁻¹."""
+    """Applies M⁻¹. `factors` has the regions of each of the `panels`, and `inner` is S⁻¹."""
 
     kernel: Ref
     device: Device
@@ -92,7 +92,8 @@ def make_preconditioner(
     (rooted,) = session.keep(graph, [graph.add(root_landmarks, kernel, device, landmarks)])
     graph = Graph()
     tasks = [graph.add(factorize, kernel, device, one, rooted, region_size) for one in panels]
-    factors, total = session.keep(graph, tasks, "precondition"), list[Ref]()
+    factors = session.keep(graph, tasks, "precondition")
+    total = list[Ref]()
     # Each panel's sum is as large as S, so only a few are made at a time.
     for wave in spans(len(factors), 2 * session.resources().cores):
         graph = Graph()
@@ -104,7 +105,7 @@ def make_preconditioner(
 
 
 def _tile(kernel: PointKernel, device: Device, rows: Points, cols: Points, lower: bool) -> Tensor:
-    """Between points that were put, in parts that bound the layers' memory. `lower` skips half."""
+    """The kernel between points on the device, made in parts. With `lower`, only that triangle."""
     out = device.zeros((len(rows.noise), len(cols.noise)), dtype_of(cols))
     for strip in spans(len(out), device.tile_size):
         for span in spans(strip.stop if lower else out.shape[1], device.tile_size):
@@ -118,8 +119,10 @@ def dtype_of(points: Points) -> np.dtype:
 
 @on_device
 def root_landmarks(kernel: PointKernel, device: Device, points: Points) -> Landmarks:
-    wide, dtype = points.astype(np.float64), dtype_of(points)
-    there, diagonal = device.put_points(wide), kernel.diagonal(wide)
+    wide = points.astype(np.float64)
+    dtype = dtype_of(points)
+    there = device.put_points(wide)
+    diagonal = kernel.diagonal(wide)
     matrix = _tile(kernel, device, there, there, True)
     inverse, _ = with_jitter(
         lambda jitter: device.inverse_root(matrix, jitter * diagonal), LEAST_JITTER[str(dtype)]
@@ -142,13 +145,15 @@ def factorize(
 def regions_of(
     kernel: PointKernel, device: Device, panel: Points, landmarks: Landmarks, size: int
 ) -> Iterator[Region]:
-    """One at a time, within a task that is on the device."""
+    """Factorize a panel's regions one at a time, within a task that is on the device."""
     there = device.put_points(panel)
 
     def region(rows: slice) -> Region:
-        points, diagonal = there.take(rows), kernel.diagonal(panel.take(rows))
+        points = there.take(rows)
+        diagonal = kernel.diagonal(panel.take(rows))
         features = _features(kernel, device, points, landmarks)
-        rest, centre = _tile(kernel, device, points, points, True), device.get(features.mean(0))
+        rest = _tile(kernel, device, points, points, True)
+        centre = device.get(features.mean(0))
         device.subtract_square(rest, features)
         root, _ = with_jitter(
             lambda jitter: device.root(rest, points.noise + 10 * jitter * diagonal)
@@ -171,14 +176,16 @@ def _squares(device: Device, regions: list[Region]) -> Held:
 @on_device
 def invert_inner(device: Device, squares: Held) -> Held:
     squares = device.put(squares)
-    matrix, diagonal = device.cast(squares, "float64"), device.get(squares.diagonal())
+    matrix = device.cast(squares, "float64")
+    diagonal = device.get(squares.diagonal())
     inverse, _ = with_jitter(lambda jitter: device.inverse_root(matrix, 1 + jitter * diagonal))
     return device.hold(device.cast(inverse, squares.dtype))
 
 
 @on_device
 def _project(device: Device, regions: list[Region], vector: Held) -> Held:
-    there, total = device.put(vector), 0
+    there = device.put(vector)
+    total = 0
     for one in regions:
         total += device.put(one.whitened).T @ device.solve_lower(
             device.put(one.root), there[one.rows]
@@ -244,7 +251,8 @@ def _variances(
     out = np.zeros((len(choice), 1))
     for at, region in enumerate(regions):
         if len(rows := np.flatnonzero((choice == (number, at)).all(axis=1))):
-            own, f = points.take(rows).astype(dtype_of(panel)), device.put(features)[rows]
+            own = points.take(rows).astype(dtype_of(panel))
+            f = device.put(features)[rows]
             members = device.put_points(panel).take(region.rows)
             whitened = device.put(region.whitened)
             across = device.tile(kernel, device.put_points(own), members)

@@ -42,13 +42,13 @@ _NEAREST = 6
 _LEAST_MASS = 1e-3
 """A sample far from all regions weighs them alike."""
 _PANELS_PER_CORE = 2
-"""That are in flight."""
+"""How many are worked on at a time."""
 _MOST_KEPT_BYTES = 2**31
 """Of factors, for each core. More would save too small a share of the time for their memory."""
 
 
 class RegionSolver(Solver):
-    """The sums so far, and then each panel's coefficients, are the checkpoints."""
+    """Landmarks and regions. Its checkpoints are the sums, and then each panel's coefficients."""
 
     name, preference, on_devices = "regions", 2, True
     remedy = 'use solver="nystrom", whose memory does not grow with the samples'
@@ -96,7 +96,7 @@ def solve_regions(
     landmarks: Ref,
     factors: Sequence[Ref] = (),
 ) -> RegionPosterior:
-    """`factors` has the regions of each panel, if they are already made."""
+    """Make both sweeps. `factors` has the regions of each panel, if they are already made."""
     sweeps = _Sweeps(partition, y, options, landmarks, dict(enumerate(factors)))
     session, count = partition.covariance.session, len(partition.order)
     graph = Graph()
@@ -116,7 +116,8 @@ def solve_regions(
         *collect(session, partition.panels, field("coefficients"), count),
         partition.covariance.tile_size,
     )
-    graph, centres = Graph(), joined("centres")
+    graph = Graph()
+    centres = joined("centres")
     blocks = solved, *session.share([centres.T])
     whole, directions = session.keep(
         graph, [graph.add(_unwhitened, options.device, landmarks, block) for block in blocks]
@@ -158,13 +159,15 @@ class _Sweeps:
         session, count = self._session, len(self._y)
         checkpoint = self._checkpoint("region-sums")
         done, *total = checkpoint.load() or [0]
-        total, occasionally = session.share(total), Occasionally()
+        total = session.share(total)
+        occasionally = Occasionally()
         if done:
             session.progress.say(f"{done} parts of the sums are already made")
         with session.progress.stage("summarize", count) as advance:
             advance(done)
             for wave in spans(count - done, self._width):
-                numbers, graph = range(done, count)[wave], Graph()
+                numbers = range(done, count)[wave]
+                graph = Graph()
                 if self._options.kept_tiles:
                     lacking = [at for at in numbers if at not in self._factors]
                     tasks = [graph.add(factorize, *self._operands(at)) for at in lacking]
@@ -227,7 +230,8 @@ def _sums(
     landmarks: Landmarks,
     size: int,
 ) -> Array:
-    there, rank = device.put(y), len(landmarks.points.noise)
+    there = device.put(y)
+    rank = len(landmarks.points.noise)
     total = np.zeros((rank, rank + there.shape[1]))
     for one in regions or regions_of(kernel, device, panel, landmarks, size):
         whitened = device.put(one.whitened)

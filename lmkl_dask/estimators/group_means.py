@@ -13,7 +13,7 @@ from lmkl_dask.estimators.method import Batch, has_tags, method_of
 from lmkl_dask.images.features import PROBLEM
 
 
-class Pooled(NamedTuple):
+class GroupMeans(NamedTuple):
     """A row for each group, in order of appearance. `sizes` counts the samples that had a say."""
 
     names: Array
@@ -21,7 +21,7 @@ class Pooled(NamedTuple):
     batch: Batch
 
 
-def pool(model: Any, dataset: xr.Dataset) -> Pooled:
+def group_means(model: Any, dataset: xr.Dataset) -> GroupMeans:
     """The mean of each group's probabilities, scores or targets.
 
     A group's samples share much, so they do not count as independent evidence: the variance is
@@ -31,14 +31,16 @@ def pool(model: Any, dataset: xr.Dataset) -> Pooled:
     usable = np.ones(len(codes), bool)
     if PROBLEM in dataset.coords:
         usable = (dataset[PROBLEM].to_series().fillna("") == "").to_numpy()
-    sizes, method = np.bincount(codes[usable], minlength=len(names)), method_of(model)
+    sizes = np.bincount(codes[usable], minlength=len(names))
+    method = method_of(model)
     for batch in method.batches(dataset, method.has_deviations):
         if batch.rows.start == 0:
             means = np.zeros((len(names), batch.values.shape[1]))
             squares = None if batch.std is None else np.zeros_like(means)
             centre = batch.values[0].astype(float) * (squares is not None)  # against cancellation
         own = usable[batch.rows]
-        groups, values = codes[batch.rows][own], batch.values[own] - centre
+        groups = codes[batch.rows][own]
+        values = batch.values[own] - centre
         np.add.at(means, groups, values / sizes[groups, None])
         if squares is not None and batch.std is not None:
             np.add.at(squares, groups, (values**2 + batch.std[own] ** 2) / sizes[groups, None])
@@ -46,7 +48,7 @@ def pool(model: Any, dataset: xr.Dataset) -> Pooled:
     std = None if squares is None else np.sqrt(squares - means**2)
     means += centre
     probability = None if batch.probability is None else means
-    return Pooled(names, sizes, Batch(slice(0, len(names)), means, probability, std))
+    return GroupMeans(names, sizes, Batch(slice(0, len(names)), means, probability, std))
 
 
 def _groups(dataset: xr.Dataset) -> tuple[Array, Array]:
@@ -62,7 +64,7 @@ def _groups(dataset: xr.Dataset) -> tuple[Array, Array]:
 
 
 def group_predictions(model: Any, dataset: xr.Dataset) -> xr.Dataset:
-    names, sizes, batch = pool(model, dataset)
+    names, sizes, batch = group_means(model, dataset)
     result = xr.Dataset({"samples": ("group", sizes)}, {"group": names})
     if is_classifier(model):
         if has_tags(model):

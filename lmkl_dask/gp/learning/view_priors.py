@@ -24,13 +24,15 @@ _ROWS, _NEIGHBOURS = 800, 8
 _BY_CHANCE = 3
 """Shared neighbours count from about this many standard errors on."""
 _MOST = 1.5
-"""In log gates."""
+"""The furthest that the logarithm of a gate is moved."""
 _HALVED_AT = 10
-"""Samples that can test the weights."""
+"""The move is halved when this many samples can test the weights."""
 
 
-def leaning(start: Weights, layers: Sequence[Layer], inputs: GateInputs, tested: int) -> Weights:
-    """`start` with such weights, which fade as more samples can be `tested` on the others."""
+def with_view_priors(
+    start: Weights, layers: Sequence[Layer], inputs: GateInputs, tested: int
+) -> Weights:
+    """Give `start` these weights of the views. They fade as more samples can be `tested`."""
     present = inputs.prepared.present[:_ROWS]
     deviations = np.zeros(len(layers))
     graphs = np.zeros((len(layers), len(present), len(present)), bool)
@@ -52,7 +54,7 @@ def leaning(start: Weights, layers: Sequence[Layer], inputs: GateInputs, tested:
 
 
 def _chance_deviation(tile: Array) -> float:
-    """By the median, since the few pairs that are related are no noise."""
+    """The spread of unrelated samples' similarities. A median ignores the few related pairs."""
     centred = tile - tile.mean(axis=0) - tile.mean(axis=1)[:, None]
     return float(median_abs_deviation(centred[np.triu_indices(len(tile), 1)]))
 
@@ -65,6 +67,6 @@ def _confirmation(graphs: Array, views: Array) -> Array:
     by_chance = np.outer(np.diagonal(shared), np.diagonal(shared)) / graphs[0].size
     beyond = np.maximum(shared - by_chance, 0) + _BY_CHANCE * np.sqrt(by_chance)
     others = views[:, None] != views
-    return (
-        np.abs(np.linalg.eigh(beyond * others)[1][:, -1]) if others.any() else np.ones(len(views))
-    )
+    if not others.any():
+        return np.ones(len(views))
+    return np.abs(np.linalg.eigh(beyond * others).eigenvectors[:, -1])
