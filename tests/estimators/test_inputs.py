@@ -90,7 +90,9 @@ def test_bare_numbers_that_overlap_in_part_are_refused(frame, labels):
         FixedMKLClassifier().fit({"a": frame.set_axis(numbers + 1)}, labels.set_axis(numbers + 5))
 
 
-@pytest.mark.parametrize("model", [LocalizedGPClassifier(**QUICK), FixedMKLClassifier()], ids=type)
+@pytest.mark.parametrize(
+    "model", [LocalizedGPClassifier(unlabelled_weight=0, **QUICK), FixedMKLClassifier()], ids=type
+)
 def test_a_sample_without_a_label_is_left_out_and_named(model, frame, labels):
     views, known = as_views(frame), IDS.drop("s7")
     expected = model.fit(as_views(frame.loc[known]), labels[known]).decision_function(views)
