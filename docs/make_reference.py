@@ -28,8 +28,8 @@ JOB_KEYS = {
     f"for -; for photos, {' and '.join(IMAGE_OPTIONS)} as in [lmkl features](#lmkl-features).",
     "model": "Any parameter of the method's estimator. `random_state` is 0 by default.",
     "out": "The folder to use without `--out`; by default the job file's name with `.run`.",
-    "cluster": "Where the job runs. See [operations](operations.md#clusters).",
-    "retrain": "How a candidate is judged. See [operations](operations.md#retraining).",
+    "cluster": "Where the job runs. See [operations](reference/operations.md#clusters).",
+    "retrain": "How a candidate is judged. See [operations](reference/operations.md#retraining).",
     "plan": "Written by a run, as a record. A new run makes its own.",
 }
 INNER = {
@@ -40,6 +40,12 @@ PROMISE = (
     "flags keeps working in every later release. Anything else in the package may change."
 )
 SHARED = ("reading data", "where to run")
+RULES = (
+    "Further pages have the rules of [reading data](reference/reading.md), "
+    "[stores](reference/stores.md) and [operations](reference/operations.md), the "
+    "[scores, columns and findings](reference/outputs.md), and "
+    "[kernels and the classical methods](reference/methods.md)."
+)
 OF_THE_RECIPE = {
     *("recipe", "clustering", "soft_clusters", "rank", "alpha_prior", "learn_weights"),
     *RECIPES["paper"].keys() - {*MAIN_SETTINGS, "scaling"},
@@ -240,7 +246,7 @@ def reference() -> str:
     titles = [block[3:] for block in blocks if block.startswith("## ")]
     contents = " · ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles)
     note = "<!-- Made from the code by `make reference`. Edit the docstrings, not this page. -->"
-    return "\n\n".join(["# Reference", note, PROMISE, contents, *blocks]) + "\n"
+    return "\n\n".join(["# Reference", note, PROMISE, RULES, contents, *blocks]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What each step of the default fit earns, as docs/accuracy.md reports it.
+"""What each step of the default fit earns.
 
 python jobs/benchmarks/ablation.py DATA_FOLDER [--steps NAME ...]
 

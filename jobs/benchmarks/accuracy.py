@@ -1,4 +1,4 @@
-"""The default model against tuned baselines on the public sets, as docs/accuracy.md reports it.
+"""The default model against tuned baselines on the public sets.
 
 python jobs/benchmarks/accuracy.py DATA_FOLDER [PART ...]
 """

@@ -1,4 +1,4 @@
-"""Irrelevant columns, regression and shuffled labels, as docs/accuracy.md reports them.
+"""Irrelevant columns, regression and shuffled labels.
 
 python jobs/benchmarks/blind_spots.py DATA_FOLDER [PART ...]
 """

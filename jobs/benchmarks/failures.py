@@ -1,4 +1,4 @@
-"""Views that fail in use, and how well `monitor` finds them, as docs/failures.md reports it.
+"""Views that fail in use, and how well `monitor` finds them.
 
 python jobs/benchmarks/failures.py DATA_FOLDER [PART ...]
 

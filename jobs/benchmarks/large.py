@@ -1,4 +1,4 @@
-"""The iterative solver and the thin driver, as docs/performance.md reports them.
+"""The iterative solver and the thin driver.
 
 python jobs/benchmarks/large.py WORK [PART ...]
 

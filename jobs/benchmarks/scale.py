@@ -1,4 +1,4 @@
-"""Large fits by `lmkl train`, as docs/performance.md reports them.
+"""Large fits by `lmkl train`.
 
 python jobs/benchmarks/scale.py DATA_FOLDER WORK [PART ...] [--against CHECKOUT]
 

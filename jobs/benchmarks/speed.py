@@ -1,4 +1,4 @@
-"""Speed and memory on Fashion-MNIST, as docs/performance.md reports them.
+"""Speed and memory on Fashion-MNIST.
 
 python jobs/benchmarks/speed.py WORK [PART ...]
 

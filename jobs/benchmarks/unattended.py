@@ -1,4 +1,4 @@
-"""What checkpoints, a kill and a held retraining cost, as docs/operations.md reports them.
+"""What checkpoints, a kill and a held retraining cost.
 
 python jobs/benchmarks/unattended.py WORK
 """

@@ -1,4 +1,4 @@
-"""Every classical method beside the localized Gaussian process, as docs/methods.md reports it.
+"""Every classical method beside the localized Gaussian process.
 
 python jobs/experiments/all_methods.py DATA_FOLDER [--splits 2]
 """

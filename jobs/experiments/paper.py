@@ -1,6 +1,6 @@
 """The experiments of Christoudias, Urtasun and Darrell, with both recipes and all baselines.
 
-python jobs/experiments/paper.py DATA_FOLDER [PART ...] --plots docs/img [--caltech WORK]
+python jobs/experiments/paper.py DATA_FOLDER [PART ...] --plots FOLDER [--caltech WORK]
 
 WORK is where jobs/benchmarks/caltech.py has left its kernels. Splits run side by side on a local
 cluster, or on the one at --scheduler.

@@ -23,9 +23,9 @@ def read(path: Any, **options: Any) -> xr.Dataset:
     """Read a file, a folder of views, shards or photos, or a Zarr store into a Dataset.
 
     `path` may be a URL. It may also be a pandas or Dask frame, a NumPy or SciPy sparse array, or a
-    dict of these or of paths. The keywords are the options in docs/data.md; `photos`, `text` and
-    `categorical` name columns that become views. Large data stays on disk, as Dask arrays. The
-    attribute `reading` says what was taken from where, and `unused` what was left out.
+    dict of these or of paths. The keywords are the options in docs/reference/reading.md; `photos`,
+    `text` and `categorical` name columns that become views. Large data stays on disk, as Dask
+    arrays. The attribute `reading` says what was taken from where, and `unused` what was left out.
     """
     return read_for_training(path, options)
 

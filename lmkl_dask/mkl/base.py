@@ -45,7 +45,7 @@ _NOTE_SECONDS = 1.0
 
 @with_parameters
 class ClassicalEstimator(MultiViewEstimator):
-    """A method adds its parameters, `_check_parameters` and `_solve`. See docs/methods.md."""
+    """A method adds its parameters, `_check_parameters` and `_solve`."""
 
     views: Any = None
     kernels: Any = None

@@ -64,7 +64,7 @@ def compare(
     read_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> xr.Dataset:
-    """Scores, paired differences, times and notes by (model, split). See docs/methods.md.
+    """Scores, paired differences, times and notes by (model, split). See docs/reference/methods.md.
 
     `data`, `read_options` and `settings` are as in `train`. `methods` adds others, such as "mkl",
     "rvm:basis=best" or {"method": "svm", "C": 10}; classical ones train on at most `max_samples`.

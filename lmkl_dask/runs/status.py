@@ -39,7 +39,7 @@ _CANCEL_SECONDS = 60.0
 
 
 def status(folder: Location, *, wait: bool = False) -> dict[str, Any]:
-    """`state` is running, finished, failed, cancelled or killed. See docs/operations.md.
+    """`state` is running, finished, failed, cancelled or killed. See docs/reference/operations.md.
 
     With `wait`, it returns once the job has ended. Interrupting that leaves the job running.
     """

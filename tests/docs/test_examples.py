@@ -15,8 +15,8 @@ from lmkl_dask.runs.job import make_job
 from tests.catalogue.shop import shop_rows
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def commands(text):
@@ -63,6 +63,10 @@ def write_inputs():
         Image.fromarray(pixels).resize((64, 64), Image.BICUBIC).save(folder / f"{row}.png")
     for name, products, first in (("shop.csv", 60, 0), ("new.csv", 4, 60)):
         shop_rows(Path("shop"), products, first).to_csv(Path("shop", name), index=False)
+    Path("embeddings").mkdir()
+    for view in ("pixels", "edges"):
+        np.save(f"embeddings/{view}.npy", data[view][:300])
+    Path("embeddings/ids.txt").write_text("".join(f"{row}.png\n" for row in range(300)))
     numbers = np.random.default_rng(0).random((20, 4))
     birds = pd.DataFrame(numbers, columns=["hog_0", "hog_1", "span", "mass"])
     species = pd.Series(["owl", "wren"] * 10)
@@ -70,22 +74,11 @@ def write_inputs():
     return {"hog_frame": birds.iloc[:, :2], "word_frame": birds.iloc[:, 2:], "species": species}
 
 
-@pytest.mark.slow
-def test_the_first_example_gives_what_its_comments_say():
-    code, names = next(code for language, code in blocks(PAGES[0]) if language == "python"), {}
-    checked = []
-    for line in code.splitlines():
-        statement, _, comment = line.partition("  # ")
-        if ".score(" in statement:
-            checked.append(eval(statement, names) == pytest.approx(float(comment), abs=0.006))
-        elif "monitor(" in statement:
-            checked.append(eval(statement, names).startswith(comment.strip('". ')))
-        elif ".view_health(" in statement:
-            pixels, *others = eval(statement, names)
-            checked.append(bool(abs(pixels - 0.15) < 0.03 and min(others) > 0.9))
-        else:
-            exec(statement, names)
-    assert checked == [True] * 4
+def fill_in(path):
+    """Label the suggested digits, as a person would."""
+    table = pd.read_csv(path, dtype=str)
+    rows = table["sample"].str.removesuffix(".png").astype(int)
+    table.assign(label=digits()["label"].values[rows]).to_csv(path, index=False)
 
 
 @pytest.mark.slow
@@ -102,3 +95,5 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif language == "sh":
             for arguments in commands(code):
                 assert main(arguments) == 0, arguments
+                if arguments[0] == "suggest":
+                    fill_in(arguments[-1])

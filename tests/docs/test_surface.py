@@ -26,7 +26,7 @@ def test_every_released_name_parameter_and_flag_remains():
 
 def test_the_manual_and_the_notebooks_use_only_what_the_reference_lists():
     public, reference = set(surface()), (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("notebooks/*.ipynb")]
     for page in (page for page in pages if page.name != "architecture.md"):
         text = page.read_text(encoding="utf-8")
         for module, names in re.findall(r"from (lmkl_dask[\w.]*) import ([\w, ]+)", text):

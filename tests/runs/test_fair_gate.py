@@ -10,6 +10,7 @@ from lmkl_dask import convert, load, make_dataset, retrain
 from lmkl_dask.errors import DataWarning, InputError
 from lmkl_dask.runs.retraining.roster import read_roster
 from lmkl_dask.runs.retraining.versions import prune_versions, use_version
+from tests.problems import blob_dataset
 
 SVM = {"method": "svm", "holdout": 0.3, "verbose": False}
 
@@ -271,3 +272,11 @@ def test_after_a_rollback_across_a_replaced_view_the_advice_leads_to_a_model(tmp
     lmkl("versions", folder, "--prune=0")
     assert retrain(store, folder, **SVM)["outcome"] == "promoted"
     assert lmkl(*predict)["version"] == 3
+
+
+def test_class_weights_are_not_rejected_for_the_accuracy_that_they_give_up(tmp_path):
+    data = blob_dataset(900, spread=2.5)
+    data = data.isel(sample=(data["label"].values == 0) | (np.arange(900) < 90))
+    assert retrain(data, tmp_path, max_iter=0)["metric"] == "accuracy"
+    second = retrain(data, tmp_path, max_iter=0, class_weight="balanced")
+    assert (second["metric"], second["outcome"]) == ("balanced_accuracy", "promoted")

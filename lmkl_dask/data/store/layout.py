@@ -20,7 +20,7 @@ REMOVED_IN = "removed_in"
 each part that came without ids."""
 
 LAYOUT = "lmkl_layout"
-"""A root attribute. docs/stores.md lists its keys."""
+"""A root attribute. docs/formats.md lists its keys."""
 
 NEXT, MOVING = ".next", "lmkl_moving"
 """A store that replaces another is written into this subfolder. While it is moved up, the root has

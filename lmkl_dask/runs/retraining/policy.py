@@ -24,7 +24,7 @@ USUAL_HOLDOUT = 0.1
 
 @dataclass(frozen=True)
 class Policy:
-    """docs/operations.md gives the meanings."""
+    """docs/reference/operations.md gives the meanings."""
 
     metric: str = "auto"
     tolerance: float | None = None
@@ -34,10 +34,12 @@ class Policy:
     check_labels: bool = True
     keep: int = 5
 
-    def for_task(self, task: str) -> "Policy":
+    def for_task(self, task: str, weighs_classes: bool = False) -> "Policy":
         if self.metric not in ("auto", *_METRICS[task]):
             raise unknown_name(f"metric for {task}:", self.metric, _METRICS[task])
-        return replace(self, metric=_METRICS[task][0]) if self.metric == "auto" else self
+        # Class weights give up accuracy on purpose, so it must not judge them.
+        usual = "balanced_accuracy" if weighs_classes else _METRICS[task][0]
+        return replace(self, metric=usual) if self.metric == "auto" else self
 
     def is_worse(self, score: float, bar: float) -> bool:
         """By the user's own `tolerance`."""

@@ -76,7 +76,7 @@ def retrain(
 def _retrained(job: Job, folder: RetrainingFolder, policy: Policy) -> dict[str, Any]:
     samples = job.read_with_pool(str(folder.path))
     whole = checked_fit(job, samples, folder)
-    policy = policy.for_task(whole.task)
+    policy = policy.for_task(whole.task, bool(getattr(whole.estimator, "class_weight", None)))
     laid_out = _laid_out(whole)
     served = _served(whole, folder, policy)
     night = _night(whole, laid_out, served, policy)._replace(ids=id_hashes(samples.ids))

@@ -72,7 +72,7 @@ class RetrainingFolder(JobFolder):
 
 
 def versions(folder: Location) -> list[Version]:
-    """Oldest first, pruned ones too. docs/operations.md lists the keys.
+    """Oldest first, pruned ones too. docs/reference/operations.md lists the keys.
 
     Among them are `version`, `outcome`, `current`, `created`, `samples`, `metric`, `scores`
     (metric to value, on the holdout) and `trust` (view to share).
