@@ -74,7 +74,9 @@ def update(session: Session, settings: Settings, model: Model, inputs: FitInputs
         likelihood = inputs.likelihood(data, settings.center_targets, settings.noise == "learned")
         likelihood = likelihood.held_from(model.likelihood)
         problem = Problem(session, settings, plan, inputs, data, likelihood, None, deadline)
-        problem = replace(problem, pool=pool, pool_size=model.pool.given if model.pool else 0)
+        if model.pool:
+            newly_labelled = len(model.pool.ids) - len(pool or ())
+            problem = replace(problem, pool=pool, pool_size=model.pool.given - newly_labelled)
 
         panel = choose_panel(problem, model.cross_fit)
         wanted = data.hashes[panel.entries]

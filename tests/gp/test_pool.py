@@ -161,7 +161,8 @@ def test_it_is_saved_explained_and_the_same_in_any_batch(taught, tmp_path):
 def test_partial_fit_keeps_the_pool_but_for_those_that_get_a_label(alone):
     model = classifier().fit(FEW, LABELS, unlabelled=POOL)
     model.partial_fit(take(POOL, slice(6)), [0, 1, 2, 3, 4, 5])
-    assert model.unlabelled_["soft_labels"] == 294 and model.score(*TEST) > alone
+    assert model.unlabelled_["soft_labels"] == model.unlabelled_["samples"] == 294
+    assert model.score(*TEST) > alone
 
 
 def test_sparse_missing_and_faulty_rows(alone):
