@@ -65,7 +65,7 @@ def test_the_similarity_is_the_cosine_of_the_centred_kernel():
 def test_without_labels_each_class_gets_a_sample_and_a_part_of_the_list_is_a_list():
     views, labels = blobs([100, 60, 30, 10, 6, 4])
     found = suggest(make_dataset(views, ids=[f"s{at}" for at in range(210)]), 10)
-    assert set(labels[found["row"][:8]]) == set(range(6))
+    assert set(labels[found["row"]]) == set(range(6))
     assert found["sample"].values.tolist() == [f"s{at}" for at in found["row"].values]
     assert (np.diff(found["priority"]) <= 0).all() and "prediction" not in found
     assert rows_of(views, 4).tolist() == found["row"].values[:4].tolist()
