@@ -20,6 +20,7 @@ from lmkl_dask import (
     kernels,
     make_dataset,
     read,
+    remove_samples,
     retrain,
     train,
 )
@@ -56,6 +57,27 @@ SHAPED = {
     "tags": LocalizedGPClassifier(),
     "conformal": LocalizedGPClassifier(kernels="heavy_tailed"),
 }
+
+
+# These are in float32, on views that are wide enough to be rounded.
+NARROW = {
+    "pool": LocalizedGPClassifier(),
+    "regions": LocalizedGPClassifier(solver="regions", n_landmarks=8, precision="int8"),
+}
+
+
+def growing_store(path):
+    """With labels by id for half of the samples, a removal, and a view that was replaced."""
+    random, codes = np.random.default_rng(0), np.arange(160) % 3
+    ids = [f"s{n}" for n in range(160)]
+    a, b, better = random.normal(np.eye(3, 20)[codes] * 3, size=(3, 160, 20))
+    convert(make_dataset({"a": a, "b": b}, ids=ids), path)
+    convert(
+        dict(zip(ids[:80], np.array(["owl", "café", "fox"])[codes], strict=False)), path, "labels"
+    )
+    convert(make_dataset({"b": better}, ids=ids), path, "replace_views")
+    remove_samples(path, ["s5"])
+    return read(path)
 
 
 def shaped_data(name):
@@ -100,6 +122,11 @@ def write():
         model.save(f"{name}.zarr")
         convert(own, f"{name}.data.zarr")
         expected[name] = shaped_answers(model, own)
+    grown = growing_store("grown.zarr")
+    for name, model in NARROW.items():
+        model.set_params(random_state=0).fit(grown).save(f"{name}.zarr")
+        expected[name] = model.predict_proba(grown)
+    retrain(grown, "nights", verbose=False)
     retrain(data.isel(sample=slice(50)), "held", **NIGHT)
     expected["run"] = answers(train(data, "finished", **JOB), data)
     killed = mock.patch.object(LocalizedGPClassifier, "save", side_effect=KeyboardInterrupt)

@@ -11,9 +11,18 @@ from lmkl_dask import load, read, retrain, train
 from lmkl_dask.errors import InputError
 from lmkl_dask.kernels import Gaussian
 from tests.formats.make_joint import JOINT, SAME_FUSION, without_fusion
-from tests.formats.make_variants import JOB, NIGHT, SHAPED, VARIANTS, answers, shaped_answers
+from tests.formats.make_variants import (
+    JOB,
+    NARROW,
+    NIGHT,
+    SHAPED,
+    VARIANTS,
+    answers,
+    shaped_answers,
+)
 
 ARCHIVES = sorted(Path(__file__).parent.glob("variants/*.tar.xz"))
+RELEASES_WITH_POOLS = [path.name.removesuffix(".tar.xz") for path in ARCHIVES if path.name > "0.4"]
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -51,6 +60,20 @@ def test_models_answer_as_they_did_also_when_saved_again(data, release):
         model, expected = as_released(load("again.zarr"), name, release)
         found = shaped_answers(model, read(f"{name}.data.zarr"))
         assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("release", RELEASES_WITH_POOLS)
+def test_pools_regions_and_stores_that_grew(data, release):
+    grown = read("grown.zarr")
+    assert grown.sizes["sample"] == 159 and grown["label"].notnull().sum() == 79
+    assert grown["b"].attrs["version"].endswith(".2")
+    for name in NARROW:
+        load(f"{name}.zarr").save("again.zarr")
+        assert_allclose(
+            load("again.zarr").predict_proba(grown), np.load("expected.npz")[name], 0, 1e-3
+        )
+    assert load("pool.zarr").model_.pool.term and load("regions.zarr").model_.kernel.rounded
+    assert retrain(grown, "nights", verbose=False)["outcome"] == "unchanged"
 
 
 @pytest.mark.slow
