@@ -9,7 +9,13 @@ from lmkl_dask.cli.arguments import add_command
 from lmkl_dask.cli.data_commands import Output, add_read_flags, read_options
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.loading import load
-from lmkl_dask.runs.review import audit_of, flags_of, review_table, wrong_share_sentence
+from lmkl_dask.runs.review import (
+    audit_of,
+    flags_of,
+    rejected_candidate,
+    review_table,
+    wrong_share_sentence,
+)
 from lmkl_dask.runs.tables import require_table_name, write_table
 from lmkl_dask.storage.paths import resolve_path
 
@@ -19,7 +25,7 @@ def add_audit(subparsers: Any) -> argparse.ArgumentParser:
     parser = add_command(subparsers, "audit", text, _audit)
     parser.add_argument("model", metavar="RUN", help="a run, a retraining folder or a saved model")
     parser.add_argument("--out", required=True, metavar="FILE", help="a new .csv or .parquet file")
-    meaning = "the labelled samples to check; by default those that the model was trained on"
+    meaning = "the labelled samples to check; by default those of training, or of a rejected night"
     parser.add_argument("--data", metavar="DATA", help=meaning)
     parser.add_argument("--overwrite", action="store_true", help="replace FILE and its corrections")
     add_read_flags(parser)
@@ -38,5 +44,7 @@ def _audit(args: argparse.Namespace) -> Output:
         f"{args.out} lists {count:,} samples, the worst first. Suspect labels: {wrong:,}. "
         f"Foreign: {foreign:,}. Copies: {copies:,}. {wrong_share_sentence(audit)}"
     ).strip()
+    if args.data is None and (number := rejected_candidate(args.model)):
+        text = f"Version {number} was rejected, so its labels are checked too.\n{text}"
     counts = {"samples": count, "suspect_labels": wrong, "foreign": foreign, "copies": copies}
     return text, {"audit": args.out, **counts, **audit.attrs}

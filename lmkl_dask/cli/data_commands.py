@@ -126,8 +126,9 @@ def _require_none(options: dict[str, Any], flag: str) -> None:
 
 
 def _changes(store: str, change: dict[str, Any]) -> list[str]:
-    words = ("added", "replaced", "removed", "labelled")
+    words = ("added", "replaced", "removed")
     counts = [f"{change[word]} {word}" for word in words if change[word]]
+    counts += [f"{change['labelled']} got a label"] * bool(change["labelled"])
     views = [
         f"Views {word}: {some(change[f'views_{word}'], 20)}"
         for word in ("added", "replaced", "dropped")

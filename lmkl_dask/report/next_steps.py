@@ -51,7 +51,7 @@ def _add_labels(curve: LearningCurve | None) -> Iterator[Advice]:
         remedy = f"Label the samples that {_SUGGEST} chooses, and train again."
     else:
         heading = "More labels would add little"
-        remedy = f"Try a better view first. If you label more, let {_SUGGEST} choose the samples."
+        remedy = f"If you need a better model, try a better view, or the samples of {_SUGGEST}."
     yield Advice(heading, [found], remedy, alarming=False)
 
 

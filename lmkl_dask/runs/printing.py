@@ -70,7 +70,7 @@ def status_text(status: Mapping[str, Any]) -> str:
     if status["state"] != "finished":
         count = "/".join(str(status[key]) for key in ("done", "total") if status[key] is not None)
         parts.append(f"stage {status['stage']} {count}".rstrip())
-    if status["loss"] is not None:
+    if status["loss"] is not None and status["state"] != "finished":
         parts.append(f"loss {status['loss']:.6g}")
     if status["seconds_left"] is not None:
         parts.append(f"about {format_time(status['seconds_left'])} left")

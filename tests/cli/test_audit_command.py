@@ -13,6 +13,7 @@ from lmkl_dask.data.convert import relabel
 from lmkl_dask.errors import InputError
 from lmkl_dask.runs.review import review_table
 from lmkl_dask.runs.tables import write_table
+from tests.problems import blob_dataset
 
 CLASSES = np.array(["=1+1", "007", "owl, barn"])
 QUICK = ("--set=max_iter=5", "--set=failure_rate=0", "--set=adapt_to_missing=false")
@@ -116,3 +117,18 @@ def test_tags_and_targets_are_corrected_by_column():
     reviewed([0.5, 1, 2, 3], False, correction=["-2.5e-1"])
     relabel("data.zarr", "review.csv")
     assert stored_labels() == [-0.25, 1, 2, 3]
+
+
+@pytest.mark.parametrize("last", [0, 7], ids=["known class", "new class"])
+def test_after_a_rejection_its_labels_are_checked(tmp_path, monkeypatch, lmkl, last):
+    monkeypatch.chdir(tmp_path)
+    convert(blob_dataset(90, spread=0.4), "data.zarr")
+    lmkl("retrain", "data.zarr", "--out=models")
+    new = blob_dataset(24, first=90, spread=0.4)
+    wrong = np.append((new["label"].values[:-1] + 1) % 3, last)
+    convert(new.assign_coords(label=("sample", wrong)), "data.zarr", "append")
+    night = lmkl("retrain", "data.zarr", "--out=models", status=3)
+    found = lmkl("audit", "models", "--out=review.csv")
+    assert found["samples"] == 114 and found["suspect_labels"] >= 20
+    again = lmkl("retrain", "data.zarr", "--out=models")["reason"]
+    assert night["reason"].split(" lmkl audit")[0] in again

@@ -3,12 +3,13 @@
 import json
 import time
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lmkl_dask import retrain
-from tests.docs.test_examples import ROOT, blocks
+from tests.docs.test_examples import ROOT, blocks, write_inputs
 from tests.problems import blobs
 
 
@@ -45,6 +46,29 @@ def test_the_handler_follows_the_current_version(tmp_path, monkeypatch, lmkl):
         wait_for(lambda: ask(sample) == (200, {"prediction": [2]}))
         lmkl("versions", "models", "--rollback")
         wait_for(lambda: ask(sample)[1]["prediction"] != [2])
+    finally:
+        names["stop"].set()
+        names["server"].shutdown()
+        names["server"].server_close()
+
+
+@pytest.mark.slow
+def test_the_handler_takes_photos_and_refuses_junk(tmp_path, monkeypatch, lmkl):
+    monkeypatch.chdir(tmp_path)
+    write_inputs()
+    lmkl("retrain", "photos", "--features=hog", "--out=models")
+    names, photo = {}, min(Path("photos/1").iterdir()).read_bytes()
+    exec(next(code for kind, code in blocks(ROOT / "docs/serving.md") if kind == "python"), names)
+
+    def ask(body):
+        connection = HTTPConnection(*names["server"].server_address)
+        connection.request("POST", "/", body, {"Content-Type": "image/png"})
+        with connection.getresponse() as response:
+            return response.status, json.load(response)
+
+    try:
+        assert ask(photo) == (200, {"prediction": ["1"]})
+        assert ask(b"junk")[0] == ask(photo[:100])[0] == 400
     finally:
         names["stop"].set()
         names["server"].shutdown()

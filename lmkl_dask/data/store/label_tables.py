@@ -133,7 +133,7 @@ def read_labels(table: Any, draft: Draft, options: Mapping[str, Any]) -> GivenLa
         labels=labels,
         targets=Column.of(("target",), targets) if targets else None,
         attributes={RECORD: record, READING: {"label": f"set by id, from {some(titles)}"}},
-        unused=[f"column {some(others, 10)}"] if others else [],
+        unused=[f"column {some(others, 10)}"] if others and not _is_of_suggest(columns) else [],
     )
 
 

@@ -64,7 +64,7 @@ def load(name: str, preprocessor: str, revision: str | None = None) -> tuple[Any
     library = import_library()
     # Safetensors alone, and no code from the model's folder: neither can run anything.
     source = {"revision": revision or "main", "trust_remote_code": False}
-    with loading(name):
+    with loading(name), _without_load_report(library):
         prepare = getattr(library, preprocessor).from_pretrained(name, **source)
         config = library.AutoConfig.from_pretrained(name, **source)
         # timm saves this argument, and Transformers gives it a second time.
@@ -82,6 +82,17 @@ def load(name: str, preprocessor: str, revision: str | None = None) -> tuple[Any
     if needed := [key for key in missing if not key.startswith("pooler.")]:
         raise InputError(f"The pretrained model {name} lacks weights, such as {needed[0]}.")
     return prepare, placed(model), not missing
+
+
+@contextmanager
+def _without_load_report(library: Any) -> Iterator[None]:
+    """It lists unused weights as if they were a fault. `load` checks those that matter."""
+    level = library.logging.get_verbosity()
+    library.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        library.logging.set_verbosity(level)
 
 
 def revision_of(name: str) -> str | None:

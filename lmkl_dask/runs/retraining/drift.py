@@ -85,8 +85,10 @@ def _changes(before: Version, now: Version, samples: str) -> Iterator[dict[str, 
     def change(kind: str, view: str | None, old: Any, new: Any) -> dict[str, Any]:
         return {"kind": kind, "view": view, "samples": samples, "before": old, "now": new}
 
+    # A further view takes its share from the others.
+    has_new_view = bool(now["missing"].keys() - before["missing"].keys())
     for view, share in now["trust"].items():
-        old = before["trust"].get(view, 0)
+        old = 0 if has_new_view else before["trust"].get(view, 0)
         # A view that had next to no say swings freely.
         if share < _FALLEN * old and old > 0.25 / len(before["trust"]):
             yield change("trust", view, old, share)

@@ -99,8 +99,9 @@ def _way_on(version: Version, current: Current, laid_out: Any) -> str:
             f" The current version cannot predict from it, since the view {some(replaced)} was "
             f"replaced. Put that back, or choose this version: {command}."
         )
-    is_at_hand = version["outcome"] == "unchanged" and version["kept"]
-    return f" To make it current: {command}." * is_at_hand
+    if version["outcome"] == "rejected":
+        return " lmkl audit FOLDER checks the labels."
+    return f" If it is right after all, make it current: {command}." * version["kept"]
 
 
 def _replaced(current: Current, laid_out: Any) -> list[str]:
@@ -203,6 +204,7 @@ def _repeated(
             continue
         if _has_marks(version, marks, policy) and _same_settings(whole, folder, version):
             reason = f"Version {version['version']}, which was {version['outcome']}, had this data."
+            reason += f" {version['reason']}" * (version["outcome"] == "rejected")
             return version | {"outcome": "unchanged", "reason": reason, "drift": [], "damage": None}
     return None
 
