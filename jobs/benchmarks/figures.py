@@ -2,7 +2,7 @@
 
 python jobs/benchmarks/figures.py DATA_FOLDER WORK [SECTION ...]
 
-It prints the tables, and keeps them in WORK/SECTION.log. All sections take about two hours on two
+It prints the tables, and keeps them in WORK/SECTION.log. All sections take about 90 minutes on two
 cores, and 10 GB in WORK. Let nothing else run meanwhile.
 """
 
@@ -17,10 +17,10 @@ SECTIONS = {
     "probe": ["probe.py {data} {pictures}"],
     "suggest": [
         "suggest.py {data} --strategies suggest random",
-        "suggest.py {data} fashion cifar --seeds 0",
+        "suggest.py {data} fashion cifar --seeds 0 --strategies MaxHerding TypiClust",
     ],
-    "unlabelled": ["pool.py {data} {work}"],
-    "wrong-labels": ["audit.py flags {data} --noise sound:0 plausible:20 plausible:40"],
+    "unlabelled": ["pool.py {data} {work} seven images"],
+    "wrong-labels": ["audit.py flags {data} --seeds 0 1 --noise sound:0 plausible:20 plausible:40"],
     "classical": [
         "accuracy.py {data} margins",
         "blind_spots.py {data} regression",
@@ -30,7 +30,13 @@ SECTIONS = {
         "failures.py {data} in_use monitoring",
         "../experiments/trust_picture.py --out {pictures}/trust.png",
     ],
-    "speed": ["scale.py {data} {work}", "speed.py {work} svc", "latency.py", "traffic.py {work}"],
+    "speed": [
+        "scale.py {data} {work} exact regions budgets workers million tight",
+        "speed.py {work} svc",
+        "latency.py",
+        "pool.py {data} {work} million",
+        "traffic.py {work}",
+    ],
 }
 
 if __name__ == "__main__":

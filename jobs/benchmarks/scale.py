@@ -84,7 +84,8 @@ def million(args: argparse.Namespace) -> None:
     trained(args, fashion_stores(args, 100_000), "solver=regions")
     stores = fashion_stores(args, 1_000_000)
     trained(args, stores)
-    trained(args, stores, "solver=nystrom", "n_landmarks=4096", checkout=args.against)
+    if args.against:
+        trained(args, stores, "solver=nystrom", "n_landmarks=4096", checkout=args.against)
 
 
 def long_budget(args: argparse.Namespace) -> None:
