@@ -15,7 +15,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from lmkl_dask.arrays import Array, Rows, squared_norms
+from lmkl_dask.arrays import Array, Rows, softmax, squared_norms
 from lmkl_dask.data.blocks import block_size
 from lmkl_dask.execution.graph import Graph, Ref
 from lmkl_dask.execution.session import Session
@@ -26,6 +26,7 @@ from lmkl_dask.gp.kernel.localized import LocalizedKernel
 from lmkl_dask.gp.learning.held_out import PanelKernel, through_layers
 from lmkl_dask.gp.learning.leave_one_out import factor, solve, unit_codes
 from lmkl_dask.gp.likelihoods import Likelihood, Observed
+from lmkl_dask.gp.likelihoods.classes import Classes, best_temperature
 from lmkl_dask.gp.plan import FOLDS, PASS_TILE
 from lmkl_dask.gp.pool.drawing import PoolRows
 from lmkl_dask.gp.pool.soft_labels import SoftLabeller
@@ -35,6 +36,9 @@ from lmkl_dask.storage.schema import Stored
 
 _USUAL_WEIGHT, _WEIGHT_DEVIATION = 0.8, 0.2
 """The prior of the term's weight, for a pool that covers the labelled samples."""
+_SHARPER = 3.0
+"""Calibrated scores times this give a smooth count of errors."""
+_NATS_PER_ERROR = 2.0
 _FARTHEST = 100.0
 """Kernel widths from the centre, up to which float32 keeps three digits of a distance."""
 _LARGEST_FEATURE = 1e15
@@ -140,10 +144,17 @@ def in_precision(points: Points, precision: str) -> Points:
 def best_weight(
     likelihood: Likelihood, observed: Observed, mean: Array, term: Array, coverage: float
 ) -> float:
-    """The share of the held-out `term`, from 0 to 1, that best improves the held-out `mean`."""
+    """The share of the held-out `term`, from 0 to 1, that leaves the `mean` the fewest errors.
+
+    The log loss would give soft labels too little, since their errors are fewer but surer.
+    """
+    assert isinstance(likelihood, Classes)
+    weights = observed.weights * ~observed.lone
 
     def loss(weight: float) -> float:
-        misfit = likelihood.screening_loss(observed.y - mean - weight * term, observed)
+        scores = mean + weight * term + likelihood.shift
+        chances = softmax(_SHARPER * best_temperature(scores, observed)[0] * scores)
+        misfit = _NATS_PER_ERROR * weights @ (1 - (chances * observed.values).sum(axis=1))
         return misfit + ((weight - _USUAL_WEIGHT * coverage) / _WEIGHT_DEVIATION) ** 2 / 2
 
     return round(float(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-3}).x), 2)
