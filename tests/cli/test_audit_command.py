@@ -131,4 +131,4 @@ def test_after_a_rejection_its_labels_are_checked(tmp_path, monkeypatch, lmkl, l
     found = lmkl("audit", "models", "--out=review.csv")
     assert found["samples"] == 114 and found["suspect_labels"] >= 20
     again = lmkl("retrain", "data.zarr", "--out=models")["reason"]
-    assert night["reason"].split(" lmkl audit")[0] in again
+    assert "lmkl audit" in night["reason"] and night["reason"] in again

@@ -38,6 +38,7 @@ def test_a_loaded_model_answers_as_the_saved_one(tmp_path, settings):
     assert loaded.get_params() == model.get_params()
 
 
+@pytest.mark.slow
 def test_a_fit_leaves_nothing_on_the_cluster_and_holds_nothing_of_it(client):
     views, labels = blobs()
     model = classifier(tile_size=48, tol=1).fit(views, labels)

@@ -37,6 +37,7 @@ def linear_loss(names, seen=VIEWS, tags=TAGS):
     return loss(np.column_stack(found))
 
 
+@pytest.mark.slow
 def test_the_loss_is_near_the_least_that_the_data_allows():
     ratios = [
         loss(classifier().fit(*data).predict_proba(NEW)) / linear_loss("abc", *data)
@@ -62,6 +63,7 @@ def test_leave_one_out_scores_are_those_of_scikit_learn(model):
     np.testing.assert_allclose(model.loo_scores_.sel(model="learned"), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_form_of_tags_gives_one_model():
     expected = classifier(**QUICK).fit(VIEWS, TAGS).predict_proba(VIEWS)
     forms = [TAGS > 0, 2.0 * TAGS - 1, sparse.csr_matrix(TAGS), np.where(TAGS, "Yes", "no")]

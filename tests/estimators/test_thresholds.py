@@ -38,6 +38,7 @@ def test_the_reported_figures_are_those_of_scikit_learn(figure):
         np.testing.assert_allclose(found[name], score(held.truth, flags, average=None))
 
 
+@pytest.mark.slow
 def test_thresholds_follow_what_the_fusion_does_to_the_probabilities():
     old, (views, labels) = (blobs(n, 3, n, 1.5, (6, 6, 6)) for n in (400, 3000))
     recalls = []

@@ -77,6 +77,7 @@ def test_two_columns_that_matter_only_together_are_found(make):
     assert model.score(X[250:], y[250:]) > 0.9
 
 
+@pytest.mark.slow
 def test_shuffled_labels_score_at_chance():
     found = []
     for random in map(np.random.default_rng, range(4)):
@@ -85,6 +86,7 @@ def test_shuffled_labels_score_at_chance():
     assert abs(np.mean(found) - 0.5) < 0.05
 
 
+@pytest.mark.slow
 def test_leave_one_out_is_not_flattered_by_weights_that_saw_the_labels():
     gaps, weighed = [], []
     for random in map(np.random.default_rng, range(4)):

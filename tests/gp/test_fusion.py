@@ -157,6 +157,7 @@ def test_unrelated_views_do_not_contradict_each_other_however_many_the_targets(t
         assert fitted.view_health(views).mean() > 0.75
 
 
+@pytest.mark.slow
 def test_a_view_that_drifts_and_is_still_right_keeps_its_say():
     def one_good_view(count, seed):
         views, labels = blobs(count, seed=seed, classes=10, widths=(20, 6, 6), spread=1.2)
@@ -190,6 +191,7 @@ def test_rare_large_errors_do_not_widen_every_interval():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_weak_views_that_err_alike_do_not_outvote_a_strong_one(seed):
     random = np.random.default_rng(seed)
     y = random.integers(10, size=1300)
@@ -230,6 +232,7 @@ def test_the_prediction_and_the_health_follow_the_formula(model, unseen):
     np.testing.assert_allclose(model.view_health(spoiled), 1 - odds / total, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_extreme_samples_of_a_heavy_tail_pay_little():
     errors = []
     for seed in range(3):
@@ -244,6 +247,7 @@ def test_extreme_samples_of_a_heavy_tail_pay_little():
     assert fused < 1.1 * plain
 
 
+@pytest.mark.slow
 def test_a_rare_defect_that_only_one_view_shows_is_still_found():
     def data(count, seed):
         random = np.random.default_rng(seed)

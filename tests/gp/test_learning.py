@@ -101,6 +101,7 @@ def test_missing_views_are_carried_by_the_others():
     assert model.score(test[0]) > 0.9 and ((trust == 0) == test[1]).all()
 
 
+@pytest.mark.slow
 def test_a_view_that_fails_only_at_prediction_leaves_probabilities_calibrated():
     gaps = []
     for seed in range(3):
@@ -128,6 +129,7 @@ def test_intervals_cover_several_targets():
     assert ((covered > 0.85) & (covered < 0.95)).all()
 
 
+@pytest.mark.slow
 def test_intervals_widen_to_cover_what_a_lost_view_explained():
     covered = []
     for seed in (0, 2, 4):
@@ -151,6 +153,7 @@ def test_widths_by_cross_validation_find_a_fine_structure():
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.slow
 def test_a_first_stage_on_a_subset_leads_to_the_same_loss_sooner(monkeypatch, precision):
     views, labels = blobs(450)
     labels[::7] = labels[::-7]

@@ -58,6 +58,7 @@ def test_as_many_landmarks_as_samples_give_the_exact_posterior(session):
     assert models[1].posterior(new).attrs["variance"] == "landmarks"
 
 
+@pytest.mark.slow
 def test_few_landmarks_come_close():
     (views, y), (new, truth) = waves(1500), waves(300, seed=1)
     model = regressor(solver="nystrom", n_landmarks=100, learn_samples=200).fit(views, y)

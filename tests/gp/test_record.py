@@ -134,6 +134,7 @@ def self_knowledge(model, views, labels):
 
 
 @pytest.mark.parametrize("how", ["fit", "partial_fit", "large"])
+@pytest.mark.slow
 def test_confidence_score_and_sets_are_true_of_new_samples(how, monkeypatch):
     if how == "large":
         monkeypatch.setattr("lmkl_dask.gp.planning.planner.EXPERT_SAMPLES", 200)
@@ -148,6 +149,7 @@ def test_confidence_score_and_sets_are_true_of_new_samples(how, monkeypatch):
     assert_allclose(np.mean(found, axis=0), 0, atol=0.045)
 
 
+@pytest.mark.slow
 def test_the_scores_of_views_are_those_of_models_on_them():
     shape = {"classes": 5, "widths": (8, 2, 2), "spread": 1.2}
     (views, labels), (new, truth) = blobs(300, **shape), blobs(1500, seed=1, **shape)

@@ -80,6 +80,7 @@ def test_one_region_is_the_exact_model():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_regions_close_most_of_the_gap_that_landmarks_leave(seed):
     random = np.random.default_rng(seed)
     X = random.uniform(-1, 1, (2000, 3))
@@ -118,6 +119,7 @@ def test_targets_with_other_noise_each_get_their_own_solve():
 
 
 @pytest.mark.parametrize(("most_bytes", "source"), [(2**32, "regions"), (0, "landmarks")])
+@pytest.mark.slow
 def test_variances_come_from_the_regions_while_their_factors_fit(most_bytes, source, monkeypatch):
     (views, y), new = waves(400), waves(100, seed=1)[0]
     exact = regressor(**HELD).fit(views, y).posterior(new)["latent_variance"]

@@ -64,6 +64,7 @@ def test_learning_stops_in_time_with_its_best_weights(clock):
 
 
 @pytest.mark.parametrize(("budget", "solver"), [(15, "regions"), (75, "iterative")])
+@pytest.mark.slow
 def test_passes_stop_in_time_with_the_better_of_two_models(clock, budget, solver):
     clock.charge(ConjugateGradients, "step", 10)
     settings = QUICK | {"solver": "iterative", "max_iter": 0, "noise": 0.003}

@@ -116,6 +116,7 @@ def test_logistic_mode_is_penalised_logistic_regression():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_dsrvm_raises_its_bound_and_drops_noise_kernels(seed):
     _, grams, problem = toy("regression", seed, n_samples=120, n_kernels=6)
     solution = dsrvm.fit_dsrvm(grams, problem.targets, 1, STOPPING, np.random.default_rng(0))
@@ -124,6 +125,7 @@ def test_dsrvm_raises_its_bound_and_drops_noise_kernels(seed):
     assert np.std(outputs_of(solution.expansion, grams) - problem.targets) < 0.25
 
 
+@pytest.mark.slow
 def test_dsrvm_bound_matches_its_definition_before_and_after_rebalancing():
     _, grams, problem = toy("regression")
     columns, target = Columns.centred(grams).values, standardised(problem.targets)[:, 0]

@@ -50,6 +50,7 @@ def one_split(data, **options):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow
 def test_every_row_is_the_score_of_a_fit_made_by_hand(classes):
     data = sample_data(classes)
     train, test, truth = data.isel(sample=TRAIN), data.isel(sample=TEST), data["label"][TEST].values
@@ -146,6 +147,7 @@ def test_precomputed_kernels_score_as_their_features_do():
         assert found[name] == expected[name].sel(model="mkl")
 
 
+@pytest.mark.slow
 def test_a_test_set_is_one_given_split():
     data = sample_data()
     found = compare(data.isel(sample=TRAIN), test=data.isel(sample=TEST)[["b", "a"]], **QUICK)

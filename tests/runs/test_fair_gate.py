@@ -230,6 +230,7 @@ def test_a_rollback_tells_of_removed_samples_and_pruning_erases_them(tmp_path, l
 
 
 @pytest.mark.parametrize("spoil", ["shuffled", "renamed"])
+@pytest.mark.slow
 def test_rejected_labels_stay_rejected_among_any_number_of_sound_ones(tmp_path, spoil):
     data, job = collection(4000), SVM | {"keep": 1}
     labels = data["label"].values.astype(object)

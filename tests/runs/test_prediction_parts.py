@@ -40,6 +40,7 @@ def predicted(monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.slow
 def test_it_continues_to_the_same_table(tmp_path, models, session, predicted, lmkl, suffix):
     convert(blob_dataset(70, 100), store := tmp_path / "data.zarr")
     command = ["predict", models, store, "--top-k=2", "--coverage=0.8", "--explain"]

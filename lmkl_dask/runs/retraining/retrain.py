@@ -99,9 +99,8 @@ def _way_on(version: Version, current: Current, laid_out: Any) -> str:
             f" The current version cannot predict from it, since the view {some(replaced)} was "
             f"replaced. Put that back, or choose this version: {command}."
         )
-    if version["outcome"] == "rejected":
-        return " lmkl audit FOLDER checks the labels."
-    return f" If it is right after all, make it current: {command}." * version["kept"]
+    is_at_hand = version["outcome"] == "unchanged" and version["kept"]
+    return f" If it is right after all, make it current: {command}." * is_at_hand
 
 
 def _replaced(current: Current, laid_out: Any) -> list[str]:
