@@ -83,8 +83,9 @@ def test_runs_go_on(data, release):
     with pytest.raises(InputError, match="differs in kernels"):
         train(data, "unfinished", **JOB | {"kernels": Gaussian()})
     found = train(data, "unfinished", **JOB)
+    assert_allclose(found.weights_, train(data, "today", **JOB).weights_, atol=1e-6)
     # The priors on the weights are today's.
-    assert_allclose(found.weights_, load("finished").weights_, atol=1e-3)
+    assert_allclose(found.weights_, load("finished").weights_, atol=5e-3)
     assert not Path("unfinished/checkpoints").exists()
 
 

@@ -100,7 +100,7 @@ def judge(candidate: Any, current: Current | None, night: Night, policy: Policy)
     record["reason"] = " ".join([*(text for text, _ in faults), decision.reason])
     if faults or decision.worse:
         suspects = [rows for _, rows in faults]
-        record["reason"] += " lmkl audit FOLDER lists the worst."
+        record["reason"] += " lmkl audit FOLDER lists the worst." * bool(faults)
         return Verdict(record | {"outcome": "rejected"}, sheet, suspects=suspects)
     return Verdict(record | {"outcome": "promoted"}, sheet, decision.tally)
 
