@@ -15,10 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SECTIONS = {
     "probe": ["probe.py {data} {pictures}"],
-    "suggest": [
-        "suggest.py {data} --strategies suggest random",
-        "suggest.py {data} fashion cifar --seeds 0 --strategies MaxHerding TypiClust",
-    ],
+    "suggest": ["suggest.py {data} --strategies suggest random"],
     "unlabelled": ["pool.py {data} {work} seven images"],
     "wrong-labels": ["audit.py flags {data} --seeds 0 1 --noise sound:0 plausible:20 plausible:40"],
     "classical": [
@@ -35,7 +32,6 @@ SECTIONS = {
         "speed.py {work} svc",
         "latency.py",
         "pool.py {data} {work} million",
-        "traffic.py {work}",
     ],
 }
 
