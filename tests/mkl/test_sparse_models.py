@@ -14,6 +14,8 @@ from lmkl_dask.mkl.solvers.mark import fit_mark
 from lmkl_dask.mkl.solvers.solution import Stopping
 from tests.mkl.problems import basis_of, never_rises, outputs_of, toy
 
+pytestmark = pytest.mark.slow
+
 STOPPING = Stopping(1e-3, 1000)
 
 
@@ -116,7 +118,6 @@ def test_logistic_mode_is_penalised_logistic_regression():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.slow
 def test_dsrvm_raises_its_bound_and_drops_noise_kernels(seed):
     _, grams, problem = toy("regression", seed, n_samples=120, n_kernels=6)
     solution = dsrvm.fit_dsrvm(grams, problem.targets, 1, STOPPING, np.random.default_rng(0))
@@ -125,7 +126,6 @@ def test_dsrvm_raises_its_bound_and_drops_noise_kernels(seed):
     assert np.std(outputs_of(solution.expansion, grams) - problem.targets) < 0.25
 
 
-@pytest.mark.slow
 def test_dsrvm_bound_matches_its_definition_before_and_after_rebalancing():
     _, grams, problem = toy("regression")
     columns, target = Columns.centred(grams).values, standardised(problem.targets)[:, 0]
@@ -169,7 +169,6 @@ def test_dsrvm_with_one_pinned_kernel_is_the_rvm():
     assert_allclose(model.factors[dsrvm.VECTORS].mean, oracle.mean[:, 0], rtol=1e-6)
 
 
-@pytest.mark.slow
 def test_dsrvm_restarts_keep_the_best_bound():
     def objective(seed, n_init):
         _, grams, problem = toy("regression", seed, n_samples=40)
